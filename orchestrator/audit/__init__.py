@@ -1,0 +1,1 @@
+"""Pure functions from results and facts to findings."""

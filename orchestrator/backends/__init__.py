@@ -1,0 +1,1 @@
+"""The engines that run attempts, one file each behind one protocol."""

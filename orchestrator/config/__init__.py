@@ -1,0 +1,1 @@
+"""Users' files, validated once at the edge."""

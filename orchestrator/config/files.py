@@ -1,0 +1,85 @@
+"""Reads a user's TOML file into a value, or says in one line what is wrong with it."""
+
+import difflib
+import tomllib
+import typing
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from orchestrator.model.errors import BadInput
+
+Model = TypeVar("Model", bound=BaseModel)
+
+MAX_FILE_BYTES = 4 * 1024 * 1024
+
+_EXPECTED = {
+    "tuple_type": 'should be a list, such as ["a", "b"]',
+    "string_type": "should be text in quotes",
+    "int_type": "should be a whole number without quotes",
+    "float_type": "should be a number without quotes",
+    "model_type": "should be a table",
+    "dict_type": "should be a table",
+}
+
+
+def load_toml(path: Path, model: type[Model]) -> Model:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+        if len(content) > MAX_FILE_BYTES:
+            raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB for a TOML file")
+        table = tomllib.loads(content.decode("utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from error
+    except UnicodeDecodeError as error:
+        raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from error
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not valid TOML: {error}") from error
+    return validate(table, model, str(path))
+
+
+def validate(table: object, model: type[Model], origin: str) -> Model:
+    try:
+        return model.model_validate(table)
+    except ValidationError as error:
+        # A misspelt key also makes the right one go missing; the misspelling is the cause.
+        first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        raise BadInput(f"{origin}: {_describe(first, model)}") from error
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    choices = sorted(known)
+    close = difflib.get_close_matches(word, choices, n=1)
+    return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
+
+
+def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
+    place = problem["loc"]
+    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    if problem["type"] == "extra_forbidden":
+        return f"unknown key {key}; {suggest(str(place[-1]), _keys_at(model, place[:-1]))}"
+    if problem["type"] == "missing":
+        return f"{key} is required"
+    if problem["type"] == "value_error":
+        return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
+    expected = _EXPECTED.get(problem["type"], problem["msg"].removeprefix("Input "))
+    return f"{key}: {expected}, not {problem['input']!r:.80}"
+
+
+def _keys_at(model: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:
+    for part in place:
+        for name, field in model.model_fields.items():
+            if part in (name, field.alias):
+                model = next(_models_in(field.annotation), model)
+    return [field.alias or name for name, field in model.model_fields.items()]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)

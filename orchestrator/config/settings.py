@@ -1,0 +1,29 @@
+"""farm.toml as a whole."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.config.build import Build
+from orchestrator.config.files import load_toml
+from orchestrator.config.home import Home
+from orchestrator.config.hosts import HostTable
+from orchestrator.model.value import Value
+
+
+class Settings(Value):
+    build: Build = Build()
+    host: tuple[HostTable, ...] = ()
+
+
+@dataclass(frozen=True)
+class Config:
+    settings: Settings
+    folder: Path
+    """Of farm.toml, or the current folder without one. Relative paths in the settings start here."""
+    home: Home
+
+
+def load_config(path: Path | None = None) -> Config:
+    file = path or Path("farm.toml")
+    settings = load_toml(file, Settings) if path or file.exists() else Settings()
+    return Config(settings, file.absolute().parent, Home.from_environment())

@@ -1,0 +1,1 @@
+"""Takes queued jobs through placement, attempts and storage."""

@@ -1,0 +1,1 @@
+"""Recipes become images or local prefixes, cached by lock."""

@@ -1,0 +1,1 @@
+"""Journals and other CI's reports become the same results."""

@@ -1,0 +1,1 @@
+"""From a skip to its cause."""

@@ -1,0 +1,1 @@
+"""The only code that runs inside a job. It imports nothing of the rest."""

@@ -1,0 +1,49 @@
+"""What the orchestrator tells the payload to do: `order.json` in the attempt's folder."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+ORDER_FILE = "order.json"
+SOURCE_FOLDER = "source"
+
+
+@dataclass(frozen=True)
+class Order:
+    """In `args`, `env` and `setup`, `{source}` stands for the job's copy of the source."""
+
+    subdir: str = "."
+    """Where pytest starts, under the source folder."""
+    args: list[str] = field(default_factory=list)
+    extra_args: list[str] = field(default_factory=list)
+    """The user's own. A path or node id among them replaces the paths in `args`."""
+    leave_out: list[str] = field(default_factory=list)
+    """Files and folders that are never collected."""
+    pythonpath: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    setup: list[str] = field(default_factory=list)
+    wrapper: list[str] = field(default_factory=list)
+    workers: int = 1
+    timeout: float = 600
+    job_timeout: float = 4 * 3600
+    gpus: int = 0
+    """How many the job was promised."""
+    simulator: bool = False
+    done: list[str] = field(default_factory=list)
+    """Ids that have an outcome from an earlier attempt. They are neither run nor reported."""
+    only: list[str] | None = None
+    """Where given, all other ids are neither run nor reported."""
+    durations: dict[str, float] = field(default_factory=dict)
+    """Seconds that the slower tests took last time."""
+    instruments: dict[str, Any] = field(default_factory=dict)
+    """Modules of this package to load into pytest before any test is imported, with their settings."""
+
+    def write(self, folder: Path) -> None:
+        (folder / ORDER_FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Order:
+        return cls(**json.loads((folder / ORDER_FILE).read_text(encoding="utf-8")))
