@@ -70,6 +70,7 @@ def gpu_device(name: str, count: int) -> str:
 
 def environment_from_facts(name: str, facts: Facts) -> Environment:
     gpus = facts.get("gpus")
+    device: str | None
     if facts.get("simulator"):
         device = SIMULATOR
     elif gpus:
