@@ -1,0 +1,16 @@
+"""How much an import may hold. Each limit lies far above real reports."""
+
+MIB = 1024 * 1024
+
+FILE_BYTES = 2048 * MIB
+"""Of an archive."""
+REPORT_BYTES = 256 * MIB
+"""Of one report, unpacked."""
+UNPACKED_BYTES = 1024 * MIB
+"""Of all that one import unpacks or reads."""
+FACTS_BYTES = 4 * MIB
+MEMBERS = 20_000
+ARCHIVE_DEPTH = 3
+XML_DEPTH = 64
+TRACEBACK_CHARS = 8000
+REASON_CHARS = 2000
