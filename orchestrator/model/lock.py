@@ -16,14 +16,27 @@ class Source(Value):
     """Of the content."""
     revision: str | None = None
     """The git commit, where there is one."""
+    release: str | None = None
+    """The newest release of the suite's package that a local checkout holds."""
 
 
 class Lock(Value):
     key: str
     """A digest of all that the environment is built from: its cache key."""
     packages: dict[str, str] = Field(default_factory=dict)
+    toolkit_wheels: tuple[str, ...] = ()
+    """Those of `packages` that make up the toolkit."""
+    local: tuple[Path, ...] = ()
+    """Frozen wheels and source folders, installed over `packages`."""
     conda: dict[str, str] = Field(default_factory=dict)
+    """`version=build` by name: Python, and in conda mode the toolkit."""
+    toolkit_tree: dict[str, str] = Field(default_factory=dict)
+    """The conda packages from which a system or custom toolkit is laid out."""
+    runfile: str | None = None
+    """The digest of the installer from which a system or custom toolkit comes."""
+    system: tuple[str, ...] = ()
     base_image: str | None = None
+    base_image_id: str | None = None
     source: Source | None = None
     notes: tuple[str, ...] = ()
     """Choices made on the user's behalf, shown with the job."""

@@ -1,0 +1,129 @@
+"""Freezes what a run takes from the user's disk, so that later edits don't reach its jobs."""
+
+from pathlib import Path, PurePath
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidWheelFilename, parse_wheel_filename
+
+from orchestrator.config.home import Home
+from orchestrator.config.shipped import SUITES
+from orchestrator.environments.frozen import Files, freeze, list_files
+from orchestrator.environments.git import ask
+from orchestrator.environments.redaction import redact
+from orchestrator.environments.releases import release_of
+from orchestrator.model.errors import BadInput
+from orchestrator.model.lock import Source
+from orchestrator.model.suite import SourceTable, Suite
+
+SUPPORT_FOLDER = ".farm-support"
+SOURCE_PLACEHOLDER = "{source}"
+
+_WITH_TAKES = "give a pin such as numpy==2.1, a wheel, a folder of wheels or a source folder"
+
+
+def snapshot(folder: Path, suite: Suite, home: Home) -> Source:
+    table = suite.source or SourceTable(path=folder)
+    root = _checkout_root(folder.expanduser().resolve(), suite.name, table)
+    frozen = freeze(list_files(root, home) | support_files(table, home), home)
+    revision = ask(root, "rev-parse", "HEAD") if _is_tracked(root) else None
+    release = release_of(root, table, revision) if table.git and table.package else None
+    return Source(folder=frozen, digest=frozen.name, revision=revision, release=release)
+
+
+def support_files(table: SourceTable, home: Home) -> Files:
+    files = list_files(SUITES / table.support, home) if table.support else {}
+    return {f"{SUPPORT_FOLDER}/{name}": path for name, path in files.items()}
+
+
+def _checkout_root(folder: Path, suite: str, table: SourceTable) -> Path:
+    if not folder.is_dir():
+        raise BadInput(f"{folder}: no such folder; correct --source or the [source] path of suite {suite}")
+    if table.path and table.package and folder != table.path:
+        raise BadInput(f"--source {suite}: its tests ship in the package {table.package}; use --with {folder} instead")
+    if (folder / table.subdir).is_dir():
+        return folder
+    steps = PurePath(table.subdir).parts
+    if folder.parts[-len(steps) :] == steps:
+        return folder.parents[len(steps) - 1]
+    raise BadInput(f"{folder}: holds no folder {table.subdir}, which suite {suite} needs; give the root of a checkout")
+
+
+def _is_tracked(folder: Path) -> bool:
+    """The built-in suites belong to the farm, whatever checkout the farm itself lies in."""
+    return not folder.resolve().is_relative_to(SUITES) and bool(ask(folder, "ls-tree", "--name-only", "HEAD"))
+
+
+def is_experiment(folder: Path) -> bool:
+    """Of untracked files only Python ones count, so that a report saved in the checkout doesn't."""
+    if not _is_tracked(folder):
+        return False
+    if ask(folder, "status", "--porcelain", "--untracked-files=no"):
+        return True
+    return bool(ask(folder, "ls-files", "--others", "--exclude-standard", "*.py")) or not _on_default_branch(folder)
+
+
+def _on_default_branch(folder: Path) -> bool:
+    remote = ask(folder, "symbolic-ref", "--short", "refs/remotes/origin/HEAD")
+    defaults = [remote.removeprefix("origin/")] if remote else ["main", "master"]
+    if branch := ask(folder, "symbolic-ref", "--short", "HEAD"):
+        branches = (
+            ask(folder, "for-each-ref", "--format=%(refname:short)", "refs/heads", "refs/remotes") or ""
+        ).split()
+        return branch in defaults or branches == [branch]
+    # CI checks out a commit, not a branch.
+    here = (ask(folder, "for-each-ref", "--points-at=HEAD", "--format=%(refname:short)") or "").split()
+    return any(name.removeprefix("origin/") in defaults for name in here)
+
+
+def is_project(folder: Path) -> bool:
+    return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
+
+
+def freeze_requirement(requirement: str, folder: Path, home: Home) -> str:
+    """A pin and a path under `{source}` come back as they are; local files as the absolute path of their copy."""
+    if requirement.startswith(SOURCE_PLACEHOLDER):
+        steps = PurePath(requirement).parts
+        if steps[0] != SOURCE_PLACEHOLDER or ".." in steps:
+            raise BadInput(f"--with {requirement}: give a path inside the source, such as {{source}}/cuda_core")
+        return requirement
+    path = folder / Path(requirement).expanduser()
+    try:
+        if requirement and (frozen := _freeze_path(path, home)):
+            return str(frozen)
+    except OSError as error:
+        raise BadInput(f"--with {requirement:.200}: {error.strerror}") from error
+    return _checked_pin(requirement, path)
+
+
+def _freeze_path(path: Path, home: Home) -> Path | None:
+    if path.is_file() and path.suffix == ".whl":
+        return _freeze_wheels([path], home) / path.name
+    if is_project(path):
+        return freeze(list_files(path, home), home)
+    wheels = sorted(path.glob("*.whl"))
+    return _freeze_wheels(wheels, home) if wheels else None
+
+
+def _freeze_wheels(wheels: list[Path], home: Home) -> Path:
+    for wheel in wheels:
+        try:
+            parse_wheel_filename(wheel.name)
+        except InvalidWheelFilename as error:
+            raise BadInput(f"--with {wheel}: not a wheel's name; keep the name that the build gave it") from error
+    return freeze({wheel.name: wheel for wheel in wheels}, home)
+
+
+def _checked_pin(requirement: str, path: Path) -> str:
+    try:
+        pin = Requirement(requirement)
+    except InvalidRequirement:
+        pin = None
+    if pin and not pin.url and not requirement.endswith((".whl", ".tar.gz", ".zip", ".txt")):
+        return requirement
+    if "://" in requirement:
+        problem = "a URL can't be locked"
+    elif requirement and path.exists():
+        problem = "neither a wheel nor a folder with wheels, pyproject.toml or setup.py"
+    else:
+        problem = "neither a requirement nor a file or folder"
+    raise BadInput(f"--with {redact(requirement)}: {problem}; {_WITH_TAKES}")
