@@ -1,0 +1,123 @@
+"""The plugin's part in collection: record what was found, and keep only what this round is to run."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Generator
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from .causes import conftest_problem, describe_collection, summarise
+from .events import own_events
+from .naming import id_of
+from .plan import own_plan, round_folder
+from .targets import Targets
+
+Node = pytest.Item | pytest.Collector
+
+
+class Collecting:
+    def __init__(self, targets: Targets) -> None:
+        plan = own_plan()
+        self._targets = targets
+        self._events = own_events()
+        self._done = set(plan.done)
+        self._fatal = set(plan.fatal_collectors)
+        self._only = None if plan.only is None else set(plan.only)
+        self._only_files = {test.partition("::")[0] for test in plan.only or ()}
+        self._found: list[pytest.Item] = []
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
+        try:
+            session.config.args = self._targets.choose()
+            return (yield)
+        except BaseException as error:
+            self._events.emit("problem", text=f"Collection stopped: {summarise(error)}")
+            raise
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        return self._targets.is_left_out(collection_path) or None
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_make_collect_report")
+    def pytest_pass_over_collector(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if isinstance(collector, pytest.Session) or not self._is_needless(collector):
+            return None
+        return pytest.CollectReport(collector.nodeid, "passed", None, [])
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        self._events.emit("start", id=id_of(collector), collector=True)
+        try:
+            report = yield
+        except (SystemExit, KeyboardInterrupt) as error:
+            # As fatal to pytest as a crash, and so handled as one.
+            self._events.emit("dying", why=f"The import raised {summarise(error)}")
+            os._exit(1)
+        self._events.emit("idle")
+        if not report.passed and self._is_wanted(collector):
+            self._record(collector, report)
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        id_of(item)
+        self._found.append(item)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None]:
+        selected = {id_of(item): item for item in session.items if self._is_wanted(item)}
+        # Not every plugin that drops items calls `pytest_deselected`.
+        deselected = [id_of(item) for item in self._found if id_of(item) not in selected and self._is_wanted(item)]
+        order = _agreed_order(list(selected))
+        session.items[:] = [selected[test] for test in order]
+        self._events.emit("collected", ids=order, deselected=deselected)
+        return (yield)
+
+    def _record(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
+        call = getattr(report, "call", None)
+        error = call.excinfo.value if call and call.excinfo else None
+        self._events.emit("result", id=id_of(collector), collector=True, **describe_collection(report, error))
+        if error and report.failed and isinstance(collector, pytest.Directory):
+            self._events.emit("problem", text=conftest_problem(error))
+
+    def _is_wanted(self, node: Node) -> bool:
+        if id_of(node) in self._done:
+            return False
+        return self._only is None or any(id_of(link) in self._only for link in _chain(node))
+
+    def _is_needless(self, collector: pytest.Collector) -> bool:
+        if id_of(collector) in self._fatal or self._targets.is_left_out(collector.path):
+            return True
+        # After a crash, importing only the files with tests left keeps each restart cheap.
+        if self._only is None or not isinstance(collector, pytest.File) or _is_named_in_args(collector):
+            return False
+        return id_of(collector) not in self._only_files and not self._is_wanted(collector)
+
+
+def _chain(node: Node) -> list[Node]:
+    return [link for link in node.listchain()[1:] if isinstance(link, Node)]
+
+
+def _is_named_in_args(file: pytest.File) -> bool:
+    """pytest gives up where a node id among its arguments matches nothing."""
+    return file.session.isinitpath(file.path)
+
+
+def _agreed_order(ids: list[str]) -> list[str]:
+    """xdist needs one order in all workers, which sets and shuffling plugins don't give. The first worker's holds."""
+    own, agreed = round_folder() / f"{os.getpid()}.order", round_folder() / "agreed.order"
+    own.write_text(json.dumps(ids), encoding="ascii")
+    with suppress(OSError):
+        os.link(own, agreed)
+    with suppress(FileNotFoundError):  # a file system without links
+        first: list[str] = json.loads(agreed.read_text(encoding="ascii"))
+        if set(first) == set(ids):
+            return first
+    return ids

@@ -1,0 +1,25 @@
+"""Make node ids the same from one process to the next."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:[5-7][0-9a-f]|aa|ff)[0-9a-f]{10}\b")
+
+
+def without_addresses(node_id: str) -> str:
+    name, bracket, parameters = node_id.partition("[")
+    return name + bracket + _ADDRESS.sub("0x...", parameters)
+
+
+class StableIds:
+    """Ids without memory addresses. Those that then look alike are numbered in the order of their arrival."""
+
+    def __init__(self) -> None:
+        self._seen: Counter[str] = Counter()
+
+    def add(self, node_id: str) -> str:
+        stable = without_addresses(node_id)
+        self._seen[stable] += 1
+        return stable if self._seen[stable] == 1 else f"{stable}#{self._seen[stable]}"

@@ -1,0 +1,59 @@
+"""The runner's account of the job so far. What enters it goes into the journal, once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from .journal_writer import JournalWriter
+
+FAILING = frozenset({"failed", "error", "crashed", "timeout"})
+_PASSING = frozenset({"passed", "xpassed", "deselected"})
+
+
+class Ledger:
+    def __init__(self, journal: JournalWriter) -> None:
+        self.journal = journal
+        self.collected: dict[str, None] | None = None
+        """In order. None until a worker has finished collecting."""
+        self.outcomes: dict[str, str] = {}
+        self.fatal_collectors: list[str] = []
+        self.problems: list[str] = []
+
+    def collect(self, ids: list[str], deselected: list[str]) -> None:
+        known = self.collected or {}
+        new = [test for test in ids if test not in known]
+        if new or self.collected is None:
+            self.journal.write("collected", ids=new)
+        self.collected = known | dict.fromkeys(new)
+        for test in deselected:
+            if test not in self.collected:
+                self.record(id=test, outcome="deselected")
+
+    def record(self, **result: Any) -> None:
+        """Every worker reports a collector, and under `--dist each` a test. The first stands, unless another fails."""
+        known = self.outcomes.get(result["id"])
+        if known is None or (result["outcome"] in FAILING and known not in FAILING):
+            self.outcomes[result["id"]] = result["outcome"]
+            self.journal.write("result", **result)
+
+    def void(self, ids: Iterable[str]) -> None:
+        """Take back the outcomes that a lost GPU may have caused."""
+        doubtful = [test for test in ids if self.outcomes.get(test, "passed") not in _PASSING]
+        self.journal.write("void", ids=doubtful)
+        for test in doubtful:
+            del self.outcomes[test]
+
+    def problem(self, text: str) -> None:
+        if text not in self.problems:
+            self.problems.append(text)
+            self.journal.write("problem", text=text)
+
+    def remaining(self) -> list[str]:
+        return [test for test in self.collected or () if test not in self.outcomes]
+
+    def failures(self) -> int:
+        return sum(outcome in FAILING for outcome in self.outcomes.values())
+
+    def all_passed(self, ids: Iterable[str]) -> bool:
+        return all(self.outcomes[test] in _PASSING for test in ids)

@@ -1,0 +1,40 @@
+"""What the runner tells one pytest run: `plan.json` in the round's folder."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from .events import own_events
+
+PLAN_FILE = "plan.json"
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: str
+    args: list[str]
+    extra_args: list[str]
+    leave_out: list[str]
+    done: list[str]
+    only: list[str] | None
+    fatal_collectors: list[str]
+    """Those that crashed or hung in an earlier round."""
+    instruments: dict[str, Any]
+    simulator: bool
+
+    def write(self, folder: Path) -> None:
+        (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")
+
+
+def round_folder() -> Path:
+    return own_events().path.parent
+
+
+@cache
+def own_plan() -> Plan:
+    """The plan of the run that this pytest process belongs to."""
+    return Plan(**json.loads((round_folder() / PLAN_FILE).read_text(encoding="utf-8")))

@@ -1,0 +1,213 @@
+"""Run a job: set-up commands, the probe, and pytest again and again until every test has an outcome."""
+
+from __future__ import annotations
+
+import time
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from .journal_writer import JournalWriter, OutputRelay
+from .layout import JOURNAL_FORMAT, ROUND_VARIABLE
+from .ledger import Ledger
+from .order import Order
+from .plan import Plan
+from .probing import Probe
+from .processes import adopt_descendants, describe_exit, kill_descendants, reap_orphans, spawn
+from .rounds import Round
+from .stopping import Stop, StopWatch
+from .workspace import Workspace
+
+WRAPPER_ID = "(wrapper)"
+_TICK = 0.025
+
+
+def run_job(folder: Path, *, lifeline: bool) -> int:
+    order, journal = Order.read(folder), JournalWriter()
+    stop_watch, ledger = StopWatch(order.job_timeout, lifeline=lifeline), Ledger(journal)
+    adopt_descendants()
+    journal.write("journal", format=JOURNAL_FORMAT, started=time.time())
+    journal.flush()
+    workspace, stopped = None, False
+    try:
+        workspace = Workspace(folder, order)
+        Job(workspace, ledger, stop_watch).run()
+    except Stop as stop:
+        ledger.problem(str(stop))
+        stopped = stop.from_outside
+    except Exception as error:
+        journal.log(traceback.format_exc())
+        ledger.problem(f"The job couldn't go on: {type(error).__name__}: {error}")
+    journal.flush()
+    kill_descendants()
+    if workspace:
+        workspace.clean_up()
+    journal.write("end", stopped=stopped)
+    journal.flush()
+    return int(journal.broken)
+
+
+class Job:
+    def __init__(self, workspace: Workspace, ledger: Ledger, stop_watch: StopWatch) -> None:
+        self._workspace = workspace
+        self._order = workspace.order
+        self._ledger = ledger
+        self._journal = ledger.journal
+        self._stop_watch = stop_watch
+        self._probe: Probe | None = None
+        self._facts_written: set[str] = set()
+        self._rounds = 0
+
+    def run(self) -> None:
+        workspace = self._workspace
+        if not workspace.start.is_dir():
+            self._ledger.problem(f"The source has no folder {self._order.subdir!r} (source.subdir)")
+            return
+        is_set_up = all(self._set_up(number, command) for number, command in enumerate(self._order.setup))
+        # After the set-up, which may install packages, and beside pytest, to save time.
+        probe = self._probe = Probe(workspace.folder, workspace.scratch / "facts", workspace.env)
+        if is_set_up:
+            self._run_tests(probe)
+        self._wait(probe.poll)
+        OutputRelay(probe.output, self._journal).finish()
+
+    def _wait(self, is_over: Callable[[], bool]) -> None:
+        while True:
+            over = is_over()
+            self._relay_facts()
+            self._journal.flush()
+            if over:
+                return
+            if self._journal.broken:
+                self._stop_watch.request("its journal can't be written")
+            self._stop_watch.check()
+            reap_orphans()
+            time.sleep(_TICK)
+
+    def _relay_facts(self) -> None:
+        if self._probe:
+            self._probe.poll()
+            if new := {key: value for key, value in self._probe.facts.items() if key not in self._facts_written}:
+                self._facts_written.update(new)
+                self._journal.write("facts", facts=new)
+
+    def _set_up(self, number: int, command: str) -> bool:
+        workspace = self._workspace
+        output = OutputRelay(workspace.scratch / f"setup-{number}.log", self._journal)
+        self._journal.log(f"$ {command}\n")
+        process = spawn(workspace.expand(command), workspace.start, workspace.suite_env(), output.path)
+
+        def is_over() -> bool:
+            output.advance()
+            return process.poll() is not None
+
+        try:
+            self._wait(is_over)
+        except Stop as stop:
+            raise Stop(f"{stop}, during the set-up command `{command}`", from_outside=stop.from_outside) from None
+        finally:
+            output.finish()
+        if process.returncode:
+            how = describe_exit(process.returncode)
+            self._ledger.problem(f"The set-up command `{command}` {how}: {output.last_words()}")
+        return process.returncode == 0
+
+    def _run_tests(self, probe: Probe) -> None:
+        ledger = self._ledger
+        suspects: list[str] = []
+        while True:
+            settled = len(ledger.outcomes)
+            only = suspects or (self._order.only if ledger.collected is None else ledger.remaining())
+            last = self._run_round(only, one_at_a_time=bool(suspects))
+            if self._lost_gpu(last, probe):
+                return
+            if ledger.collected is not None and not ledger.remaining():
+                self._check_something_ran()
+                return
+            progressed = len(ledger.outcomes) > settled or bool(last.suspects and not suspects)
+            if last.maxfail and ledger.failures() >= last.maxfail:
+                ledger.problem(f"pytest stopped early, as asked by -x or --maxfail={last.maxfail}")
+                return
+            if not progressed or not (last.disturbed or suspects):
+                self._explain_early_end(last)
+                return
+            suspects = [test for test in last.suspects or suspects if test not in ledger.outcomes]
+            self._journal.say("Starting a new pytest for the tests that have no outcome yet.")
+
+    def _run_round(self, only: list[str] | None, *, one_at_a_time: bool) -> Round:
+        workspace, order = self._workspace, self._order
+        self._stop_watch.check()
+        self._rounds += 1
+        folder = workspace.scratch / f"round-{self._rounds}"
+        folder.mkdir()
+        self._plan(only).write(folder)
+        current = Round(folder, self._ledger, workspace.start, order.timeout)
+        env = {**workspace.suite_env(), ROUND_VARIABLE: str(folder)}
+        current.launch(workspace.pytest_command(one_at_a_time=one_at_a_time), env, wrapped=bool(order.wrapper))
+        try:
+            self._wait(current.poll)
+        except Stop as stop:
+            current.finish(self._rounds, blame=False)
+            during = f", during {', '.join(current.in_flight()[:3])}" if current.in_flight() else ""
+            raise Stop(f"{stop}{during}", from_outside=stop.from_outside) from None
+        current.finish(self._rounds, blame=True)
+        self._judge_wrapper(current)
+        return current
+
+    def _plan(self, only: list[str] | None) -> Plan:
+        workspace, order = self._workspace, self._order
+        return Plan(
+            source=str(workspace.source.resolve()),
+            args=workspace.expand_all(order.args),
+            extra_args=workspace.expand_all(order.extra_args),
+            leave_out=workspace.expand_all(order.leave_out),
+            done=order.done,
+            only=only,
+            fatal_collectors=self._ledger.fatal_collectors,
+            instruments=order.instruments,
+            simulator=order.simulator,
+        )
+
+    def _judge_wrapper(self, last: Round) -> None:
+        status = last.process.returncode
+        if not self._order.wrapper or last.killed or last.pytest_status is None or WRAPPER_ID in self._order.done:
+            return
+        if status not in (0, last.pytest_status):
+            reason = f"{self._order.wrapper[0]} {describe_exit(status)}, and pytest with status {last.pytest_status}"
+            self._ledger.record(id=WRAPPER_ID, outcome="error", reason=reason, traceback=last.output.end or None)
+
+    def _lost_gpu(self, last: Round, probe: Probe) -> bool:
+        """A fault in one process and a lost GPU look alike from inside. A fresh process tells them apart."""
+        if not self._order.gpus or (self._ledger.all_passed(last.finished) and not last.gpu_faults):
+            return False
+        self._wait(probe.poll)
+        if not (before := len(probe.facts.get("gpus", ()))):
+            return False
+        second = Probe(self._workspace.folder, last.folder / "facts", self._workspace.env, gpus_only=True)
+        self._wait(second.poll)
+        if (after := len(second.facts.get("gpus", ()))) >= before:
+            return False
+        self._ledger.void(last.gpu_faults or last.finished)
+        self._ledger.problem(f"A GPU was lost in mid-run: the job saw {before} at its start and now sees {after}")
+        return True
+
+    def _check_something_ran(self) -> None:
+        outcomes = list(self._ledger.outcomes.values())
+        if self._order.done or self._order.only == [] or self._ledger.problems or set(outcomes) - {"deselected"}:
+            return
+        self._ledger.problem(
+            f"No tests were collected: all {len(outcomes)} were deselected" if outcomes else "No tests were collected"
+        )
+
+    def _explain_early_end(self, last: Round) -> None:
+        if self._ledger.problems:
+            return
+        if stacks := last.stacks():
+            self._journal.log(stacks)
+        if last.halted:
+            self._ledger.problem(f"pytest stopped early: {last.halted}")
+            return
+        who = "pytest" if last.main or not self._order.wrapper else self._order.wrapper[0]
+        when = "before it had collected the tests" if self._ledger.collected is None else "and left tests unrun"
+        words = " ".join(stacks.split()[:30]) or last.output.last_words()
+        self._ledger.problem(f"{who} {describe_exit(last.process.returncode)} {when}: {words}")

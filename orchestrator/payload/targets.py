@@ -1,0 +1,69 @@
+"""Decide which paths pytest collects: the suite's or the user's, less those that are left out."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from pathlib import Path
+
+import pytest
+
+from .naming import suite_files
+from .plan import own_plan
+
+
+class Targets:
+    def __init__(self, config: pytest.Config, parser: pytest.Parser) -> None:
+        self._config = config
+        self._parser = parser
+        self._plan = own_plan()
+        self._files = suite_files()
+        self._left_out: list[Path] = []
+
+    def choose(self) -> list[str]:
+        own, extra = self._paths_among(self._plan.args), self._paths_among(self._plan.extra_args)
+        if self._config.getoption("pyargs"):
+            for folder in filter(None, map(_package_folder, own)):
+                self._files.add_package(folder)
+        roots = [self._files.start, *self._files.packages]
+        self._left_out = [Path(os.path.normpath(root / path)) for root in roots for path in self._plan.leave_out]
+        chosen = [self._located(target) for target in extra] or self._default()
+        return [target for target in chosen if self._can_collect(target)]
+
+    def is_left_out(self, path: Path) -> bool:
+        return any(path.is_relative_to(left_out) for left_out in self._left_out)
+
+    def _paths_among(self, args: list[str]) -> list[str]:
+        """Only pytest's parser knows which words are the values of options."""
+        known, others = self._parser.parse_known_and_unknown_args(args)
+        return [*known.file_or_dir, *(word for word in others if not word.startswith("-"))]
+
+    def _default(self) -> list[str]:
+        config = self._config
+        ini_is_above = config.inipath is not None and config.inipath.parent != self._files.start
+        if config.args_source is pytest.Config.ArgsSource.TESTPATHS and ini_is_above:
+            return [str(self._files.start)]  # `testpaths` holds only for a run from the file's own folder
+        return config.args
+
+    def _located(self, target: str) -> str:
+        """Lets an id, as the farm shows it, name a test that ships in a package."""
+        file = target.partition("::")[0]
+        if self._files.packages and not os.path.exists(self._files.start / file):
+            root = os.path.commonpath(self._files.packages)
+            if os.path.exists(os.path.join(root, file)):
+                return os.path.join(root, target)
+        return target
+
+    def _can_collect(self, target: str) -> bool:
+        path = Path(os.path.normpath(self._files.start / target.partition("::")[0]))
+        return not self.is_left_out(path) and self._files.name(path) not in self._plan.fatal_collectors
+
+
+def _package_folder(target: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(target.partition("::")[0])
+    except (ImportError, AttributeError, ValueError):
+        return None  # pytest takes it for a path, and says so if it is none
+    if spec and spec.submodule_search_locations:
+        return Path(next(iter(spec.submodule_search_locations)))
+    return Path(spec.origin).parent if spec and spec.origin else None
