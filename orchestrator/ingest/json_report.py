@@ -10,14 +10,17 @@ from pydantic import Field, TypeAdapter
 from typing_extensions import TypedDict
 
 from orchestrator.ingest import longrepr
+from orchestrator.ingest.errors import NotAReport
 from orchestrator.ingest.merge import merge_results
 from orchestrator.ingest.text import parse_json
-from orchestrator.model.errors import BadInput
-from orchestrator.model.results import Account, Outcome, Result
+from orchestrator.model.results import FAILING, Account, Outcome, Result
 
 _Seconds = Annotated[float, Field(allow_inf_nan=False, gt=-1e10, lt=1e10)]
-_STAGES = ("setup", "call", "teardown", "???")
-_OWN_KEYS = re.compile(r'"(?:exitcode|nodeid)"\s*:|\A\s*\{\s*"created"\s*:\s*[\d.]+,\s*"duration"')
+_OWN_START = re.compile(
+    r'\s*+\{\s*+(?:"created"\s*+:\s*+\d++\.\d*+(?:,\s*+"duration"|.{0,12}\Z)|"collectors"\s*+:\s*+\[)'
+)
+_TEST_LIST = re.compile(r'"tests"\s*+:\s*+\[')
+_FAILED_SUBTEST = re.compile(r"(?:^| )SUBFAIL(?:ED)?\b", re.MULTILINE)
 _UNFINISHED_EXITS = {
     2: "pytest was interrupted (exit 2).",
     3: "pytest stopped with an internal error (exit 3).",
@@ -36,7 +39,10 @@ class _Stage(TypedDict, total=False):
     duration: _Seconds
     crash: _Crash
     longrepr: str
+    stdout: str
 
+
+_ABSENT = _Stage(outcome="")
 
 _Test = TypedDict(
     "_Test",
@@ -88,13 +94,15 @@ def _shape() -> TypeAdapter[_Report]:
 
 
 def recognises(text: str) -> bool:
-    return bool(re.match(r"\s*\{", text) and _OWN_KEYS.search(text))
+    if _OWN_START.match(text):
+        return True
+    return bool(re.match(r"\s*+\{", text) and ('"nodeid"' in text or '"exitcode"' in text) and _TEST_LIST.search(text))
 
 
 def read(text: str) -> Account:
     report = parse_json(text, _shape(), "pytest JSON report")
     if "tests" not in report:
-        raise BadInput("the JSON report lists no tests; write it with --json-report and without --json-report-summary")
+        raise NotAReport("the JSON lists no tests; write it with pytest --json-report, without --json-report-summary")
     root = report.get("root", "")
     tests = [_result(test, root) for test in report["tests"]]
     collected = merge_results(_collector_results(report, root), ())
@@ -103,23 +111,14 @@ def read(text: str) -> Account:
 
 
 def _result(test: _Test, root: str) -> Result:
-    duration = 0.0
-    for name in _STAGES:
-        if stage := test.get(name):
-            duration += stage.get("duration", 0.0)  # type: ignore[attr-defined]
-    if test["outcome"] == "passed" and _all_passed(test):
+    setup, call, teardown = test.get("setup", _ABSENT), test.get("call", _ABSENT), test.get("teardown", _ABSENT)
+    duration = max(setup.get("duration", 0.0) + call.get("duration", 0.0) + teardown.get("duration", 0.0), 0.0)
+    if test["outcome"] == setup["outcome"] == call["outcome"] == teardown["outcome"] == "passed":
         return Result(test["nodeid"], Outcome.PASSED, None, None, duration)
-    return _judge(test, root)._replace(duration=duration)
+    return (_failure(test, root) or _judge(test, root))._replace(duration=duration)
 
 
-def _all_passed(test: _Test) -> bool:
-    try:
-        return test["setup"]["outcome"] == test["call"]["outcome"] == test["teardown"]["outcome"] == "passed"
-    except KeyError:
-        return False
-
-
-def _judge(test: _Test, root: str) -> Result:
+def _failure(test: _Test, root: str) -> Result | None:
     """The plugin's own outcome is that of the last stage that didn't pass, so the stages decide."""
     name, word = test["nodeid"], test["outcome"]
     setup, call, teardown = test.get("setup"), test.get("call"), test.get("teardown")
@@ -127,16 +126,25 @@ def _judge(test: _Test, root: str) -> Result:
     for stage, outcome in [*failures, (setup, Outcome.ERROR), (teardown, Outcome.ERROR)]:
         if stage and stage["outcome"] == "failed":
             return longrepr.failure(name, outcome, *_details(stage, root))
+    # A later report overwrites a subtest's stage, but pytest's line on it can land in the test's captured output.
+    if call and word.startswith("subtests") and _FAILED_SUBTEST.search(call.get("stdout", "")):
+        return Result(name, Outcome.FAILED, "a subtest failed")
     if word in ("failed", "error", "subtests failed"):
-        outcome = Outcome.ERROR if word == "error" else Outcome.FAILED
-        return Result(name, outcome, "a subtest failed" if call else None)
+        return Result(name, Outcome.ERROR if word == "error" else Outcome.FAILED, "a subtest failed" if call else None)
+    return None
+
+
+def _judge(test: _Test, root: str) -> Result:
+    name, word = test["nodeid"], test["outcome"]
+    setup, call, teardown = test.get("setup"), test.get("call"), test.get("teardown")
     for stage in (setup, call, teardown):
         if stage and stage["outcome"] == "skipped":
             message, text, location = _details(stage, root)
             if word == "xfailed" or "crash" in stage:
                 return longrepr.xfailure(name, None, message, text, location)
             return longrepr.skipped(name, text, root)
-    if call and call["outcome"] == "passed":
+    cut_between_subtests = word.startswith("subtests") and not teardown
+    if call and call["outcome"] == "passed" and not cut_between_subtests:
         return Result(name, Outcome.XPASSED if word == "xpassed" else Outcome.PASSED)
     if not (setup or call or teardown) and word in ("passed", "skipped", "xfailed", "xpassed"):
         return Result(name, Outcome(word))
@@ -177,6 +185,9 @@ def _problems(report: _Report, results: list[Result]) -> Iterator[str]:
         yield _UNFINISHED_EXITS[report["exitcode"]]
     if _unreported(report) > 0:
         yield f"{_unreported(report):,} of the collected tests have no outcome."
+    unexplained = report.get("exitcode") == 1 and not any(result.outcome in FAILING for result in results)
+    if unexplained and any(test["outcome"].startswith("subtests") for test in report["tests"]):
+        yield "pytest exited 1, but its JSON report hides which subtest failed; import the JUnit XML."
 
 
 def _started_at(report: _Report) -> datetime | None:

@@ -2,15 +2,15 @@
 
 MIB = 1024 * 1024
 
-FILE_BYTES = 2048 * MIB
-"""Of an archive."""
 REPORT_BYTES = 256 * MIB
 """Of one report, unpacked."""
 UNPACKED_BYTES = 1024 * MIB
 """Of all that one import unpacks or reads."""
 FACTS_BYTES = 4 * MIB
 MEMBERS = 20_000
-ARCHIVE_DEPTH = 3
+PACKING_DEPTH = 4
+"""Layers of zip, tar and gzip."""
+LOG_LINES = 5_000_000
 XML_DEPTH = 64
 TRACEBACK_CHARS = 8000
 REASON_CHARS = 2000

@@ -8,6 +8,8 @@ from orchestrator.ingest.limits import REASON_CHARS, TRACEBACK_CHARS
 from orchestrator.ingest.text import storable
 from orchestrator.model.results import Cause, Outcome, Result
 
+CRASH_REASON = "the worker crashed while running this test"
+
 _WORKER_LINE = re.compile(r"\[gw\d+\] \S+ -- Python [^\n]*\n?")
 _STRING = r"""(?:'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+")"""
 _SKIP_TUPLE = re.compile(rf"\(({_STRING}), (\d{{1,9}}|None), ({_STRING})\)")
@@ -35,6 +37,13 @@ def place(file: str, line: int | str | None, root: str) -> str:
     return storable(file if line is None else f"{file}:{line}")[:REASON_CHARS]
 
 
+def root_of(text: str, test: str) -> str:
+    """The folder that the id is relative to, where the text gives the test's file in full."""
+    file = "/" + test.partition("::")[0]
+    before, found, _ = text.replace("\\\\", "/").replace("\\", "/").partition(file)
+    return before.rpartition("\n")[2].removeprefix("('") if found else ""
+
+
 def reason_text(text: str) -> str | None:
     return storable(text.strip()[:REASON_CHARS]) or None
 
@@ -42,6 +51,11 @@ def reason_text(text: str) -> str | None:
 def skip_reason(text: str) -> str | None:
     prefix = _SKIP_PREFIX.match(text)
     return reason_text(text[prefix.end() :] if prefix else text)
+
+
+def xfail_reason(text: str) -> str | None:
+    """Older pytest puts `reason: ` before that of a call to `pytest.xfail`."""
+    return reason_text(text.removeprefix("reason: "))
 
 
 def skipped(test: str, longrepr: str, root: str) -> Result:
@@ -67,7 +81,7 @@ def failure(test: str, outcome: Outcome, message: str | None, longrepr: str, loc
     """`message` is pytest's own line on the exception, where the report has one."""
     message = message or last_exception(longrepr) or longrepr
     if _WORKER_CRASH.match(message):
-        return Result(test, Outcome.CRASHED, "the worker crashed while running this test")
+        return Result(test, Outcome.CRASHED, CRASH_REASON)
     if _TIMEOUT.match(message):
         outcome = Outcome.TIMEOUT
     cause = _cause(message, location)

@@ -1,0 +1,36 @@
+"""The report formats, each told by its content."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from orchestrator.ingest import json_report, junit, verbose_log
+from orchestrator.ingest.errors import NotAReport
+from orchestrator.model.results import Account
+
+
+class Format(NamedTuple):
+    recognises: Callable[[str], bool]
+    read: Callable[[str], Account]
+    exact_ids: bool = True
+
+
+# Where reports of one run disagree on a reason, the earlier format wins.
+FORMATS = (
+    Format(json_report.recognises, json_report.read),
+    Format(junit.recognises, junit.read, exact_ids=False),
+    Format(verbose_log.recognises, verbose_log.read),
+)
+
+
+def format_of(text: str) -> Format:
+    for candidate in FORMATS:
+        if candidate.recognises(text):
+            return candidate
+    if not text.strip():
+        raise NotAReport("the file is empty; fetch or write it again")
+    if "\0" in text[:200]:
+        raise NotAReport("binary data, or UTF-16 without a byte order mark; give a pytest report saved as UTF-8")
+    raise NotAReport(
+        "not a pytest JSON report, JUnit XML or a pytest -v log with its first line, 'test session starts'; "
+        "write one with pytest --junitxml=FILE"
+    )

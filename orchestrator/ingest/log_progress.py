@@ -1,0 +1,178 @@
+"""Reads the lines that `pytest -v` prints while tests run, with or without xdist."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+_WORD = r"PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN"
+SUBTEST_WORD = r"SUB(?:PASS|X?FAIL|SKIP|XPASS)(?:P?ED)?"
+_METER = r"\[ *+(?:\d++%|\d++ ?/ ?\d++)\]"
+_TRAILING_METER = re.compile(rf"(?:(?<!\S){_METER}| \d[\d.]{{0,12}}(?:us|ms|s)| \d{{1,4}}[mh] \d\d?[sm])$")
+_WORKER = re.compile(rf"\[(gw\d++)\](?: {_METER}| ++\d[\d.]*+[mu]?s)? ++")
+_WORKER_VERDICT = re.compile(rf"({_WORD}) (.++)")
+_ADDRESS = re.compile(r"((?:[A-Za-z]:)?[^\s:][^:]{0,500}?\.\w{1,8}|)::[^\s\[]++")
+_SUBTEST = re.compile(SUBTEST_WORD)
+_AFTER_ID = re.compile(rf"(?: <- .{{1,500}}?\.\w{{1,8}})? (?:{_WORD})(?: \(|$)| <- \S++$")
+_ORIGIN = re.compile(r" <- .{1,500}?\.\w{1,8}(?= |$)")
+_VERDICT = re.compile(rf"(?<!SUB)({_WORD})(?= \(|$)", re.MULTILINE)
+_VERDICT_BEFORE_OUTPUT = re.compile(rf"^({_WORD})", re.MULTILINE)
+_VERDICT_WITHIN_OUTPUT = re.compile(rf"(?<!SUB)({_WORD})")
+_COLLECTED = re.compile(
+    r"(?:collecting \.\.\. )?collected (\d{1,9}) items?((?: / \d{1,9} \w++)*+)$"
+    r"|\d++ workers? \[(\d{1,9}) items?\]$|gw0 \[(\d{1,9})\]"
+)
+
+
+class Event(NamedTuple):
+    test: str
+    word: str
+    remark: str | None = None
+    """The reason in brackets after the word. pytest cuts it to the terminal's width, or with -vv wraps it."""
+
+
+@dataclass
+class Progress:
+    events: list[Event] = field(default_factory=list)
+    """In pytest's order. A test can have several: reruns, subtests, a failed teardown."""
+    started: list[str] = field(default_factory=list)
+    crashed: set[str] = field(default_factory=set)
+    selected: int | None = None
+    root: str = ""
+
+
+def read_progress(lines: list[str]) -> Progress:
+    progress = _read_header(lines)
+    _read_workers(lines, progress)
+    distributed = bool(progress.events)
+    for test, output in _output_by_test(lines):
+        progress.started.append(test)
+        if not distributed:
+            progress.events.extend(_events(test, output))
+    return progress
+
+
+def _read_header(lines: list[str]) -> Progress:
+    progress = Progress()
+    for line in lines:
+        if line.startswith("rootdir: "):
+            progress.root = line.removeprefix("rootdir: ").partition(", configfile: ")[0]
+        elif found := _COLLECTED.match(line):
+            deselected = re.search(r"(\d+) deselected", found[2] or "")
+            progress.selected = int(found[1] or found[3] or found[4]) - (int(deselected[1]) if deselected else 0)
+            break
+    return progress
+
+
+def _read_workers(lines: list[str], progress: Progress) -> None:
+    """xdist fails the test of a worker that went down."""
+    down = set()
+    for line in lines:
+        if not (worker := _WORKER.search(line)):
+            continue
+        if line.startswith("node down: ", worker.end()):
+            down.add(worker[1])
+        elif event := _worker_event(line, worker):
+            progress.events.append(event)
+            if worker[1] in down and event.word == "FAILED":
+                progress.crashed.add(event.test)
+
+
+def _worker_event(line: str, worker: re.Match[str]) -> Event | None:
+    if verdict := _WORKER_VERDICT.match(line, worker.end()):
+        return Event(_without_origin(verdict[2]), verdict[1])
+    if subtest := _SUBTEST.search(line, worker.end()):
+        rest = line[subtest.end() :]
+        address = rest.find("::", max(rest.find(".py::"), 0))
+        return Event(_without_origin(rest[rest.rfind(" ", 0, address) + 1 :]), subtest[0]) if address >= 0 else None
+    return None
+
+
+def _without_origin(text: str) -> str:
+    """-vv adds ` <- base.py` to an inherited test."""
+    return text if text.endswith("]") else text.rpartition(" <- ")[0] or text
+
+
+def _output_by_test(lines: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Each line that starts with an id, and what follows up to the next: the verdict, and under -s any output."""
+    test, output = None, list[str]()
+    for line in lines:
+        plain = _without_meter(line)
+        if "::" in line and (end := _end_of_id(plain, captured=plain != line)):
+            if test:
+                yield test, output
+            origin = _ORIGIN.match(plain, end)
+            test, output = plain[:end], [plain[(origin.end() if origin else end) + 1 :]]
+        elif test:
+            output.append(plain)
+    if test:
+        yield test, output
+
+
+def _without_meter(line: str) -> str:
+    meter = _TRAILING_METER.search(line, max(len(line) - 30, 0))
+    return line[: meter.start()].rstrip() if meter else line
+
+
+def _end_of_id(line: str, captured: bool) -> int | None:
+    address = _ADDRESS.match(line)
+    if not address:
+        return None
+    end: int | None = address.end()
+    if line.startswith("[", address.end()):
+        before_verdict, balanced = _end_before_verdict(line, address.end()), _balanced_end(line, address.end())
+        end = (before_verdict or balanced) if captured else (balanced or before_verdict)
+        end = end or line.rfind("]") + 1
+    if " " in address[1] and not (end and _AFTER_ID.match(line, end)):
+        return None  # A sentence that mentions a test.
+    return end
+
+
+def _end_before_verdict(line: str, start: int) -> int | None:
+    ends = (found.end() for found in re.compile(r"\](?= )").finditer(line, start))
+    return next((end for end in ends if _AFTER_ID.match(line, end)), None)
+
+
+def _balanced_end(line: str, start: int) -> int | None:
+    depth = 0
+    for bracket in re.compile(r"[\[\]]").finditer(line, start):
+        depth += 1 if bracket[0] == "[" else -1
+        if depth <= 0 and line[bracket.end() : bracket.end() + 1] in ("", " "):
+            return bracket.end()
+    return None
+
+
+def _events(test: str, output: list[str]) -> Iterator[Event]:
+    text = "\n".join(output).rstrip()
+    subtests = _SUBTEST.findall(text) if "SUB" in text else []
+    yield from (Event(test, word) for word in subtests)
+    if verdict := _verdict(text, guess=not subtests):
+        yield Event(test, verdict[1], _remark(text[verdict.end() :]))
+
+
+def _verdict(text: str, guess: bool) -> re.Match[str] | None:
+    """A test's own output can hold the same words. pytest's comes last, but for what the teardown prints."""
+    first = _VERDICT.match(text)
+    if first and text.startswith(" (", first.end()):
+        return first
+    for pattern in (_VERDICT, _VERDICT_BEFORE_OUTPUT, _VERDICT_WITHIN_OUTPUT) if guess else (_VERDICT,):
+        if found := list(pattern.finditer(text)):
+            own_line = [match for match in found if match.start() == 0 or text[match.start() - 1] == "\n"]
+            return found[-1] if found[-1].end() == len(text) else (own_line or found)[-1]
+    return None
+
+
+def _remark(text: str) -> str | None:
+    """Under -s a teardown's output can follow the bracket, so the remark ends where its brackets balance."""
+    if not text.startswith((" (", "\n(")):
+        return None
+    first_line = text.partition("\n")[0]
+    if first_line.endswith("...)"):
+        return first_line[2:-1]
+    depth = 0
+    for bracket in re.finditer(r"[()]", text):
+        depth += 1 if bracket[0] == "(" else -1
+        if depth == 0:
+            ends_line = text[bracket.end() : bracket.end() + 1] in ("", "\n")
+            return text[2 : bracket.start()].replace("-\n", "-").replace("\n", " ") if ends_line else None
+    return None
