@@ -1,14 +1,29 @@
 """What a suite declares about its own skips: the `[skips]` table of a suite file."""
 
+from typing import Annotated, Self
+
+from pydantic import StringConstraints, model_validator
+
 from orchestrator.model.value import Value
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
 class Meaning(Value):
     """Ties a reason of the suite's own to a fact, or declares it inapplicable for good."""
 
-    reason: str
-    needs: str | None = None
-    inapplicable: str | None = None
+    reason: Text
+    """A pattern of the whole reason."""
+    needs: Text | None = None
+    """What the tests need, as it would follow "requires" in a reason: `CUDA_HOME or CUDA_PATH`."""
+    inapplicable: Text | None = None
+    """Why no environment will ever run these tests."""
+
+    @model_validator(mode="after")
+    def _means_one_thing(self) -> Self:
+        if (self.needs is None) == (self.inapplicable is None):
+            raise ValueError(f"give the reason {self.reason!r} exactly one of `needs` and `inapplicable`")
+        return self
 
 
 class Skips(Value):
@@ -17,3 +32,4 @@ class Skips(Value):
     expected_causes: tuple[str, ...] = ()
     """Patterns of `Type` or `Type: message` that the suite may handle on the way to a skip."""
     meaning: tuple[Meaning, ...] = ()
+    """The first whose pattern matches a reason applies."""

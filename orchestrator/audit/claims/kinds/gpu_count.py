@@ -1,0 +1,98 @@
+"""Claims about how many GPUs there are, and of how many kinds."""
+
+import re
+
+from orchestrator.audit.claims.bounds import AFTER, BEFORE, OPERATOR, Bound, sort_of, written_operator
+from orchestrator.audit.claims.logic import Claim, Condition, Reading, all_of, negate
+from orchestrator.audit.claims.terms import Sort, Term, Wording
+from orchestrator.model.facts import Facts
+
+NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
+
+
+def _counted(count: int) -> str:
+    return {0: "there is no GPU", 1: "there is 1 GPU"}.get(count, f"there are {count} GPUs")
+
+
+def _at_least(count: int, *, or_exactly: bool = False) -> Condition:
+    bound = Bound(">=", (count,), ceiling=(count + 1,) if or_exactly else None)
+
+    def observe(facts: Facts) -> list[Reading]:
+        gpus = facts.get("gpus")
+        return [] if gpus is None else [Reading(bound.admits((len(gpus),)), _counted(len(gpus)))]
+
+    if count == 1:
+        return Condition("a GPU", "there is a GPU", _counted(0), observe, True, avoided="a machine without a GPU")
+    wanted = "a second GPU" if count == 2 else f"{count} GPUs"
+    fewer = f"fewer than {count} GPUs"
+    return Condition(wanted, f"there are {count} GPUs or more", f"there are {fewer}", observe, True, avoided=fewer)
+
+
+def _compared(operator: str, count: int) -> Claim:
+    if operator == "==":
+        return all_of([_at_least(count), negate(_at_least(count + 1))])
+    threshold = _at_least(count + 1 if operator in {">", "<="} else count)
+    return threshold if operator.startswith(">") else negate(threshold)
+
+
+def _by_number(match: re.Match[str]) -> Term:
+    written = match["count"].lower()
+    count, operator = NUMBERS[written] if written in NUMBERS else int(written), written_operator(match)
+    if operator:
+        return Term(sort_of(operator), _compared(operator, count))
+    # "Requires 4 devices" often describes a mesh, and "requires one GPU" a test that can't cope with more.
+    or_exactly = count <= 1 or "gpu" not in match[0].lower()
+    return Term(Sort.POINT, _at_least(count, or_exactly=or_exactly), _compared("==", count))
+
+
+def _observe_variety(facts: Facts) -> list[Reading]:
+    gpus = facts.get("gpus")
+    if gpus is None:
+        return []
+    capabilities = {gpu.get("compute_capability") or "" for gpu in gpus}
+    if "" in capabilities:
+        return []
+    return [Reading(len(capabilities) > 1, f"the GPUs have compute capability {', '.join(sorted(capabilities))}")]
+
+
+_VARIETY = Condition(
+    "GPUs of two compute capabilities",
+    "the GPUs differ in compute capability",
+    "no two GPUs differ in compute capability",
+    _observe_variety,
+    simulated=True,
+)
+_PEER_ACCESS = Condition(
+    "peer access between GPUs", "the GPUs have peer access", "the GPUs have no peer access", lambda _: [], True
+)
+
+_COUNT = rf"(?P<count>\d{{1,4}}|{'|'.join(NUMBERS)})"
+_QUALITY = r"(?:(?:visible|available|physical|real|actual|nvidia|cuda|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
+_GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?)"
+_MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
+_NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
+
+WORDINGS = (
+    Wording(rf"{BEFORE}{_COUNT}{AFTER}x? {_GPUS}", _by_number),
+    Wording(
+        rf"(?:(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)(?: is)? (?P<between>{OPERATOR}) {_COUNT}",
+        _by_number,
+    ),
+    Wording(
+        rf"(?:multi|multiple|several|second|another|dual)[ -]?{_GPUS}{_MACHINE}",
+        lambda _: Term(Sort.POINT, _at_least(2)),
+    ),
+    Wording(rf"single[ -]{_GPUS}{_MACHINE}", lambda _: Term(Sort.POINT, _compared("==", 1))),
+    Wording(
+        rf"(?<!this )(?<!current )(?:{_GPUS}|{_QUALITY}(?:cuda|gpu)(?: hardware| hw)?){_NOT_THE_SUBJECT}",
+        lambda _: Term(Sort.POINT, _at_least(1)),
+    ),
+    Wording(
+        r"(?:>= )?(?:two|2) (?:different|distinct) (?:ccs|compute capabilities)",
+        lambda _: Term(Sort.FEATURE, all_of([_at_least(2), _VARIETY])),
+    ),
+    Wording(
+        r"(?:peer[ -]to[ -]peer|p2p|peer)(?: access)(?: capability| support)?|p2p",
+        lambda _: Term(Sort.FEATURE, all_of([_at_least(2), _PEER_ACCESS])),
+    ),
+)
