@@ -1,0 +1,105 @@
+"""Runs, jobs and attempts as they are stored. Times are aware and in UTC."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from orchestrator.model.environment import Environment
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.results import Outcome
+
+MAIN = "main"
+LOCAL = "local"
+
+
+class RunKind(StrEnum):
+    RUN = "run"
+    SWEEP = "sweep"
+    IMPORT = "import"
+    SCRATCH = "scratch"
+    """An investigation's jobs: queued like any other, but never listed and never a baseline."""
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    label: str | None
+    branch: str
+    kind: RunKind
+    started_at: datetime
+    """Runs are ordered by this, then by id."""
+    notes: list[str]
+    owner: str | None
+    """The process that dispatches its jobs; None once they have ended."""
+    cancel_requested: bool
+
+    @property
+    def title(self) -> str:
+        return f"run {self.id} ({self.label})" if self.label else f"run {self.id}"
+
+
+@dataclass(frozen=True)
+class Job:
+    id: int
+    run_id: int
+    series_id: int
+    """The same for all jobs of one suite in one environment."""
+    suite: str
+    environment: Environment
+    status: Status
+    detail: str
+    partial: bool
+    """Narrowed, or a partial import: an absent test means nothing."""
+    counts: dict[Outcome, int]
+    """Live while the job runs."""
+    collected: int | None
+    notes: list[str]
+    seconds: float
+
+
+def total_counts(jobs: Sequence[Job]) -> dict[Outcome, int]:
+    totals = {outcome: sum(job.counts.get(outcome, 0) for job in jobs) for outcome in Outcome}
+    return {outcome: count for outcome, count in totals.items() if count}
+
+
+def overall_status(jobs: Sequence[Job]) -> Status:
+    statuses = {job.status for job in jobs}
+    if len(statuses) == 1:
+        return statuses.pop()
+    if statuses & ACTIVE:
+        return Status.RUNNING
+    return Status.CANCELLED if Status.CANCELLED in statuses else Status.INCOMPLETE
+
+
+@dataclass(frozen=True)
+class AttemptRecord:
+    id: int
+    job_id: int
+    number: int
+    backend: str
+    host: str
+    gpus: list[str]
+    cores: int
+    started_at: datetime
+    ended_at: datetime | None
+    detail: str
+
+
+class ArtifactKind(StrEnum):
+    REPORT = "report"
+    LOG = "log"
+    EVENTS = "events"
+    NOTES = "notes"
+    """What a scratch job's instruments observed, as JSON."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    id: int
+    job_id: int
+    attempt: int
+    """0 for an import, or for what came before the first attempt."""
+    kind: ArtifactKind
+    name: str
+    size: int

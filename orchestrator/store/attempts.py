@@ -1,0 +1,59 @@
+"""Queries on attempts and the GPUs that they lease."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+
+from orchestrator.model.records import AttemptRecord
+from orchestrator.store.tables import attempts, jobs, leases
+
+
+def add_attempt(
+    connection: Connection, job_id: int, backend: str, host: str, gpus: Sequence[str], cores: int
+) -> AttemptRecord:
+    """Leases the GPUs too. Their primary key makes a second lease impossible."""
+    number = select(func.count() + 1).where(attempts.c.job_id == job_id).scalar_subquery()
+    values = {"job_id": job_id, "backend": backend, "host": host, "gpus": list(gpus), "cores": cores}
+    statement = insert(attempts).values(**values, number=number, started_at=datetime.now(UTC))
+    attempt = AttemptRecord(**connection.execute(statement.returning(attempts)).one()._asdict())
+    for gpu in gpus:
+        connection.execute(insert(leases).values(gpu=gpu, attempt_id=attempt.id))
+    return attempt
+
+
+def end_attempt(connection: Connection, attempt_id: int, detail: str) -> None:
+    """Its GPUs stay leased until the backend confirms that it is dead."""
+    ended = update(attempts).where(attempts.c.id == attempt_id)
+    connection.execute(ended.values(ended_at=datetime.now(UTC), detail=detail))
+
+
+def release_gpus(connection: Connection, attempt_id: int) -> None:
+    connection.execute(delete(leases).where(leases.c.attempt_id == attempt_id))
+
+
+def leased_gpus(connection: Connection) -> set[str]:
+    return set(connection.scalars(select(leases.c.gpu)))
+
+
+def attempts_of(connection: Connection, job_id: int) -> list[AttemptRecord]:
+    return _where(connection, attempts.c.job_id == job_id)
+
+
+def open_attempts(connection: Connection, run_id: int) -> list[AttemptRecord]:
+    of_run = attempts.c.job_id.in_(select(jobs.c.id).where(jobs.c.run_id == run_id))
+    return _where(connection, of_run & attempts.c.ended_at.is_(None))
+
+
+def is_open(connection: Connection, attempt_id: int) -> bool:
+    return bool(_where(connection, (attempts.c.id == attempt_id) & attempts.c.ended_at.is_(None)))
+
+
+def ended_lease_holders(connection: Connection) -> list[AttemptRecord]:
+    """Attempts that were given up without word from their host that they are dead."""
+    return _where(connection, attempts.c.id.in_(select(leases.c.attempt_id)) & attempts.c.ended_at.is_not(None))
+
+
+def _where(connection: Connection, condition: ColumnElement[bool]) -> list[AttemptRecord]:
+    rows = connection.execute(select(attempts).where(condition).order_by(attempts.c.id))
+    return [AttemptRecord(**row._asdict()) for row in rows]

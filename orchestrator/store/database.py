@@ -1,0 +1,89 @@
+"""Opens the database, brings it up to date and hands out transactions."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy.exc import DatabaseError, IntegrityError
+
+from orchestrator.model.errors import FarmError
+
+__all__ = ["Connection", "Database", "StoreError"]
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+BUSY_SECONDS = 120
+
+
+class StoreError(FarmError):
+    """The database can't be read or written. What it held before is unchanged."""
+
+
+class Database:
+    """Any number of readers and one writer at a time, across threads and processes."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._engine = create_engine(
+            URL.create("sqlite", database=str(path)),
+            connect_args={"timeout": BUSY_SECONDS, "isolation_level": None},
+            max_overflow=-1,
+        )
+        event.listen(self._engine, "connect", _configure)
+        self._migrate()
+
+    def read(self) -> AbstractContextManager[Connection]:
+        """One consistent view, which blocks nobody."""
+        return self._transaction("BEGIN")
+
+    def write(self) -> AbstractContextManager[Connection]:
+        """Takes the write lock at once: a reader that upgrades later would fail without waiting."""
+        return self._transaction("BEGIN IMMEDIATE")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def _transaction(self, begin: str | None) -> Iterator[Connection]:
+        try:
+            with self._engine.begin() as connection:
+                if begin:
+                    connection.exec_driver_sql(begin)
+                yield connection
+        except IntegrityError:
+            raise
+        except DatabaseError as error:
+            raise StoreError(f"{self.path}: {error.orig}") from error
+
+    def _migrate(self) -> None:
+        # Revisions are numbered in their file names, so a current database never pays for importing Alembic.
+        known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
+        current = self._revision()
+        if current == known[-1]:
+            return
+        if current and current not in known:
+            raise StoreError(f"{self.path}: written by a newer cuda-farm (format {current}); upgrade cuda-farm")
+
+        from alembic import command
+        from alembic.config import Config
+
+        with FileLock(f"{self.path}.lock"):
+            with self._transaction(None) as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+            with self.write() as connection:
+                config = Config(attributes={"connection": connection})
+                config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+                command.upgrade(config, "head")
+
+    def _revision(self) -> str | None:
+        with self.read() as connection:
+            if not connection.exec_driver_sql("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").first():
+                return None
+            return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+
+def _configure(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")

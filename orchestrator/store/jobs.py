@@ -1,0 +1,121 @@
+"""Queries on jobs."""
+
+from collections.abc import Sequence
+from typing import Any, TypedDict, Unpack, cast
+
+from sqlalchemy import ColumnElement, Connection, Row, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from orchestrator.model.environment import Environment
+from orchestrator.model.errors import NotFound
+from orchestrator.model.facts import Facts
+from orchestrator.model.job import JobSpec, Status
+from orchestrator.model.lock import Lock
+from orchestrator.model.records import Job, Run, RunKind
+from orchestrator.model.results import Outcome
+from orchestrator.store.tables import jobs, series
+
+SELECT_JOBS = select(
+    *jobs.c["id", "run_id", "series_id", "environment", "status", "detail"],
+    *jobs.c["partial", "counts", "collected", "notes", "seconds"],
+    series.c.suite,
+).join_from(jobs, series)
+
+
+class JobChanges(TypedDict, total=False):
+    status: Status
+    detail: str
+    partial: bool
+    counts: dict[Outcome, int]
+    collected: int | None
+    notes: list[str]
+    seconds: float
+    facts: Facts
+
+
+def add_job(
+    connection: Connection,
+    run: Run,
+    suite: str,
+    environment: Environment,
+    *,
+    status: Status,
+    detail: str = "",
+    partial: bool = False,
+    notes: Sequence[str] = (),
+    spec: JobSpec | None = None,
+) -> Job:
+    connection.execute(insert(series).values(suite=suite, environment=environment.name).on_conflict_do_nothing())
+    series_id = select(series.c.id).where(series.c.suite == suite, series.c.environment == environment.name)
+    statement = insert(jobs).values(
+        run_id=run.id,
+        series_id=series_id.scalar_subquery(),
+        branch=None if run.kind is RunKind.SCRATCH else run.branch,
+        started_at=run.started_at,
+        status=status,
+        detail=detail,
+        partial=partial,
+        notes=list(notes),
+        environment=environment.model_dump(mode="json"),
+        spec=spec and spec.model_dump_json(exclude_defaults=True),
+    )
+    return get_job(connection, connection.execute(statement.returning(jobs.c.id)).scalar_one())
+
+
+def update_job(connection: Connection, job_id: int, **changes: Unpack[JobChanges]) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(**changes, audited=0))
+
+
+def set_environment(connection: Connection, job_id: int, environment: Environment) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(environment=environment.model_dump(mode="json")))
+
+
+def set_lock(connection: Connection, job_id: int, lock: Lock) -> None:
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(lock=lock.model_dump_json()))
+
+
+def get_job(connection: Connection, job_id: int) -> Job:
+    row = connection.execute(SELECT_JOBS.where(jobs.c.id == job_id)).first()
+    if row is None:
+        raise NotFound(f"no job {job_id}")
+    return job_from_row(row)
+
+
+def jobs_of(connection: Connection, run_id: int) -> list[Job]:
+    query = SELECT_JOBS.where(jobs.c.run_id == run_id).order_by(jobs.c.id)
+    return [job_from_row(row) for row in connection.execute(query)]
+
+
+def last_full_job(connection: Connection, series_id: int) -> Job | None:
+    """The best guide to how long the series' next job will take."""
+    full = jobs.c.series_id == series_id, jobs.c.status == Status.COMPLETE, ~jobs.c.partial
+    row = connection.execute(SELECT_JOBS.where(*full).order_by(jobs.c.id.desc()).limit(1)).first()
+    return job_from_row(row) if row else None
+
+
+def facts_of(connection: Connection, job_id: int) -> Facts:
+    return cast(Facts, _column(connection, jobs.c.facts, job_id))
+
+
+def lock_of(connection: Connection, job_id: int) -> Lock | None:
+    stored = _column(connection, jobs.c.lock, job_id)
+    return Lock.model_validate_json(stored) if stored else None
+
+
+def spec_of(connection: Connection, job_id: int) -> JobSpec | None:
+    """None for an import."""
+    stored = _column(connection, jobs.c.spec, job_id)
+    return JobSpec.model_validate_json(stored) if stored else None
+
+
+def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
+    typed: dict[str, Any] = {
+        "environment": Environment(**row.environment),
+        "status": Status(row.status),
+        "counts": {Outcome(outcome): count for outcome, count in row.counts.items()},
+    }
+    return Job(**row._asdict() | typed)
+
+
+def _column(connection: Connection, column: ColumnElement[Any], job_id: int) -> Any:
+    return connection.scalar(select(column).where(jobs.c.id == job_id))

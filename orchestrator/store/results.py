@@ -1,0 +1,125 @@
+"""Stores and reads results, with their test ids and texts interned."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection, func, select
+
+from orchestrator.model.records import Job
+from orchestrator.model.results import Cause, Outcome, Result
+from orchestrator.store.jobs import update_job
+from orchestrator.store.tables import results, tests
+
+# The position is what the database holds: append only.
+OUTCOMES = (
+    Outcome.PASSED,
+    Outcome.FAILED,
+    Outcome.ERROR,
+    Outcome.SKIPPED,
+    Outcome.XFAILED,
+    Outcome.XPASSED,
+    Outcome.CRASHED,
+    Outcome.TIMEOUT,
+    Outcome.DESELECTED,
+    Outcome.NOT_RUN,
+)
+CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
+
+_Remark = tuple[str | None, ...]
+_NO_REMARK: _Remark = (None,) * 6
+
+
+def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt: int = 0) -> None:
+    """Adds to the job's results, replacing those with the same id, and updates its counts."""
+    # These paths carry thousands of rows, so they pass plain tuples to the driver.
+    if new:
+        test_ids = _intern_tests(connection, job.suite, [result.id for result in new])
+        texts = [(r.reason, r.location, *(r.cause or (None, None, None)), r.traceback) for r in new]
+        remark_ids = _intern_remarks(connection, set(texts) - {_NO_REMARK})
+        connection.exec_driver_sql(
+            "INSERT OR REPLACE INTO results (job_id, test_id, outcome, collector, attempt, milliseconds, remark_id)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            # In key order, which fills the table's pages.
+            sorted(
+                (job.id, test_ids[r.id], CODES[r.outcome], r.collector, attempt, _millis(r), remark_ids.get(text))
+                for r, text in zip(new, texts, strict=True)
+            ),
+        )
+    tally = select(results.c.outcome, func.count()).where(results.c.job_id == job.id).group_by(results.c.outcome)
+    counts = {OUTCOMES[code]: count for code, count in connection.execute(tally)}
+    update_job(connection, job.id, counts=counts, collected=sum(counts.values()))
+
+
+def results_of(connection: Connection, job_id: int, *, test: str | None = None) -> list[Result]:
+    """In order of id. With `test`, that one result or none."""
+    query = (
+        "SELECT node_id, outcome, milliseconds, collector,"
+        " reason, location, cause_type, cause_message, cause_location, traceback"
+        " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ?"
+    )
+    if test is None:
+        rows = connection.exec_driver_sql(f"{query} ORDER BY node_id", (job_id,))
+    else:
+        suite = "SELECT suite FROM series JOIN jobs ON series.id = series_id WHERE jobs.id = ?"
+        rows = connection.exec_driver_sql(f"{query} AND node_id = ? AND suite = ({suite})", (job_id, test, job_id))
+    return [
+        Result(
+            node_id,
+            OUTCOMES[code],
+            reason,
+            None if cause_type is None else Cause(cause_type, message, cause_location),
+            millis / 1000,
+            location,
+            traceback,
+            bool(collector),
+        )
+        for node_id, code, millis, collector, reason, location, cause_type, message, cause_location, traceback in rows
+    ]
+
+
+def settled_ids(connection: Connection, job_id: int) -> list[str]:
+    """The tests of the job that have an outcome."""
+    query = select(tests.c.node_id).join(results, results.c.test_id == tests.c.id)
+    return list(
+        connection.scalars(query.where(results.c.job_id == job_id, results.c.outcome != CODES[Outcome.NOT_RUN]))
+    )
+
+
+def durations_of(connection: Connection, job_id: int, *, at_least: float) -> dict[str, float]:
+    query = select(tests.c.node_id, results.c.milliseconds).join(results, results.c.test_id == tests.c.id)
+    slow = query.where(results.c.job_id == job_id, results.c.milliseconds >= at_least * 1000)
+    return {node_id: millis / 1000 for node_id, millis in connection.execute(slow)}
+
+
+def _millis(result: Result) -> int:
+    return round(result.duration * 1000)
+
+
+def _intern_tests(connection: Connection, suite: str, node_ids: list[str]) -> dict[str, int]:
+    def look_up(wanted: list[str]) -> dict[str, int]:
+        query = "SELECT node_id, tests.id FROM json_each(?) CROSS JOIN tests ON suite = ? AND node_id = value"
+        return dict(connection.exec_driver_sql(query, (json.dumps(wanted), suite)).all())
+
+    known = look_up(node_ids)
+    if missing := sorted(set(node_ids) - known.keys()):
+        connection.exec_driver_sql("INSERT INTO tests (suite, node_id) VALUES (?, ?)", [(suite, n) for n in missing])
+        known |= look_up(missing)
+    return known
+
+
+def _intern_remarks(connection: Connection, remarks: Iterable[_Remark]) -> dict[_Remark, int]:
+    ids = {}
+    for remark in remarks:
+        digest = hashlib.blake2b(json.dumps(remark).encode(), digest_size=16).digest()
+        found = connection.exec_driver_sql("SELECT id FROM remarks WHERE digest = ?", (digest,)).scalar()
+        ids[remark] = found or _add_remark(connection, digest, remark)
+    return ids
+
+
+def _add_remark(connection: Connection, digest: bytes, remark: _Remark) -> int:
+    return connection.exec_driver_sql(
+        "INSERT INTO remarks (digest, reason, location, cause_type, cause_message, cause_location, traceback)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (digest, *remark),
+    ).lastrowid

@@ -1,0 +1,164 @@
+"""The tables for runs and their results. Each change here needs a file in `migrations/versions`."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Dialect,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+)
+
+metadata = MetaData()
+
+
+class Moment(TypeDecorator[datetime]):
+    """An aware time, stored as seconds since the epoch."""
+
+    impl = Float
+    cache_ok = True
+
+    def process_bind_param(self, value: datetime | None, dialect: Dialect) -> float | None:
+        return None if value is None else value.timestamp()
+
+    def process_result_value(self, value: float | None, dialect: Dialect) -> datetime | None:
+        return None if value is None else datetime.fromtimestamp(value, UTC)
+
+
+def part_of(name: str, parent: str, **options: Any) -> Column[int]:
+    return Column(name, Integer, ForeignKey(f"{parent}.id", ondelete="CASCADE"), nullable=False, **options)
+
+
+identity = Table("identity", metadata, Column("token", Text, primary_key=True))
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("label", Text, unique=True),
+    Column("branch", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("started_at", Moment, nullable=False, index=True),
+    Column("notes", JSON, nullable=False),
+    Column("owner", Text, index=True),
+    Column("cancel_requested", Boolean, nullable=False, default=False),
+    sqlite_autoincrement=True,
+)
+
+series = Table(
+    "series",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("suite", Text, nullable=False),
+    Column("environment", Text, nullable=False),
+    UniqueConstraint("suite", "environment"),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    part_of("run_id", "runs"),
+    Column("series_id", Integer, ForeignKey("series.id"), nullable=False),
+    # Copies of the run's, so that one index walks a series in order. A scratch job has no branch.
+    Column("branch", Text),
+    Column("started_at", Moment, nullable=False),
+    Column("status", Text, nullable=False),
+    # The version of the rules that its stored findings come from; 0 whenever its results change.
+    Column("audited", Integer, nullable=False, default=0, index=True),
+    Column("partial", Boolean, nullable=False),
+    Column("seconds", Float, nullable=False, default=0),
+    Column("collected", Integer),
+    Column("counts", JSON, nullable=False, default=dict),
+    Column("environment", JSON, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("notes", JSON, nullable=False),
+    # Last, because SQLite reads a row only as far as the columns asked for.
+    Column("facts", JSON, nullable=False, default=dict),
+    Column("lock", Text),
+    Column("spec", Text),
+    UniqueConstraint("run_id", "series_id"),
+    Index("ix_jobs_history", "series_id", "branch", "started_at", "run_id"),
+    sqlite_autoincrement=True,
+)
+
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    part_of("job_id", "jobs"),
+    Column("number", Integer, nullable=False),
+    Column("backend", Text, nullable=False),
+    Column("host", Text, nullable=False),
+    Column("gpus", JSON, nullable=False),
+    Column("cores", Integer, nullable=False),
+    Column("started_at", Moment, nullable=False),
+    Column("ended_at", Moment),
+    Column("detail", Text, nullable=False, default=""),
+    UniqueConstraint("job_id", "number"),
+    sqlite_autoincrement=True,
+)
+
+leases = Table("leases", metadata, Column("gpu", Text, primary_key=True), part_of("attempt_id", "attempts"))
+
+tests = Table(
+    "tests",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("suite", Text, nullable=False),
+    Column("node_id", Text, nullable=False),
+    UniqueConstraint("suite", "node_id"),
+)
+
+# All the text of a result, stored once however many tests and nights repeat it.
+remarks = Table(
+    "remarks",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("digest", LargeBinary, nullable=False, unique=True),
+    Column("reason", Text),
+    Column("location", Text),
+    Column("cause_type", Text),
+    Column("cause_message", Text),
+    Column("cause_location", Text),
+    Column("traceback", Text),
+)
+
+# No second index and no key to tests or remarks: either would double the size of the largest table.
+results = Table(
+    "results",
+    metadata,
+    part_of("job_id", "jobs", primary_key=True),
+    Column("test_id", Integer, primary_key=True),
+    Column("outcome", Integer, nullable=False),
+    Column("collector", Boolean, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("milliseconds", Integer, nullable=False),
+    Column("remark_id", Integer),
+    sqlite_with_rowid=False,
+)
+
+artifacts = Table(
+    "artifacts",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    part_of("job_id", "jobs", index=True),
+    Column("attempt", Integer, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("size", Integer, nullable=False),
+    Column("digest", LargeBinary, nullable=False),
+    Column("deflated", LargeBinary, nullable=False),
+    sqlite_autoincrement=True,
+)
