@@ -51,6 +51,16 @@ def validate(table: object, model: type[Model], origin: str) -> Model:
         raise BadInput(f"{origin}: {_describe(first, model)}") from error
 
 
+def validate_options(options: dict[str, Any], model: type[Model]) -> Model:
+    """For command-line options, which a message names by their flags."""
+    try:
+        return model.model_validate(options)
+    except ValidationError as error:
+        first = error.errors()[0]
+        first["loc"] = tuple(f"--{key}".replace("_", "-") for key in first["loc"][:1])
+        raise BadInput(_describe(first, model)) from error
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     choices = sorted(known)
     close = difflib.get_close_matches(word, choices, n=1)

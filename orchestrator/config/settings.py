@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.config.build import Build
+from orchestrator.config.choices import Matrix
 from orchestrator.config.files import load_toml
 from orchestrator.config.home import Home
 from orchestrator.config.hosts import HostTable
@@ -11,6 +12,7 @@ from orchestrator.model.value import Value
 
 
 class Settings(Value):
+    defaults: Matrix = Matrix()
     build: Build = Build()
     host: tuple[HostTable, ...] = ()
 

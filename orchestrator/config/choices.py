@@ -1,0 +1,130 @@
+"""What to run: the options of `farm run`, which sweeps and the API spell the same way."""
+
+import re
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from orchestrator.config.files import suggest
+from orchestrator.model.environment import CUDA_MAJORS, PLATFORMS, Mode
+from orchestrator.model.value import Value
+
+BACKENDS = ("auto", "docker", "native")
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _axis(value: Any) -> Any:
+    """`"a,b"`, `["a", "b"]` and `13` all name values of an axis."""
+    items = value if isinstance(value, list | tuple) else [value]
+    words = [word.strip() for item in items for word in str(item).split(",")]
+    if items and not any(words):
+        raise ValueError("is empty; give a value or leave it out")
+    return list(dict.fromkeys(filter(None, words)))
+
+
+def _from(*known: str) -> AfterValidator:
+    def check(words: tuple[str, ...]) -> tuple[str, ...]:
+        for word in words:
+            if word not in (*known, "all"):
+                raise ValueError(f"unknown value {word!r}; {suggest(word, [*known, 'all'])}")
+        return known if "all" in words else words
+
+    return AfterValidator(check)
+
+
+def _cuda_versions(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if word != "all" and not re.fullmatch(rf"({'|'.join(CUDA_MAJORS)})(\.[0-9]{{1,2}})?", word):
+            raise ValueError(f"unknown CUDA version {word!r}; use {', '.join(CUDA_MAJORS)}, all, or a minor like 13.0")
+    return tuple(dict.fromkeys(version for word in words for version in (CUDA_MAJORS if word == "all" else [word])))
+
+
+def _python_minors(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if not re.fullmatch(r"3\.[1-9][0-9]", word):
+            raise ValueError(f'{word!r} is no Python minor from "3.10" on; in TOML, write it in quotes')
+    return words
+
+
+def _backend(name: str) -> str:
+    if name not in BACKENDS:
+        raise ValueError(f"unknown backend {name!r}; {suggest(name, BACKENDS)}")
+    return name
+
+
+def _sources(value: Any) -> Any:
+    if not isinstance(value := _listed(value), list | tuple):
+        return value
+    sources: dict[str, str] = {}
+    for item in value:
+        suite, _, path = str(item).partition("=")
+        if not suite or not path:
+            raise ValueError(f"{item!r} should be SUITE=PATH")
+        if sources.setdefault(suite, path) != path:
+            raise ValueError(f"two paths for {suite}; give one")
+    return sources
+
+
+Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
+Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+
+
+class Matrix(Value):
+    """The choices that the `[defaults]` table of farm.toml can preset."""
+
+    suites: Words = ()
+    mode: Annotated[Axis, _from(*(mode.value for mode in Mode))] = ()
+    cu: Annotated[Axis, AfterValidator(_cuda_versions)] = ()
+    python_version: Annotated[Axis, AfterValidator(_python_minors)] = ()
+    platform: Annotated[Axis, _from(*PLATFORMS)] = ()
+    gpu: Axis = ()
+    """Parts of GPU model names; each makes an environment of its own."""
+    backend: Annotated[str, AfterValidator(_backend)] = "auto"
+
+
+class Choices(Matrix):
+    variant: Axis = ()
+    host: Axis = ()
+    no_gpu: bool = False
+    source: Annotated[dict[str, str], BeforeValidator(_sources)] = Field(default_factory=dict)
+    with_: Words = Field(default=(), alias="with")
+    without: Words = ()
+    python: str | None = None
+    env: str | None = None
+    args: Words = ()
+    """For pytest."""
+    refresh: bool = False
+    branch: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _accept_option_spellings(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        return {"suites" if key == "suite" else key.replace("-", "_"): value for key, value in table.items()}
+
+    @model_validator(mode="after")
+    def _interpreter_is_used_as_it_is(self) -> Self:
+        if (self.python is None) != (self.env is None):
+            raise ValueError("--python PATH and --env NAME go together: the name keeps that interpreter's history")
+        built = {
+            "--mode": self.mode,
+            "--cu": self.cu,
+            "--python-version": self.python_version,
+            "--platform": self.platform,
+            "--with": self.with_,
+            "--without": self.without,
+            "--backend": self.backend == "docker",
+        }
+        if self.python is not None and (clash := next((option for option, given in built.items() if given), None)):
+            raise ValueError(f"{clash} doesn't go with --python, which installs nothing; drop one of them")
+        return self
+
+    def over(self, defaults: Matrix) -> Self:
+        presets = defaults.model_fields_set - self.model_fields_set
+        if self.python is not None:
+            presets &= {"suites"}
+        return self.model_copy(update={key: getattr(defaults, key) for key in presets})
