@@ -1,0 +1,100 @@
+"""The two ends of an attempt: its folder is laid out, and its journal is stored."""
+
+import json
+import os
+import shutil
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from orchestrator.backends.protocol import Attempt
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.ending import Ending
+from orchestrator.ingest.journal import Journal
+from orchestrator.model.environment import SIMULATOR, environment_from_facts
+from orchestrator.model.job import JobSpec
+from orchestrator.model.records import ArtifactKind, AttemptRecord
+from orchestrator.payload.order import SOURCE_FOLDER, Order
+from orchestrator.payload.staging import stage
+from orchestrator.store import artifacts, attempts, jobs, results
+from orchestrator.store.artifacts import Packed, pack
+
+# Quicker tests don't affect how evenly the workers fill.
+SLOW_TEST_SECONDS = 0.05
+
+
+def attempt_of(farm: Farm, record: AttemptRecord) -> Attempt:
+    with farm.database.read() as connection:
+        spec, lock = jobs.spec_of(connection, record.job_id), jobs.lock_of(connection, record.job_id)
+    assert spec and lock, "only a job with a spec and a lock is attempted"
+    name = farm.attempt_name(record)
+    variables = {variable: os.environ[variable] for variable in spec.suite.pass_env if variable in os.environ}
+    return Attempt(name, farm.config.home.work / name, spec, lock, tuple(record.gpus), record.cores, variables)
+
+
+def order_for(spec: JobSpec, workers: int) -> Order:
+    suite = spec.suite
+    return Order(
+        subdir=suite.source.subdir if suite.source else ".",
+        args=list(suite.pytest.args),
+        extra_args=list(spec.pytest_args),
+        leave_out=[left.path for left in suite.leave_out],
+        pythonpath=list(suite.pytest.pythonpath),
+        env=suite.env,
+        setup=list(suite.install.setup),
+        wrapper=list(suite.pytest.wrapper),
+        workers=workers,
+        timeout=suite.pytest.timeout,
+        job_timeout=suite.pytest.job_timeout,
+        gpus=spec.gpus,
+        simulator=spec.environment.device == SIMULATOR,
+        only=None if spec.only is None else list(spec.only),
+        instruments=spec.instruments,
+    )
+
+
+def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt, workers: int) -> None:
+    with farm.database.read() as connection:
+        done = results.settled_ids(connection, record.job_id)
+        last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
+        durations = results.durations_of(connection, last.id, at_least=SLOW_TEST_SECONDS) if last else {}
+    source = attempt.folder / SOURCE_FOLDER
+    source.mkdir(parents=True)
+    if attempt.lock.source:
+        shutil.copytree(attempt.lock.source.folder, source, symlinks=True, dirs_exist_ok=True)
+    stage(attempt.folder, replace(order_for(attempt.spec, workers), done=done, durations=durations))
+
+
+def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: Journal, ending: Ending) -> None:
+    """In one transaction, so that a kill leaves the attempt either open with its journal, or stored."""
+    files = _files(journal)
+    with farm.database.write() as connection:
+        job = jobs.get_job(connection, record.job_id)
+        settled = set(results.settled_ids(connection, job.id))
+        fresh = [result for result in journal.account.results if result.id not in settled]
+        results.put_results(connection, job, fresh, record.number)
+        artifacts.add_artifacts(connection, job.id, record.number, files)
+        attempts.end_attempt(connection, record.id, ending.detail)
+        seconds = job.seconds + (datetime.now(UTC) - record.started_at).total_seconds()
+        jobs.update_job(connection, job.id, status=ending.status, detail=ending.detail, seconds=seconds)
+        if journal.facts:
+            jobs.update_job(connection, job.id, facts=journal.facts)
+        if journal.facts and attempt.spec.interpreter:
+            python = environment_from_facts(job.environment.name, journal.facts).python
+            jobs.set_environment(connection, job.id, job.environment.model_copy(update={"python": python}))
+    shutil.rmtree(attempt.folder, ignore_errors=True)
+
+
+def clear_attempt(farm: Farm, record: AttemptRecord) -> None:
+    """Frees its GPUs, once the host confirms that nothing of it is left."""
+    farm.fleet.backend(record.backend, record.host).remove(farm.attempt_name(record))
+    with farm.database.write() as connection:
+        attempts.release_gpus(connection, record.id)
+
+
+def _files(journal: Journal) -> list[Packed]:
+    files = [pack(ArtifactKind.REPORT, f"report-{n}.json", report) for n, report in enumerate(journal.reports, 1)]
+    files.append(pack(ArtifactKind.LOG, "pytest.log", journal.log.encode(errors="replace")))
+    files.append(pack(ArtifactKind.EVENTS, "events.jsonl", journal.events))
+    if journal.notes:
+        files.append(pack(ArtifactKind.NOTES, "notes.json", json.dumps(journal.notes).encode()))
+    return files

@@ -1,0 +1,30 @@
+"""Tells a live dispatcher from a dead one, by a file lock that the kernel drops on any death or reboot."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from filelock import FileLock, Timeout
+
+from orchestrator.config.home import Home
+
+
+@contextmanager
+def as_owner(home: Home) -> Iterator[str]:
+    """A token that counts as alive until the block ends or the process dies."""
+    token = secrets.token_hex(8)
+    with FileLock(home.owners / token):
+        yield token
+    forget(home, token)
+
+
+def is_alive(home: Home, token: str) -> bool:
+    try:
+        with FileLock(home.owners / token, blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def forget(home: Home, token: str) -> None:
+    (home.owners / token).unlink(missing_ok=True)
