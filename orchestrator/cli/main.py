@@ -1,0 +1,107 @@
+"""The `farm` command: finds the subcommand, and turns expected errors into one line and an exit code.
+
+Command modules import the service inside their functions, so that `--help` and typos cost nothing.
+"""
+
+import importlib
+import io
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli import options
+from orchestrator.cli.text import visible
+from orchestrator.model.errors import BadInput, FarmError
+
+# Each command is a function of the same name in its module; `import` is spelt `import_`.
+COMMANDS = {
+    "run": "running",
+    "plan": "planning",
+    "build": "planning",
+    "resume": "running",
+    "cancel": "running",
+    "import": "importing",
+    "probe": "importing",
+    "show": "showing",
+    "runs": "showing",
+    "logs": "showing",
+    "export": "showing",
+    "audit": "auditing",
+    "accept": "settling",
+    "waive": "settling",
+    "coverage": "coverage",
+    "diff": "comparing",
+    "history": "comparing",
+    "lint": "lint",
+    "init": "setting_up",
+    "doctor": "setting_up",
+}
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = _config_first(sys.argv[1:]) or ["--help"]
+    try:
+        status = build_app(arguments)(arguments, prog_name="farm", standalone_mode=False)
+    except typer.TyperException as error:
+        status = _report(error.format_message(), BadInput.exit_code)
+    except FarmError as error:
+        status = _report(str(error), error.exit_code)
+    except OSError as error:
+        status = _report(str(error), FarmError.exit_code)
+    sys.exit(status)
+
+
+def build_app(arguments: list[str]) -> typer.Typer:
+    """With only the command that the arguments name, where they name one."""
+    app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_farm)
+    named = arguments[2:3] if arguments[:1] == ["--config"] else arguments[:1]
+    for name in [name for name in named if name in COMMANDS] or COMMANDS:
+        module = importlib.import_module(f"orchestrator.cli.{COMMANDS[name]}")
+        app.command(name, cls=options.PassThrough)(getattr(module, name, None) or getattr(module, f"{name}_"))
+    return app
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"cuda-farm {version('cuda-farm')}")
+        raise typer.Exit
+
+
+def _farm(
+    context: typer.Context,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Settings for any command. Default: farm.toml, if it's here.")
+    ] = None,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Run CUDA Python test suites in every install mode, and find the skips that hide regressions.
+
+    Exit codes: 0 clean, 1 a failed test or a high finding, 2 bad input, 3 incomplete.
+    """
+    context.obj = config
+
+
+def _config_first(arguments: list[str]) -> list[str]:
+    """`--config` belongs to every command, so it may also stand after the command's name."""
+    for index, word in enumerate(arguments):
+        if word == "--":
+            break
+        if word.startswith("--config="):
+            return ["--config", word.partition("=")[2], *arguments[:index], *arguments[index + 1 :]]
+        if word == "--config":
+            given = arguments[index : index + 2]
+            return [*given, *arguments[:index], *arguments[index + 2 :]] if len(given) == 2 else given
+    return arguments
+
+
+def _report(message: str, status: int) -> int:
+    print(f"farm: {visible(message, keep_lines=True)}", file=sys.stderr)
+    return status

@@ -1,0 +1,103 @@
+"""Options that several commands share, and the way from them to the service."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+if TYPE_CHECKING:
+    from orchestrator.config.settings import Config
+    from orchestrator.service.opening import Farm
+    from orchestrator.service.planning import Request
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+RunName = Annotated[str | None, typer.Argument(metavar="[RUN]", help="An id or a label. Default: the newest run.")]
+Label = Annotated[str | None, typer.Option(metavar="LABEL", help="A unique name for the run.")]
+OnlySuite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="Only this suite.")]
+OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="NAME", help="Only this environment.")]
+
+_PYTEST_ARGUMENTS = "pytest arguments"
+
+
+class PassThrough(TyperCommand):
+    """Keeps what follows `--` for pytest, so that a stray word before it is an error and not a test path."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args and any(parameter.name == "no_gpu" for parameter in self.params):
+            ctx.meta[_PYTEST_ARGUMENTS] = args[args.index("--") + 1 :]
+            args = args[: args.index("--")]
+        return super().parse_args(ctx, args)
+
+
+def config_of(context: typer.Context) -> "Config":
+    from orchestrator.config.settings import load_config
+
+    return load_config(context.obj)
+
+
+def farm_of(context: typer.Context) -> "Farm":
+    from orchestrator.service.opening import open_farm
+
+    return open_farm(config_of(context))
+
+
+def _many(flag: str, metavar: str, help: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(flag, metavar=metavar, help=help)]
+
+
+def _one(flag: str, metavar: str, help: str) -> Any:
+    return Annotated[str | None, typer.Option(flag, metavar=metavar, help=help)]
+
+
+def _switch(flag: str, help: str) -> Any:
+    return Annotated[bool | None, typer.Option(flag, help=help)]
+
+
+_CHOICES = {
+    "mode": _many("--mode", "M,...", "wheel, conda, system, custom or all. Default: wheel."),
+    "cu": _many("--cu", "N,...", "12, 13, a minor such as 13.0, or all. Default: 13."),
+    "suites": _many("--suite", "NAME|FILE", "A built-in suite or a suite file; repeatable. Default: all built in."),
+    "no_gpu": _switch("--no-gpu", "Only what needs no GPU, and numba-cuda on its simulator."),
+    "source": _many("--source", "SUITE=PATH", "Take that suite's tests from a local checkout."),
+    "with_": _many("--with", "REQUIREMENT", "Also install a pin, a wheel, a folder of wheels or a source folder."),
+    "without": _many("--without", "PACKAGE", "Remove an optional dependency."),
+    "python": _one("--python", "PATH", "Use this interpreter as it is, and install nothing."),
+    "env": _one("--env", "NAME", "The name of the --python environment."),
+    "python_version": _many("--python-version", "3.N,...", "Default: 3.12."),
+    "platform": _many("--platform", "P,...", "linux-64, linux-aarch64, win-64 or all. Default: the first host's."),
+    "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100. Default: the first that fits."),
+    "variant": _many("--variant", "NAME,...", "Variants from the suite files; `plain` is the suite as it is."),
+    "backend": _one("--backend", "B", "Where jobs run. Default: auto, which is docker if usable and else native."),
+    "host": _many("--host", "NAME,...", "Only these hosts."),
+    "refresh": _switch("--refresh", "Resolve packages afresh."),
+    "branch": _one("--branch", "NAME", "Whose history the run joins. Default: main, or local for an experiment."),
+}
+
+
+def with_choices(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command all the choices of `farm run` in place of its `request` parameter."""
+
+    @functools.wraps(command)
+    def wrapper(context: typer.Context, **options: Any) -> None:
+        choices = {name: options.pop(name) for name in _CHOICES} | {"args": context.meta.get(_PYTEST_ARGUMENTS)}
+        command(context, _request({name: value for name, value in choices.items() if value is not None}), **options)
+
+    context, _, *own = inspect.signature(command).parameters.values()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _CHOICES.items()]
+    parameters = [context, *shared, *(parameter.replace(kind=keyword) for parameter in own)]
+    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return wrapper
+
+
+def _request(given: dict[str, Any]) -> "Request":
+    from orchestrator.config.choices import Choices
+    from orchestrator.config.files import validate_options
+    from orchestrator.service.planning import Request
+
+    return Request(validate_options(given, Choices), Path.cwd())

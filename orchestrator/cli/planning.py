@@ -1,0 +1,64 @@
+"""`farm plan` and `build`."""
+
+from typing import TYPE_CHECKING
+
+import typer
+
+from orchestrator.cli.options import Json, Label, farm_of, with_choices
+
+if TYPE_CHECKING:
+    from orchestrator.service.planning import Request
+
+
+@with_choices
+def plan(context: typer.Context, request: "Request", label: Label = None, as_json: Json = False) -> None:
+    """List the jobs of a run, where each would go, and why any can't run."""
+    from orchestrator.cli.terminal import print_json, print_table, say, styled
+    from orchestrator.model.environment import short_names
+    from orchestrator.model.names import checked_label
+    from orchestrator.service.documents import plan_document
+    from orchestrator.service.planning import plan_request
+
+    checked_label(label)
+    planned = plan_request(farm_of(context), request)
+    if as_json:
+        print_json(plan_document(planned))
+        return
+    names = short_names([job.spec.environment for job in planned.jobs])
+    numbers = {detail: n for n, detail in enumerate(dict.fromkeys(job.detail for job in planned.jobs), 1)}
+    rows = [
+        (
+            job.spec.suite.name,
+            names[job.spec.environment.name],
+            job.spec.backend if job.runnable else styled("can't run", "bold red"),
+            f"[{numbers[job.detail]}]",
+        )
+        for job in planned.jobs
+    ]
+    print_table(["suite", "environment", "backend", "why"], rows)
+    say()
+    for detail, number in numbers.items():
+        say(f"[{number}] {detail}")
+    for note in planned.left_out:
+        say(styled("note", "dim"), f" {note}")
+
+
+@with_choices
+def build(context: typer.Context, request: "Request", as_json: Json = False) -> None:
+    """Build a run's environments ahead of time."""
+    from orchestrator.cli.terminal import print_json, say, styled
+    from orchestrator.model.errors import Unavailable
+    from orchestrator.service.building import build_document, build_plan
+    from orchestrator.service.planning import plan_request
+
+    farm = farm_of(context)
+    outcomes = []
+    for built in build_plan(farm, plan_request(farm, request), lambda line: say(line, stderr=True)):
+        outcomes.append(built)
+        state = styled("failed", "bold red") if built.problem else styled("ready", "green")
+        what = f" {built.spec.suite.name} in {built.spec.environment.name}: "
+        say(state, what, built.problem or f"{built.backend} on {built.host}", stderr=as_json)
+    if as_json:
+        print_json(build_document(outcomes))
+    if any(built.problem for built in outcomes):
+        raise typer.Exit(Unavailable.exit_code)

@@ -1,0 +1,95 @@
+"""Follows a run on standard error, and turns Ctrl-C into an orderly stop."""
+
+import signal
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+import psutil
+from rich.live import Live
+
+from orchestrator.cli.job_table import STATUS_STYLES, describe_counts
+from orchestrator.cli.terminal import console, say, styled, table
+from orchestrator.cli.text import shortened
+from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.dispatch.ending import Ending
+from orchestrator.dispatch.recovery import stopped
+from orchestrator.model.environment import short_names
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.records import Job
+
+LOG_LINE_SECONDS = 15
+_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+
+@contextmanager
+def watching() -> Iterator[Watcher]:
+    received: list[int] = []
+
+    def stop(run_id: int) -> Ending | None:
+        if not received:
+            return None
+        if received[0] == signal.SIGINT:
+            return stopped(run_id, "Interrupted", Status.CANCELLED)
+        return stopped(run_id, f"Stopped by {signal.Signals(received[0]).name}")
+
+    with ExitStack() as stack:
+        for number in _STOP_SIGNALS:
+            # Under nohup, a closed terminal mustn't stop the run.
+            if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) is not signal.SIG_IGN:
+                stack.callback(signal.signal, number, signal.signal(number, lambda got, _: received.append(got)))
+        stack.callback(_end_builds)
+        if console(stderr=True).is_terminal:
+            live = stack.enter_context(Live(console=console(stderr=True), transient=True, auto_refresh=False))
+            yield Watcher(lambda jobs, activity: _redraw(live, jobs, activity), stop)
+        else:
+            yield Watcher(_LogLines().show, stop)
+
+
+def _end_builds() -> None:
+    """Attempts have been stopped by now; an installer in the middle of a build has not."""
+    for child in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            child.kill()
+
+
+def _state(job: Job, activity: Mapping[int, str]) -> str:
+    if job.status is Status.QUEUED:
+        return activity.get(job.id, job.detail)
+    if job.status is Status.RUNNING and job.collected is None:
+        return job.detail or "collecting"
+    done = f"{sum(job.counts.values()):,}/{job.collected:,} " if job.status is Status.RUNNING else ""
+    return done + describe_counts(job.counts)
+
+
+def _redraw(live: Live, jobs: Sequence[Job], activity: Mapping[int, str]) -> None:
+    names = short_names([job.environment for job in jobs])
+    # Where the screen is too short, those at work come first.
+    shown = sorted(jobs, key=lambda job: (job.status is not Status.RUNNING, job.status not in ACTIVE))
+    rows = [
+        (
+            job.suite,
+            names[job.environment.name],
+            styled(job.status, STATUS_STYLES[job.status]),
+            shortened(_state(job, activity), 70),
+        )
+        for job in (jobs if len(jobs) < live.console.height else shown)
+    ]
+    live.update(table(["suite", "environment", "status", "progress"], rows), refresh=True)
+
+
+class _LogLines:
+    """For a pipe or a CI log: a line when a job's status changes, and now and then while it lasts."""
+
+    def __init__(self) -> None:
+        self._last: dict[int, tuple[Status, str, float]] = {}
+
+    def show(self, jobs: Sequence[Job], activity: Mapping[int, str]) -> None:
+        names = short_names([job.environment for job in jobs])
+        for job in jobs:
+            state = _state(job, activity)
+            status, said, when = self._last.get(job.id, (Status.QUEUED, "", -LOG_LINE_SECONDS))
+            if job.status is not status or (state != said and time.monotonic() - when > LOG_LINE_SECONDS):
+                self._last[job.id] = job.status, state, time.monotonic()
+                line = f"{job.suite} in {names[job.environment.name]}: {job.status}"
+                say(f"{line}, {state}" if state else line, stderr=True)

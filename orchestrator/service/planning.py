@@ -1,0 +1,91 @@
+"""Checks a request against the files and hosts that it names, and plans it."""
+
+import os
+import shutil
+from collections import Counter
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.config.choices import Choices
+from orchestrator.config.files import suggest
+from orchestrator.config.suites import built_in_suites, load_suite
+from orchestrator.dispatch.context import Farm
+from orchestrator.environments.sources import freeze_requirement, snapshot
+from orchestrator.model.errors import BadInput
+from orchestrator.model.lock import Source
+from orchestrator.model.names import checked_name
+from orchestrator.model.suite import Suite
+from orchestrator.plan.matrix import Plan, PlannedJob, Pool, plan_jobs
+
+
+@dataclass(frozen=True)
+class Request:
+    choices: Choices
+    folder: Path
+    """Relative paths in the choices start here."""
+
+
+def plan_request(farm: Farm, request: Request) -> Plan:
+    """Local sources and packages are frozen here, so that later edits can't reach the jobs."""
+    home = farm.config.home
+    choices = request.choices.over(farm.config.settings.defaults)
+    suites = chosen_suites(farm, request)
+    for option, name in (("--env", choices.env), ("--branch", choices.branch)):
+        if name is not None:
+            checked_name(option, name)
+    frozen = {
+        "python": None if choices.python is None else find_interpreter(choices.python, request.folder),
+        "with_": tuple(freeze_requirement(requirement, request.folder, home) for requirement in choices.with_),
+    }
+    folders = source_folders(request, suites)
+    sources = {suite.name: snapshot(folders[suite.name], suite, home) for suite in suites if suite.name in folders}
+    plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
+    return replace(plan, jobs=[_with_source(job, sources.get(job.spec.suite.name)) for job in plan.jobs])
+
+
+def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
+    names, folder = request.choices.suites, request.folder
+    if not names:
+        names, folder = farm.config.settings.defaults.suites or tuple(built_in_suites()), farm.config.folder
+    suites = [load_suite(name, folder) for name in dict.fromkeys(names)]
+    for name, count in Counter(suite.name for suite in suites).items():
+        if count > 1:
+            raise BadInput(f"--suite: two of the suites are named {name}; rename one")
+    return suites
+
+
+def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
+    folders = {suite.name: suite.source.path for suite in suites if suite.source and suite.source.path}
+    names = [suite.name for suite in suites]
+    for name, path in request.choices.source.items():
+        if name not in names:
+            raise BadInput(f"--source {name}={path}: {name} isn't among the suites to run; {suggest(name, names)}")
+        folders[name] = request.folder / Path(path).expanduser()
+    return folders
+
+
+def _with_source(job: PlannedJob, source: Source | None) -> PlannedJob:
+    return replace(job, spec=job.spec.model_copy(update={"source": source}))
+
+
+def find_interpreter(python: str, folder: Path) -> str:
+    """Absolute but unresolved: following a venv's symlink would leave the venv."""
+    path = os.path.expanduser(python)
+    found = shutil.which(folder / path if os.path.dirname(path) else path)
+    if not found:
+        raise BadInput(f"--python {python}: no such interpreter; give the path of a Python executable")
+    return os.path.abspath(found)
+
+
+def _pools(farm: Farm, choices: Choices) -> list[Pool]:
+    if choices.backend != "auto":
+        backends = [choices.backend]
+    elif choices.python:
+        backends = ["native"]
+    else:
+        backends = ["docker"] if farm.config.settings.host else ["docker", "native"]
+    known = {host for backend in backends for host in farm.fleet.hosts_of(backend)}
+    for host in choices.host:
+        if host not in known:
+            raise BadInput(f"--host: no host {host!r}; {suggest(host, known)}")
+    return [farm.fleet.pool(backend, choices.host) for backend in backends]

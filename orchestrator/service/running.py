@@ -1,0 +1,95 @@
+"""Starts, resumes and cancels runs."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from orchestrator.config.shipped import SUITES
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.owner import as_owner
+from orchestrator.dispatch.recovery import recover_abandoned, take_over
+from orchestrator.environments.sources import is_experiment
+from orchestrator.model.errors import BadInput
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.names import checked_label
+from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
+from orchestrator.plan.matrix import Plan
+from orchestrator.plan.narrowing import narrows
+from orchestrator.service.planning import Request, chosen_suites, plan_request, source_folders
+from orchestrator.store import jobs, runs
+
+CANCEL_WAIT_SECONDS = 120
+
+
+def run_request(farm: Farm, request: Request, label: str | None, watcher: Watcher) -> Run:
+    with farm.database.read() as connection:
+        runs.require_free_label(connection, checked_label(label))
+    plan = plan_request(farm, request)
+    with queued(farm, plan, RunKind.RUN, label, request.choices.branch or _default_branch(farm, request)) as run:
+        dispatch(farm, run.id, watcher)
+    return run
+
+
+@contextmanager
+def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str) -> Iterator[Run]:
+    """Stores the plan as a run that this process owns while the block lasts."""
+    with as_owner(farm.config.home) as owner:
+        with farm.database.write() as connection:
+            run = runs.add_run(connection, kind, label, branch, notes=plan.left_out, owner=owner)
+            for job in plan.jobs:
+                spec = job.spec
+                jobs.add_job(
+                    connection,
+                    run,
+                    spec.suite.name,
+                    spec.environment,
+                    status=Status.QUEUED if job.runnable else Status.NOT_RUN,
+                    detail="" if job.runnable else job.detail,
+                    partial=narrows(spec.pytest_args) or spec.only is not None,
+                    notes=[f"Left out {left.path}: {left.why}" for left in spec.suite.leave_out],
+                    spec=spec,
+                )
+        yield run
+
+
+def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
+    """Runs the tests that have no outcome yet, on each job's own lock and source."""
+    with as_owner(farm.config.home) as owner:
+        if not take_over(farm, run, owner):
+            raise BadInput(f"{run.title} is still running; wait for it, or stop it with `farm cancel {run.id}`")
+        with farm.database.write() as connection:
+            runs.set_cancel_requested(connection, run.id, False)
+            for job in jobs.jobs_of(connection, run.id):
+                if job.status not in (*ACTIVE, Status.COMPLETE) and jobs.spec_of(connection, job.id):
+                    jobs.update_job(connection, job.id, status=Status.QUEUED, detail="")
+        dispatch(farm, run.id, watcher)
+
+
+def request_cancel(farm: Farm, run: Run) -> bool:
+    """False where the run had already ended."""
+    with farm.database.write() as connection:
+        running = runs.get_run(connection, run.id).owner is not None
+        if running:
+            runs.set_cancel_requested(connection, run.id, True)
+    return running
+
+
+def wait_until_ended(farm: Farm, run: Run) -> bool:
+    deadline = time.monotonic() + CANCEL_WAIT_SECONDS
+    while time.monotonic() < deadline:
+        recover_abandoned(farm)
+        with farm.database.read() as connection:
+            if runs.get_run(connection, run.id).owner is None:
+                return True
+        time.sleep(0.2)
+    return False
+
+
+def _default_branch(farm: Farm, request: Request) -> str:
+    """An experiment must never move the baseline that everyone's runs are compared with."""
+    choices = request.choices
+    if choices.with_ or choices.without or choices.source or choices.args:
+        return LOCAL
+    folders = source_folders(request, chosen_suites(farm, request)).values()
+    return LOCAL if any(is_experiment(folder) for folder in folders if not folder.is_relative_to(SUITES)) else MAIN
