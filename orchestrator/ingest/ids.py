@@ -1,32 +1,40 @@
 """Takes out of node ids what changes from machine to machine and from run to run."""
 
 import re
-from collections import Counter
 
 from orchestrator.ingest.merge import merge_results
 from orchestrator.ingest.text import storable
 from orchestrator.model.results import Result
+from orchestrator.payload.ids import StableIds
 
-_ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:7[0-9a-f]|5[5-9a-f])[0-9a-f]{9}[08]\b")
 _INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
 _UNSTABLE = re.compile(r"0x|\\|-packages/|@|[\0\ud800-\udfff]")
+_PACKAGE_FOLDERS = (re.compile(r"(?:[^/]*+/)*?tests?/"), re.compile(r"[^/]*+/"))
 
 
 def with_stable_ids(results: list[Result]) -> list[Result]:
-    """Ids that differed only by an address are numbered in the order in which they ran."""
-    seen: Counter[str] = Counter()
-    stable = []
-    for result in results:
-        if _UNSTABLE.search(result.id):
-            test, addresses = _ADDRESS.subn("0x...", _portable(result.id))
-            seen[test] += bool(addresses)
-            result = result._replace(id=f"{test}#{seen[test]}" if seen[test] > 1 else test)
-        stable.append(result)
-    return merge_results(stable, ())
+    """Memory addresses go the way that they do in the farm's own runs."""
+    changing = {result.id: _plain(result.id) for result in results if _UNSTABLE.search(result.id)}
+    installed = {test: found[-1] for test, (file, _) in changing.items() if len(found := _INSTALLED.split(file)) > 1}
+    package, stable, renamed = _package_folder(set(installed.values())), StableIds(), {}
+    for test, (file, names) in changing.items():
+        plain = (installed[test].removeprefix(package) if test in installed else file) + names
+        renamed[test] = stable.add(plain) if "0x" in names else plain
+    return merge_results((r._replace(id=renamed[r.id]) if r.id in renamed else r for r in results), ())
 
 
-def _portable(test: str) -> str:
+def _plain(test: str) -> tuple[str, str]:
+    """The file with forward slashes, and the rest of the id."""
     file, separator, names = storable(test).partition("::")
     if names.rfind("@") > names.rfind("]"):  # xdist's loadgroup appends the group.
         names = names.rpartition("@")[0]
-    return _INSTALLED.split(file.replace("\\", "/"))[-1] + separator + names
+    return file.replace("\\", "/"), separator + names
+
+
+def _package_folder(files: set[str]) -> str:
+    """The folder that --pyargs most likely named: pytest's ids start there when site-packages isn't under its root."""
+    for pattern in _PACKAGE_FOLDERS:
+        folders = {found[0] if (found := pattern.match(file)) else "" for file in files}
+        if len(folders) == 1 and "" not in folders:
+            return folders.pop()
+    return ""

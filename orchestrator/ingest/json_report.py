@@ -20,7 +20,7 @@ _OWN_START = re.compile(
     r'\s*+\{\s*+(?:"created"\s*+:\s*+\d++\.\d*+(?:,\s*+"duration"|.{0,12}\Z)|"collectors"\s*+:\s*+\[)'
 )
 _TEST_LIST = re.compile(r'"tests"\s*+:\s*+\[')
-_FAILED_SUBTEST = re.compile(r"(?:^| )SUBFAIL(?:ED)?\b", re.MULTILINE)
+_FAILED_SUBTEST = re.compile(r"(?:^| |\[\d+m)SUBFAIL(?:ED)?\b", re.MULTILINE)
 _UNFINISHED_EXITS = {
     2: "pytest was interrupted (exit 2).",
     3: "pytest stopped with an internal error (exit 3).",

@@ -49,6 +49,8 @@ class _Document:
             parser.Parse(text, True)
         except expat.ExpatError as error:
             raise BadInput(f"the XML is cut short or damaged ({error}); fetch or write the file again") from None
+        finally:
+            del self._parser  # It refers back to this document, which would then outlive its use.
 
     def _start(self, tag: str, attributes: dict[str, str]) -> None:
         if len(self._open) == XML_DEPTH:

@@ -1,5 +1,6 @@
 """Reads what `farm import` is given: a report, or an archive or folder of them."""
 
+import gc
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -33,10 +34,15 @@ class Imported:
 
 
 def read_reports(path: Path) -> Imported:
+    collecting = gc.isenabled()
+    gc.disable()  # A large report is millions of objects, which the collector would scan again and again.
     try:
         return _read(path)
     except BadInput as error:
         raise BadInput(describe((str(path),), error)) from None
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def _read(path: Path) -> Imported:

@@ -19,6 +19,8 @@ from orchestrator.model.errors import BadInput
 
 _GZIP = b"\x1f\x8b"
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_SEE_ZIP64 = 0xFFFFFFFF
+_INDEX_BYTES_PER_MEMBER = 500
 _HEAD_BYTES = 512
 _IN_MEMORY_BYTES = 8 * MIB
 _PACKAGES = (".whl", ".egg", ".jar", ".conda", ".npz", ".pt", ".xlsx", ".docx")
@@ -134,7 +136,7 @@ class _Unpacker:
             yield copy
 
     def _zip(self, file: IO[bytes], trail: tuple[str, ...], depth: int) -> Iterator[Member]:
-        if _index_bytes(file) > limits.MEMBERS * 500:
+        if _index_bytes(file) > limits.MEMBERS * _INDEX_BYTES_PER_MEMBER:
             self._count(limits.MEMBERS + 1, trail)
         with zipfile.ZipFile(file) as archive:
             self._count(len(archive.infolist()), trail)
@@ -158,9 +160,9 @@ class _Unpacker:
 def _index_bytes(file: IO[bytes]) -> int:
     """The size of a zip's list of members, which zipfile loads whole before they can be counted."""
     file.seek(max(file.seek(0, os.SEEK_END) - 66_000, 0))
-    record = file.read().rpartition(_ZIP[1])[2]
+    _, found, record = file.read().rpartition(_ZIP[1])
     size = int.from_bytes(record[8:12], "little")
-    return 0 if size == 0xFFFFFFFF else size
+    return size if found and size != _SEE_ZIP64 else 0
 
 
 def _too_large(trail: tuple[str, ...], limit: int, what: str) -> BadInput:

@@ -5,6 +5,11 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
+from orchestrator.ingest.reports import read_reports
+from orchestrator.model.errors import BadInput
+
 FORMATS = ["report.json", "report.xml", "report.log"]
 
 MIXED = {
@@ -103,3 +108,20 @@ def run_pytest(folder, files, *args):
     with (folder / "report.log").open("wb") as log:
         subprocess.run(command, cwd=folder, env=env, stdout=log, stderr=subprocess.STDOUT, timeout=300, check=False)
     return folder
+
+
+def results_of(path):
+    return {result.id: result for result in read_reports(path).account.results}
+
+
+def outcomes_of(path):
+    return {test: result.outcome for test, result in results_of(path).items()}
+
+
+def refusal(path):
+    with pytest.raises(BadInput) as caught:
+        read_reports(path)
+    message = str(caught.value)
+    assert message.startswith(f"{path}: ")
+    assert "\n" not in message
+    return message
