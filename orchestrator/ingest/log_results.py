@@ -37,8 +37,9 @@ class SessionReader:
                 self._titled[word][_TITLE_PREFIX.sub("", title)].append(longrepr.without_worker_line(traceback))
 
     def results(self) -> list[Result]:
-        verdicts = [*self._passes(), *self._failures(), *self._skips(), *self._collection_errors()]
-        by_test = {result.id: result for result in merge_results(verdicts, self._failed_subtests())}
+        verdicts = [*self._passes(), *self._failures(), *self._skips(), *self._failed_subtests()]
+        collectors = [*self._collection_errors(), *self._unfolded_collection_skips()]
+        by_test = {result.id: result for result in merge_results(verdicts, collectors)}
         in_order = {event.test: by_test[event.test] for event in self._events if event.test in by_test}
         return list((in_order | by_test).values())
 
@@ -108,6 +109,14 @@ class SessionReader:
         location = longrepr.last_place(traceback, self._root)
         error = longrepr.failure(collector, Outcome.ERROR, None if traceback else message, traceback, location)
         return error._replace(collector=True)
+
+    def _unfolded_collection_skips(self) -> Iterator[Result]:
+        for entry in self._entries:
+            is_unfolded = entry.word == "SKIPPED" and not entry.text.startswith("[")
+            if is_unfolded and not log_details.test_and_message(entry, self._tests):
+                collector, separator, reason = entry.text.partition(" - ")
+                if separator and "\n" not in collector:
+                    yield Result(collector, Outcome.SKIPPED, longrepr.skip_reason(reason), collector=True)
 
     def _skips(self) -> Iterator[Result]:
         events = [event for event in self._events if "SKIP" in event.word]

@@ -50,6 +50,7 @@ def sessions(text: str) -> Iterator[Session]:
 def _plain_lines(text: str) -> list[str]:
     text = _GITLAB_CONTINUATION.sub("", _DECORATION.sub("", text))
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\xa0", " ")  # From a log that was copied out of a web page.
     if text.count("\n") > LOG_LINES:
         raise BadInput(f"past the limit of {LOG_LINES:,} lines for a log; give only pytest's step, or its JUnit XML")
     return _STAMP.sub("", text).split("\n")

@@ -40,7 +40,7 @@ def read(text: str) -> Account:
                 "the log ends before pytest's closing line: it is cut short, or pytest crashed or was killed; "
                 "fetch the whole log, or run the tests again"
             )
-        if session.counts is None or (not progress.started and _ran_tests(session.counts, progress)):
+        if session.counts is None or (not progress.started and _ran_tests(session, session.counts, progress)):
             unnamed += 1
         elif not any("collected" in word for word in session.counts):  # --collect-only
             verbose += 1
@@ -54,11 +54,12 @@ def read(text: str) -> Account:
     return Account(merge_results(results, ()), problems)
 
 
-def _ran_tests(counts: dict[str, int], progress: Progress) -> bool:
+def _ran_tests(session: Session, counts: dict[str, int], progress: Progress) -> bool:
     """Errors and skips can also come from collection."""
     if any(counts.get(word) for word in ("passed", "failed", "xfailed", "xpassed")):
         return True
-    return bool(progress.selected) and counts.get("skipped", 0) >= (progress.selected or 0)
+    others = sum(counts.get(word, 0) for word in ("skipped", "error", "errors"))
+    return not session.banners and 0 < (progress.selected or 0) <= others
 
 
 def _unreported(progress: Progress) -> int:

@@ -47,7 +47,9 @@ def test_backslashes_in_paths(xdist_run, tmp_path):
     assert outcomes_of(tmp_path / "windows.log") == outcomes_of(xdist_run / "report.log")
 
 
-@pytest.mark.parametrize("args", [["-s"], ["-o", "log_cli=true"], ["-v", "-rA"]], ids=" ".join)
+@pytest.mark.parametrize(
+    "args", [["-s"], ["-o", "log_cli=true"], ["-v", "-rA"], ["-n1", "--no-fold-skipped"]], ids=" ".join
+)
 def test_output_between_the_lines(tmp_path, args):
     source = r"""
         import logging, pytest
@@ -69,7 +71,8 @@ def test_output_between_the_lines(tmp_path, args):
         def test_runs_pytest():
             print("\n=== test session starts ===\ntest_inner.py::test_x FAILED\n=== 1 failed in 0.01s ===")
     """
-    run_pytest(tmp_path, {"test_a.py": source}, "-v", "-rs", *args)
+    skipped = "import pytest\npytest.importorskip('absent_package')"
+    run_pytest(tmp_path, {"test_a.py": source, "test_b.py": skipped}, "-v", "-rs", *args)
     log, truth = results_of(tmp_path / "report.log"), results_of(tmp_path / "report.json")
     assert {test: result[1:3] for test, result in log.items()} == {test: result[1:3] for test, result in truth.items()}
 
