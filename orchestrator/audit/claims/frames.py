@@ -18,6 +18,8 @@ from orchestrator.audit.claims.logic import (
 from orchestrator.audit.claims.phrases import EVERY_SORT, HERE, PRESENT, TERM, Clause, PhraseReader
 from orchestrator.audit.claims.terms import Sort
 
+Read = Callable[[Clause, re.Match[str]], Claim]
+
 DEFECT = (
     r"(?:fail(?:s|ed|ing|ures?)?|broken|breaks|bug(?:s|gy|ged)?|flak[ye]|unstable|unreliable|hangs?|crash(?:es)?"
     r"|segfaults?|slow|times out|disabled?|todo|fixme|temporar(?:y|ily))"
@@ -65,17 +67,20 @@ def _read(clause: Clause, text: str) -> Claim:
 def _requirement(clause: Clause, match: re.Match[str]) -> Claim:
     if re.search(r"\b(?:not|no|never|no longer|may|might|used to) $", match.groupdict().get("head") or ""):
         return UNREAD
+    if match.start("phrase") == 0 and match["phrase"].startswith("no "):
+        return UNREAD
     return negate(PhraseReader(clause).read(match["phrase"]))
 
 
 def _restriction(clause: Clause, match: re.Match[str]) -> Claim:
     """`only on X`. To run "under" or "in" a tool takes more than its presence."""
-    sorts = (
-        EVERY_SORT - {Sort.THING}
-        if re.search(r"\b(?:under|in|for) $", match.string[: match.start("phrase")])
-        else EVERY_SORT
-    )
-    return negate(PhraseReader(clause, literal=True, sorts=sorts).read(match["phrase"]))
+    inside = match.string[: match.start("phrase")].endswith((" under ", " in ", " for "))
+    reader = PhraseReader(clause, literal=True, sorts=EVERY_SORT - {Sort.THING} if inside else EVERY_SORT)
+    unmet = negate(reader.read(match["phrase"]))
+    if " and " not in match["phrase"]:
+        return unmet
+    # "Only on Ada and Hopper" means either, "only on Linux and Hopper" both: decide only where the two agree.
+    return any_of([negate(any_of(reader.operands(match["phrase"]))), all_of([unmet, UNREAD])])
 
 
 def _label(clause: Clause, match: re.Match[str]) -> Claim:
@@ -83,13 +88,17 @@ def _label(clause: Clause, match: re.Match[str]) -> Claim:
     return negate(PhraseReader(clause, literal=True, sorts=EVERY_SORT - {Sort.THING}).read(match["phrase"]))
 
 
-def _loose_restriction(clause: Clause, match: re.Match[str]) -> Claim:
-    return irrefutable(_restriction(clause, match))
+def _doubtful(read: Read) -> Read:
+    return lambda clause, match: irrefutable(read(clause, match))
 
 
 def _absence(clause: Clause, match: re.Match[str]) -> Claim:
     """Whatever joins several things, one of them missing would explain the skip."""
     return negate(all_of(_whole_operands(PhraseReader(clause), match["phrase"])))
+
+
+def _all_absent(clause: Clause, match: re.Match[str]) -> Claim:
+    return negate(any_of(_whole_operands(PhraseReader(clause), match["phrase"])))
 
 
 def _lacking_feature(clause: Clause, match: re.Match[str]) -> Claim:
@@ -155,10 +164,7 @@ def _whole_operands(reader: PhraseReader, phrase: str) -> list[Claim]:
     return [claim if is_fully_read(claim) else UNREAD for claim in reader.operands(phrase)]
 
 
-Frame = tuple[re.Pattern[str], Callable[[Clause, re.Match[str]], Claim]]
-
-
-def _frames(*table: tuple[str, Callable[[Clause, re.Match[str]], Claim]]) -> list[Frame]:
+def _frames(*table: tuple[str, Read]) -> list[tuple[re.Pattern[str], Read]]:
     return [(re.compile(pattern), read) for pattern, read in table]
 
 
@@ -182,26 +188,29 @@ _FRAMES = _frames(
         _requirement,
     ),
     (rf"{_HEAD}(?:only (?:be )?(?:{_RUNS} )?|{_RUNS} only ){_ON} {_PHRASE}", _restriction),
-    (rf"{_HEAD}only supports? {_PHRASE}", _loose_restriction),
+    (rf"{_HEAD}only supports? {_PHRASE}", _doubtful(_restriction)),
     (rf"(?:this |the )?tests?{_BE}(?: meant| intended| designed)? (?:for|specific to) {_PHRASE}(?: only)?", _label),
     (rf"(?:.* (?:is|are) |(?:.* )?{_RUNS} {_ON} |for |an? )?{_PHRASE}[ -]only(?: (?:tests?|features?|apis?))?", _label),
     (rf"(?:.* (?:is|are) |an? )?{_PHRASE}[ -]specific(?: tests?)?", _label),
-    (rf"{_PHRASE}-(?:specific|only) .*", lambda clause, match: irrefutable(_label(clause, match))),
-    (rf"only (?:checks?|tests?) .* {_ON} {_PHRASE}", _loose_restriction),
+    (rf"{_PHRASE}-(?:specific|only) .*", _doubtful(_label)),
+    (rf"only tests? \S+ on {_PHRASE}", _restriction),
+    (rf"only (?:checks?|tests?) .* {_ON} {_PHRASE}", _doubtful(_restriction)),
     (rf"(?:{_DEVICE} )?(?:does not (?:support|have)|lacks|has no) {_PHRASE}", _lacking_device),
     (rf"{_PHRASE}{_BE} (?:not supported|unsupported){HERE}(?: \d+)?", _lacking_feature),
+    (rf"neither {_PHRASE}{_BE} {PRESENT}{HERE}", _all_absent),
     (rf"{_PHRASE}{_BE} {_MISSING}{HERE}{_PURPOSE}", _absence),
-    (rf"(?:there (?:is|are) |found )?(?:no|missing|neither) {_PHRASE}(?:{_BE} {PRESENT})?{HERE}{_PURPOSE}", _absence),
+    (rf"(?:there (?:is|are) |found )?(?:no|missing) {_PHRASE}(?:{_BE} {PRESENT})?{HERE}{_PURPOSE}", _absence),
     (rf"(?:(?:could|can|did) not|unable to|failed to) (?:import|find|load|locate|detect) {_PHRASE}{HERE}", _absence),
     (rf"not (?:running (?:on|in|under)|an?) {_PHRASE}", _absence),
-    (rf"(?:only (?:found )?|found only )?{_PHRASE}{_BE} {PRESENT}{HERE}", _presence),
+    (rf"{_PHRASE}{_BE} {PRESENT}{HERE}", _presence),
     (rf"{_DEVICE} (?:supports|has) {_PHRASE}", _presence),
     (rf"running (?:on|in|under) {_PHRASE}", _exclusion),
-    (rf"(?:the |installed |found )?(?P<phrase>{TERM})", _comparison),
+    (rf"(?:the |this |installed |found )?(?P<phrase>{TERM})", _comparison),
     (rf"{_HEAD}{_UNFIT}(?: [a-z-]+){{0,3}}? {_ON} (?:versions )?{_PHRASE}(?: yet)?", _exclusion),
     (rf"skip\w* (?:\S+ ){{0,3}}?(?:on|in|under|for) {_PHRASE}", _exclusion),
     (rf"{_PHRASE}{_BE} (?:not (?:yet )?supported|unsupported)(?: yet)?", _unsupported),
     (rf"{_HEAD}(?:{_UNFIT}|not support) {_PHRASE}(?: yet)?", _unsupported),
+    (rf"{_PHRASE}{_BE} not supported", _doubtful(_lacking_device)),
     (rf"(?:the )?(?P<phrase>{TERM}) (?:does|can|will) not .*", _simulator_limit),
     (r".*", _simulator_mention),
 )

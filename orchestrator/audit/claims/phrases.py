@@ -34,7 +34,9 @@ _QUALIFIER = re.compile(
     r"|with|of|on|having|supporting|(?:that|which) (?:supports?|has|have)) (?P<phrase>.+)"
 )
 _PURPOSE = re.compile(r" (?:for|in order to|to(?! (?:be|not|have|support|lack|fail|point|contain|match)\b)) .*")
-_MORE_DEMANDS = re.compile(rf"(?:\b(?:and|or|with|plus)\b|,).*(?:{TERM}|\d)|\b(?:and|or) (?:an?|the) ")
+_MORE_DEMANDS = re.compile(
+    rf"(?:\b(?:and|or|with|plus)\b|,).*(?:{TERM}|\d)|\b(?:and|or) (?:an?|the) |^ for (?:each|every|all|{TERM})"
+)
 _OR = re.compile(r",? or ")
 _AND = re.compile(r",? and |, | \+ | & | plus | as well as ")
 
@@ -97,7 +99,10 @@ class PhraseReader:
             return all_of(map(self._operand, _AND.split(phrase)))
         if " and " in phrase:
             return UNREAD  # Nothing says which binds tighter.
-        return any_of(self.operands(phrase))
+        # "CUDA 11.8 or 12.1" lists versions, so that neither is a minimum.
+        points = [mask for mask in re.findall(TERM, phrase) if self.clause.term(mask).sort is Sort.POINT]
+        is_list = len(points) > 1 or bool(re.search(r" or v?\d", phrase))
+        return any_of(replace(self, literal=self.literal or is_list).operands(phrase))
 
     def _operand(self, phrase: str) -> Claim:
         match = _OPERAND.fullmatch(phrase)

@@ -10,6 +10,7 @@ _ARCHITECTURE = r"(?:kepler|maxwell|pascal|volta|turing|ampere|ada|hopper|blackw
 _QUANTITY_FOLLOWS = rf"(?= (?:[a-z][\w.-]* ){{0,3}}(?:[a-z_]*\d|{_ARCHITECTURE}))"
 _HIGHER = r"(?:later|newer|higher|greater|above|up|more|better|beyond|larger)"
 _LOWER = r"(?:earlier|older|lower|less|below|fewer|smaller)"
+_SINCE = r"(?:since|from|starting(?: with| from| in| at)?)"
 _TOO_OLD = r"(?:too (?:old|low)|(?:not )?(?:new|recent) enough|outdated)"
 
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
@@ -27,13 +28,13 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (rf"(?<=\d)or_?{_HIGHER}\b", "+"),
     (rf"\b(?:{_HIGHER} than or equal to|(?:no|not) {_LOWER} than|at least|(?:a )?min(?:imum|\.)?(?: of)?(?= ))", ">="),
     (rf"\b(?:{_LOWER} than or equal to|(?:no|not) {_HIGHER} than|at most|up to)\b", "<="),
-    (rf",? \(?(?:or|and) {_HIGHER}\b(?! than)\)?| onwards?\b", "+"),
-    (rf",? \(?(?:or|and) {_LOWER}\b(?! than)\)?", "≤"),
+    (rf",? (?:or|and) {_HIGHER}\b(?! than)| \((?:or|and) {_HIGHER}\)| onwards?\b", "+"),
+    (rf",? (?:or|and) {_LOWER}\b(?! than)| \((?:or|and) {_LOWER}\)", "≤"),
     (rf"\b{_HIGHER} than\b|\b(?:above|over|after)\b(?= [a-z_]*\d)|\bpost-", ">"),
     (rf"\b{_LOWER} than\b|\b(?:below|before|prior to|until)\b{_QUANTITY_FOLLOWS}|\bpre[- ]", "<"),
     (
-        rf"\b(supported|available|works) (?:since|from|starting(?: with| from| in| at)?){_QUANTITY_FOLLOWS}",
-        r"\1 on >=",
+        rf"(?<!not )\b(?:only )?(supported|available|works) {_SINCE}{_QUANTITY_FOLLOWS}",
+        r"only \1 on >=",
     ),
     (r"\bexactly\b", "=="),
     (rf" ?({OPERATOR}) ?", r" \1 "),

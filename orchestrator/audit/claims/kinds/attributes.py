@@ -26,15 +26,19 @@ FEATURES = {
     "mempool_supported_handle_types": ("IPC memory pools", r"ipc mem(?:ory)?[ -]?pools?"),
     "integrated": ("integrated memory", r"integrated (?:gpu|device|memory)"),
 }
-NECESSARY_ONLY = {"handle_type_fabric_supported"}
-"""Set on GPUs where the feature still needs a service on the host."""
+POSIX_FILE_DESCRIPTOR = 0x1
 
 
 def _observe(attribute: str, name: str, gpu: GpuFacts) -> Reading:
     value = (gpu.get("attributes") or {}).get(attribute)
     if value is None:
         return Reading(None)
-    return Reading(None if value and attribute in NECESSARY_ONLY else bool(value), f"{name} has {attribute} = {value}")
+    fact = f"{name} has {attribute} = {value}"
+    if attribute == "mempool_supported_handle_types":
+        return Reading(bool(value & POSIX_FILE_DESCRIPTOR), fact)
+    # Fabric handles also need a service on the host, and most uses of managed memory need concurrent access.
+    limited = attribute == "managed_memory" and not gpu["attributes"].get("concurrent_managed_access", 1)
+    return Reading(None if value and (limited or attribute == "handle_type_fabric_supported") else bool(value), fact)
 
 
 def _wording(attribute: str, feature: str, pattern: str) -> Wording:

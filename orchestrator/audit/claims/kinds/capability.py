@@ -100,13 +100,15 @@ def _by_model(match: re.Match[str]) -> Term:
 
 _MAKER = r"(?:(?:nvidia|cuda|gpu|device) ){0,2}"
 _SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)|cc|sm|compute|arch(?:itecture)?)"
+_OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
 _NOUNS = r"(?:[ -](?:class|generation|arch|architectures?|gpus?|devices?|hardware|cards?|compute capability)){0,2}"
 _END = rf"{_NOUNS}{AFTER}{_NOUNS}"
 
 WORDINGS = (
     Wording(rf"{BEFORE}{_MAKER}{_SUBJECT}{BETWEEN}(?:sm[_ ]?)?{NUMBER}(?P<variant>[af])?{_END}", _by_number),
     Wording(
-        rf"(?:{_SUBJECT} )?{BEFORE}{_MAKER}(?P<name>{'|'.join(ARCHITECTURES)})(?: lovelace)?{_END}", _by_architecture
+        rf"{_OWNER}{BEFORE}{_MAKER}(?P<name>{'|'.join(ARCHITECTURES)})(?: lovelace)?{_END}",
+        _by_architecture,
     ),
     Wording(rf"{BEFORE}{_MAKER}(?P<name>{'|'.join(MODELS)}){_END}", _by_model),
 )

@@ -67,12 +67,13 @@ _PEER_ACCESS = Condition(
 )
 
 _COUNT = rf"(?P<count>\d{{1,4}}|{'|'.join(NUMBERS)})"
-_QUALITY = r"(?:(?:visible|available|physical|real|actual|nvidia|cuda|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
+_QUALITY = r"(?:(?:visible|available|local|physical|real|actual|nvidia|cuda|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
 _GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?)"
 _MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
 _NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
 
 WORDINGS = (
+    Wording(rf"only (?:one|1|a single) {_GPUS}", lambda _: Term(Sort.OLDER, _compared("<", 2))),
     Wording(rf"{BEFORE}{_COUNT}{AFTER}x? {_GPUS}", _by_number),
     Wording(
         rf"(?:(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)(?: is)? (?P<between>{OPERATOR}) {_COUNT}",

@@ -88,7 +88,13 @@ def _may_be_provided(name: str, packages: dict[str, str]) -> bool:
 
 def package(name: str, *, certain: bool = True) -> Condition:
     observe = partial(_observe, name, certain, None)
-    return Condition(f"the package {_distribution(name)}", f"{name} is installed", f"{name} is not installed", observe)
+    top = _distribution(name.partition(".")[0])
+    return Condition(
+        f"the package {top if top in WELL_KNOWN else _distribution(name)}",
+        f"{name} is installed",
+        f"{name} is not installed",
+        observe,
+    )
 
 
 def package_version(name: str, operator: str | None, version: tuple[int, ...], *, certain: bool = True) -> Term:
