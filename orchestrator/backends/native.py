@@ -17,6 +17,8 @@ from orchestrator.backends.processes import MARK, Leader, ask_to_end, kill_all
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
 from orchestrator.config.settings import Config
 from orchestrator.environments.interpreter import interpreter_variables, lock_interpreter
+from orchestrator.environments.layout import Layout
+from orchestrator.environments.recipes import Target
 from orchestrator.environments.variables import variables_without_toolkit
 from orchestrator.model.environment import Mode, platform_name
 from orchestrator.model.errors import HostLost, Unavailable
@@ -104,10 +106,9 @@ class NativeBackend:
     def _runtime(self, attempt: Attempt) -> tuple[Path, dict[str, str]]:
         if python := attempt.spec.interpreter:
             return python, interpreter_variables(python)
-        from orchestrator.environments.layout import prefix_layout
-
-        layout = prefix_layout(attempt.spec.environment, self._prefixes / attempt.lock.key)
-        return Path(layout.python), layout.variables(attempt.spec.suite, variables_without_toolkit())
+        layout = Layout(Target.of(attempt.spec.environment), self._prefixes / attempt.lock.key)
+        variables = layout.variables(variables_without_toolkit(), cuda_home=attempt.spec.suite.cuda_home)
+        return Path(layout.python), variables
 
     def _leader(self, name: str) -> Leader | None:
         try:

@@ -1,7 +1,34 @@
 """The `[build]` table of farm.toml: what environments are built from."""
 
+from pathlib import Path
+from typing import Annotated, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
 from orchestrator.model.value import Value
+
+Word = Annotated[str, StringConstraints(pattern=r"^\S+$")]
+CudaVersion = Annotated[str, StringConstraints(pattern=r"^1[23](\.\d+)?$")]
+
+
+class Toolkit(Value):
+    """The user's own toolkit for system and custom mode."""
+
+    image: Word | None = None
+    runfile: Path | None = None
+
+    @model_validator(mode="after")
+    def _has_one_origin(self) -> Self:
+        if (self.image is None) == (self.runfile is None):
+            raise ValueError("give either image or runfile")
+        return self
 
 
 class Build(Value):
-    base_image: str | None = None
+    base_image: Word | None = None
+    index_url: Word | None = None
+    conda_channel: Word | None = None
+    ca_bundle: Path | None = None
+    network: Word = "host"
+    """Of the containers that install packages. The host's has its name service and reaches its loopback."""
+    toolkit: dict[CudaVersion, Toolkit] = Field(default_factory=dict)

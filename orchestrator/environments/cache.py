@@ -48,3 +48,10 @@ def _make_afresh(folder: Path, make: Callable[[], None]) -> None:
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+def write_whole(record: Path, text: str) -> None:
+    """For the holder of `exclusive(record)`."""
+    draft = record.with_suffix(".draft")
+    draft.write_text(text, encoding="utf-8")
+    draft.replace(record)

@@ -8,7 +8,7 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from orchestrator.config.home import Home
-from orchestrator.environments.cache import digest, exclusive
+from orchestrator.environments.cache import digest, exclusive, write_whole
 from orchestrator.environments.frozen import freeze, list_files
 from orchestrator.environments.git import git
 from orchestrator.environments.redaction import redact
@@ -24,7 +24,7 @@ _FETCH_SECONDS = 900
 
 def needs_version(spec: JobSpec) -> bool:
     table = spec.suite.source
-    return bool(spec.source is None and table and "{version}" in (table.ref or ""))
+    return bool(spec.source is None and table and table.git and "{version}" in (table.ref or ""))
 
 
 def source_for(spec: JobSpec, packages: Mapping[str, str], home: Home, say: Callable[[str], None]) -> Source | None:
@@ -61,8 +61,7 @@ def _checkout(table: SourceTable, ref: str, home: Home, say: Callable[[str], Non
             if not (known and known.revision in commits):
                 say(f"fetching {ref} from {redact(url)}")
                 known = _fetch(url, ref, record.parent, home)
-                record.with_suffix(".new").write_text(known.model_dump_json(), encoding="utf-8")
-                record.with_suffix(".new").replace(record)
+                write_whole(record, known.model_dump_json())
     if not (known.folder / table.subdir).is_dir():
         raise Unavailable(f"{ref} has no folder {table.subdir}")
     if not table.support:

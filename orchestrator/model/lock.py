@@ -24,10 +24,10 @@ class Lock(Value):
     key: str
     """A digest of all that the environment is built from: its cache key."""
     packages: dict[str, str] = Field(default_factory=dict)
-    toolkit_wheels: tuple[str, ...] = ()
-    """Those of `packages` that make up the toolkit."""
-    local: tuple[Path, ...] = ()
-    """Frozen wheels and source folders, installed over `packages`."""
+    toolkit_wheels: dict[str, str] = Field(default_factory=dict)
+    """The toolkit of wheel mode, which suites share."""
+    local: dict[str, Path] = Field(default_factory=dict)
+    """Frozen wheels and source folders, installed in place of the published packages of these names."""
     conda: dict[str, str] = Field(default_factory=dict)
     """`version=build` by name: Python, and in conda mode the toolkit."""
     toolkit_tree: dict[str, str] = Field(default_factory=dict)

@@ -1,0 +1,29 @@
+"""Conda packages: from specs to pins, and from pins to a prefix."""
+
+import json
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePath
+
+from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.tools import run_tool
+
+_WORKER = Path(__file__).with_name("conda_worker.py")
+
+
+def solve_conda(specs: Sequence[str], platform: str, indexes: Indexes) -> dict[str, str]:
+    return _ask(f"resolve conda packages for {platform}", indexes, platform=platform, specs=specs)
+
+
+def install_conda(
+    pins: Mapping[str, str], platform: str, prefix: Path, indexes: Indexes, destination: PurePath | None = None
+) -> None:
+    """`destination` is where the prefix will lie in an image."""
+    places = {"prefix": str(prefix), "destination": destination and str(destination)}
+    _ask("install conda packages", indexes, platform=platform, pins=pins, **places)
+
+
+def _ask(task: str, indexes: Indexes, **request: object) -> dict[str, str]:
+    request |= {"channel": indexes.conda_channel, "cache": str(indexes.cache / "conda")}
+    answer = run_tool(task, [sys.executable, "-P", _WORKER], indexes.local_variables(), json.dumps(request))
+    return dict(sorted(json.loads(answer).items()))

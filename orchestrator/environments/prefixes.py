@@ -1,0 +1,67 @@
+"""Builds wheel and conda environments as folders, one for each lock."""
+
+import shutil
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from orchestrator.config.settings import Config
+from orchestrator.environments.cache import digest, make_once
+from orchestrator.environments.conda import install_conda
+from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.layout import Layout, conda_python
+from orchestrator.environments.local_packages import read_package
+from orchestrator.environments.recipes import Target
+from orchestrator.environments.resolve import Resolver, check_frozen
+from orchestrator.environments.tools import run_tool
+from orchestrator.environments.variables import inherited, variables_without_toolkit
+from orchestrator.environments.wheels import UV_OPTIONS, Installation, install_local, install_published
+from orchestrator.model.environment import Mode
+from orchestrator.model.job import JobSpec
+from orchestrator.model.lock import Lock
+
+_FOR_BUILDS = ("HOME", "USERPROFILE", "NETRC", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "INCLUDE", "LIB")
+
+
+def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path, say: Callable[[str], None]) -> Lock:
+    """The prefix is `root / lock.key`."""
+    target, indexes = Target.of(spec.environment), Indexes.of(config)
+    if lock is None:
+        lock = Resolver(spec, target, indexes, config.home, say).lock()
+        if system := ", ".join(spec.suite.install.system):
+            note = f"[install] system applies to containers only; this machine must have {system}"
+            lock = lock.model_copy(update={"notes": (*lock.notes, note)})
+    check_frozen(lock)
+    prefix = root / lock.key
+    make_once(prefix, lambda: _build(lock, Layout(target, prefix), indexes, say))
+    return lock
+
+
+def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], None]) -> None:
+    target, prefix = layout.target, Path(layout.prefix)
+    say(f"building a {target.mode} prefix for CUDA {target.cuda}")
+    if target.mode == Mode.CONDA:
+        install_conda(lock.conda, target.platform, prefix, indexes)
+    else:
+        shared = prefix.with_name(f"python-{digest(lock.conda, target.platform)}")
+        make_once(shared, lambda: install_conda(lock.conda, target.platform, shared, indexes))
+        words = [*UV_OPTIONS, "venv", "--no-project", "--python", str(conda_python(target, shared)), str(prefix)]
+        _run("make a virtual environment", Installation(words, {}), layout, indexes)
+    _run("install Python packages", install_published(lock, layout), layout, indexes)
+    for name, frozen in lock.local.items():
+        say(f"installing {name}")
+        # A build writes into its source folder, and the frozen one must stay as it is.
+        with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as scratch:
+            copy = Path(scratch, frozen.name)
+            (shutil.copytree if frozen.is_dir() else shutil.copy)(frozen, copy)
+            unlocked = read_package(frozen).requires is None
+            _run(
+                f"install {name}", install_local(name, copy, lock, layout, with_dependencies=unlocked), layout, indexes
+            )
+
+
+def _run(task: str, call: Installation, layout: Layout, indexes: Indexes) -> None:
+    inside = layout.variables(variables_without_toolkit() | inherited(_FOR_BUILDS), cuda_home=True)
+    run_tool(task, [find_uv_bin(), *call.words], indexes.local_variables(inside) | call.variables)

@@ -1,0 +1,104 @@
+"""Decides what a job's Python environment asks for: the suite's packages, with the user's laid over them."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from orchestrator.environments.interpreter import PYTEST_PACKAGES
+from orchestrator.environments.local_packages import LocalPackage, local_packages, read_pyproject
+from orchestrator.environments.recipes import Target
+from orchestrator.environments.redaction import redact
+from orchestrator.environments.sources import SOURCE_PLACEHOLDER
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.job import JobSpec
+from orchestrator.model.lock import Source
+
+PAYLOAD_PACKAGES = (*PYTEST_PACKAGES, "cuda-pathfinder", "nvidia-ml-py")
+
+
+class Wishes(NamedTuple):
+    requirements: list[str]
+    local: dict[str, LocalPackage]
+
+
+def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequence[str]) -> Wishes:
+    """`pins` are the farm's own, which give way to the user's as the suite's do.
+
+    Without a source, what only the source can tell is left out.
+    """
+    asked = (*spec.suite.install.packages, *spec.with_packages)
+    paths = [_locate(entry, spec, source) for entry in asked if _is_path(entry)]
+    local = {package.name: package for path in paths if path for package in local_packages(path, target)}
+    users = [entry for entry in spec.with_packages if not _is_path(entry)]
+    suites = [entry for entry in spec.suite.install.packages if not _is_path(entry)]
+    if source and spec.suite.install.groups:
+        suites += _group_requirements(_start(spec, source), spec.suite.install.groups)
+    overridden = {name_of(entry) for entry in users if _parse(entry).specifier}
+    kept = [_loosened(entry) if name_of(entry) in overridden else entry for entry in (*suites, *pins)]
+    needed = [entry for package in local.values() for entry in package.requires or ()]
+    # A source folder takes its version from the published package that it replaces, if the suite's tests do too.
+    tested = spec.suite.source and spec.suite.source.package
+    replaced = {name for name, package in local.items() if package.version or name != canonicalize_name(tested or "")}
+    requirements = {str(_parse(entry)) for entry in (*PAYLOAD_PACKAGES, *kept, *users, *needed)}
+    return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local)
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(_parse(requirement).name)
+
+
+def _parse(text: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise Unavailable(f"{redact(text)!r} isn't a requirement; write it like numpy>=2") from error
+    if requirement.url:
+        raise Unavailable(f"{redact(text)}: a URL can't be locked; download it and give the file with --with")
+    return requirement
+
+
+def _loosened(text: str) -> str:
+    """Without its version, but with its extras."""
+    requirement = _parse(text)
+    requirement.specifier = Requirement(requirement.name).specifier
+    return str(requirement)
+
+
+def _is_path(entry: str) -> bool:
+    return entry.startswith((SOURCE_PLACEHOLDER, ".")) or Path(entry).is_absolute()
+
+
+def _locate(entry: str, spec: JobSpec, source: Source | None) -> Path | None:
+    if Path(entry).is_absolute():
+        return Path(entry)
+    if source is None:
+        if spec.suite.source is None:
+            raise Unavailable(f"{entry}: suite {spec.suite.name} has no source; give --source {spec.suite.name}=PATH")
+        return None
+    inside = entry.removeprefix(SOURCE_PLACEHOLDER)
+    path = (_start(spec, source) / entry if inside == entry else source.folder / inside.lstrip("/\\")).resolve()
+    if not (path.exists() and path.is_relative_to(source.folder.resolve())):
+        raise Unavailable(f"{entry}: the source of suite {spec.suite.name} holds no such file or folder")
+    return path
+
+
+def _start(spec: JobSpec, source: Source) -> Path:
+    return source.folder / (spec.suite.source.subdir if spec.suite.source else ".")
+
+
+def _group_requirements(folder: Path, names: Iterable[str]) -> list[str]:
+    table = read_pyproject(folder).get("dependency-groups", {})
+    groups = {str(canonicalize_name(name)): entries for name, entries in table.items()}
+    return [entry for name in names for entry in _expand(name, groups, ())]
+
+
+def _expand(name: str, groups: Mapping[str, Any], trail: tuple[str, ...]) -> Iterator[str]:
+    name = canonicalize_name(name)
+    if name not in groups or name in trail:
+        problem = "includes itself" if name in trail else "isn't in the source's pyproject.toml"
+        raise Unavailable(f"the dependency group {name} {problem}; correct [install] groups")
+    for entry in groups[name]:
+        yield from [entry] if isinstance(entry, str) else _expand(entry["include-group"], groups, (*trail, name))
