@@ -70,7 +70,8 @@ def _primary_status(driver: ctypes.CDLL, device: int) -> int:
     status: int = driver.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active))
     if status != SUCCESS or not active.value:
         return status
-    if (status := driver.cuDevicePrimaryCtxRetain(byref(context), device)) != SUCCESS:
+    status = driver.cuDevicePrimaryCtxRetain(byref(context), device)
+    if status != SUCCESS:
         return status
     if (status := driver.cuCtxPushCurrent_v2(context)) == SUCCESS:
         status = _current_status(driver)

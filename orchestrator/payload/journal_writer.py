@@ -11,7 +11,7 @@ from typing import Any
 from .events import as_line, write_all
 
 _CHUNK = 6_000
-"""Bytes of text or report in one record. Container engines split lines at 16 KiB."""
+"""Bytes of text or report in one record."""
 _LOG_LIMIT = 16 * 2**20
 _LOG_END = 2**18
 

@@ -25,11 +25,15 @@ _PARSER = pytest.StashKey[pytest.Parser]()
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_load_initial_conftests(early_config: pytest.Config, parser: pytest.Parser) -> Generator[None]:
+def pytest_load_initial_conftests(
+    early_config: pytest.Config, parser: pytest.Parser, args: list[str]
+) -> Generator[None]:
     early_config.stash[_PARSER] = parser
     options, files = early_config.known_args_namespace, suite_files()
     if options.confcutdir == str(files.source.parent):
         options.confcutdir = str(_project_root(files.start, files.source))
+    if not options.file_or_dir and early_config.inipath and early_config.inipath.parent != files.start:
+        args.append(".")  # `testpaths` holds only for a run from the file's own folder
     try:
         return (yield)
     except (Exception, pytest.skip.Exception, SystemExit) as error:

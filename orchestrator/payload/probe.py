@@ -17,7 +17,10 @@ from .order import Order
 from .probe_gpus import driver_facts, gpu_facts
 from .probe_libraries import library_facts
 
-BINARIES = ("nvcc", "nvdisasm", "cuobjdump", "ptxas", "compute-sanitizer", "cuda-gdb", "nvidia-smi", "gcc", "g++")
+BINARIES = (
+    *("nvcc", "nvdisasm", "cuobjdump", "ptxas", "compute-sanitizer", "cuda-gdb", "nsys", "ncu", "nvidia-smi"),
+    *("gcc", "g++", "clang", "clang++", "gdb", "cmake", "git", "mpirun", "mpiexec"),
+)
 VARIABLES = (
     "CUDA_HOME",
     "CUDA_PATH",
@@ -27,6 +30,8 @@ VARIABLES = (
     "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM",
     "CUDA_PYTHON_TESTING_WITH_COMPUTE_SANITIZER",
     "CUDA_LAUNCH_BLOCKING",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
 )
 
 

@@ -21,7 +21,8 @@ _NOTICE_WAIT = 1.0
 
 
 class Round:
-    def __init__(self, folder: Path, ledger: Ledger, start: Path, timeout: float) -> None:
+    def __init__(self, folder: Path, ledger: Ledger, start: Path, timeout: float, *, on_trial: bool) -> None:
+        """A round `on_trial` runs the suspects of an earlier one, one at a time."""
         self.folder = folder
         self.output = OutputRelay(folder / "output.log", ledger.journal)
         self.finished: list[str] = []
@@ -36,6 +37,8 @@ class Round:
         self.killed = False
         self.main: Watched | None = None
         self._ledger = ledger
+        self._on_trial = on_trial
+        self._wrapped = False
         self._start = start
         self._timeout = timeout
         self._processes: dict[Path, Watched] = {}
@@ -64,7 +67,7 @@ class Round:
         self._kill()
         self._read_events()
         for watched in self._processes.values() if blame else ():
-            if watched is self.main or watched.overdue_since or watched.dead_since:
+            if watched is self.main or watched.overdue_since or watched.dead_since or self._on_trial:
                 self._bury(watched, self.process.returncode if watched is self.main else None)
             elif watched.flight:
                 self.suspects += [] if watched.flight.collector else [watched.flight.id]
@@ -171,7 +174,9 @@ class Round:
 
     def _notice_death(self, watched: Watched, now: float) -> None:
         if watched.dead_since is None:
-            watched.dead_since = now if is_dead(watched.pid) else None
+            # Workers die with their controller, through no fault of their tests.
+            if is_dead(watched.pid) and (watched is self.main or not (self.main and is_dead(self.main.pid))):
+                watched.dead_since = now
         elif not watched.buried and now - watched.dead_since > _NOTICE_WAIT and watched is not self.main:
             kill_group(watched.pid)
 

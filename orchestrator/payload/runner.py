@@ -141,7 +141,7 @@ class Job:
         folder = workspace.scratch / f"round-{self._rounds}"
         folder.mkdir()
         self._plan(only).write(folder)
-        current = Round(folder, self._ledger, workspace.start, order.timeout)
+        current = Round(folder, self._ledger, workspace.start, order.timeout, on_trial=one_at_a_time)
         env = {**workspace.suite_env(), ROUND_VARIABLE: str(folder)}
         current.launch(workspace.pytest_command(one_at_a_time=one_at_a_time), env, wrapped=bool(order.wrapper))
         try:

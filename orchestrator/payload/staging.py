@@ -44,6 +44,7 @@ def stage(folder: Path, order: Order) -> None:
 
 def probe(python: str = sys.executable) -> dict[str, Any]:
     """The facts of an interpreter, under this process's variables. Empty if it isn't Python 3.10 or later."""
+    python = os.path.abspath(shutil.which(python) or python)  # not resolved: a venv's interpreter is a symlink
     with tempfile.TemporaryDirectory(prefix="farm-probe-") as name:
         folder = Path(name)
         stage(folder, Order())

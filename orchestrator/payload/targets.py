@@ -27,7 +27,7 @@ class Targets:
                 self._files.add_package(folder)
         roots = [self._files.start, *self._files.packages]
         self._left_out = [Path(os.path.normpath(root / path)) for root in roots for path in self._plan.leave_out]
-        chosen = [self._located(target) for target in extra] or self._default()
+        chosen = [self._located(target) for target in extra] or self._config.args
         return [target for target in chosen if self._can_collect(target)]
 
     def is_left_out(self, path: Path) -> bool:
@@ -37,13 +37,6 @@ class Targets:
         """Only pytest's parser knows which words are the values of options."""
         known, others = self._parser.parse_known_and_unknown_args(args)
         return [*known.file_or_dir, *(word for word in others if not word.startswith("-"))]
-
-    def _default(self) -> list[str]:
-        config = self._config
-        ini_is_above = config.inipath is not None and config.inipath.parent != self._files.start
-        if config.args_source is pytest.Config.ArgsSource.TESTPATHS and ini_is_above:
-            return [str(self._files.start)]  # `testpaths` holds only for a run from the file's own folder
-        return config.args
 
     def _located(self, target: str) -> str:
         """Lets an id, as the farm shows it, name a test that ships in a package."""
@@ -60,10 +53,11 @@ class Targets:
 
 
 def _package_folder(target: str) -> Path | None:
-    try:
-        spec = importlib.util.find_spec(target.partition("::")[0])
-    except (ImportError, AttributeError, ValueError):
-        return None  # pytest takes it for a path, and says so if it is none
+    """A package that fails to import raises here. pytest itself would only say that it wasn't found."""
+    name = target.partition("::")[0]
+    if not all(part.isidentifier() for part in name.split(".")) or os.path.isfile(name):
+        return None
+    spec = importlib.util.find_spec(name)
     if spec and spec.submodule_search_locations:
         return Path(next(iter(spec.submodule_search_locations)))
     return Path(spec.origin).parent if spec and spec.origin else None

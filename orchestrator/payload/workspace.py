@@ -52,7 +52,7 @@ class Workspace:
         options = [*(word for name in plugins for word in ("-p", name)), "--rootdir=.", "--json-report"]
         if not {"no:xdist", "-pno:xdist"} & set(args):
             options.append(f"--numprocesses={order.workers}")
-            args += ["--numprocesses=0"] if one_at_a_time else []
+            args += [f"--numprocesses={min(1, order.workers)}"] if one_at_a_time else []
         return [*self.expand_all(order.wrapper), sys.executable, str(self.folder / ENTRY), "pytest", *options, *args]
 
     def clean_up(self) -> None:

@@ -1,0 +1,75 @@
+"""The reader takes a journal in any pieces, and in any state of damage."""
+
+import json
+import random
+
+import pytest
+
+from orchestrator.ingest.journal import JournalReader
+from tests.support.payload import run_job
+from tests.support.payload_suites import MIXED
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("job")
+    return run_job(folder, MIXED), (folder / "journal.jsonl").read_bytes()
+
+
+def read(tmp_path, data):
+    (tmp_path / "journal").write_bytes(data)
+    return JournalReader(tmp_path / "journal").finish()
+
+
+def test_reading_in_pieces_gives_the_same_journal(tmp_path, whole):
+    journal, data = whole
+    reader = JournalReader(tmp_path / "journal")
+    reader.advance()
+    assert (reader.collected, reader.counts) == (None, {})
+    with (tmp_path / "journal").open("wb", buffering=0) as file:
+        for start in range(0, len(data), 97):
+            file.write(data[start : start + 97])
+            reader.advance()
+    assert reader.collected == sum(reader.counts.values()) == len(journal.account.results)
+    assert reader.finish() == journal
+    assert data.isascii()
+
+
+def test_the_events_alone_give_the_same_account(tmp_path, whole):
+    journal, _ = whole
+    kept = read(tmp_path, journal.events)
+    assert (kept.account, kept.facts, kept.log, kept.reports) == (journal.account, journal.facts, "", [])
+
+
+def test_an_engines_output_is_log_text(tmp_path, whole):
+    journal, data = whole
+    noisy = read(tmp_path, b"srun: \xff\0 queued\n[1]\nno newline" + data.replace(b"\n", b"\r\n"))
+    assert (noisy.account, noisy.reports) == (journal.account, journal.reports)
+    assert "queued\n[1]\nno newline" in noisy.log
+
+
+def test_a_job_that_never_started_says_what_the_engine_said(tmp_path):
+    assert read(tmp_path, b"exec: python: not found\n").account.problems == [
+        "The job wrote no journal: exec: python: not found"
+    ]
+
+
+def test_a_cut_journal_is_never_a_full_account(tmp_path, whole):
+    _, data = whole
+    for size in range(0, len(data) - 1, 211):
+        cut = read(tmp_path, data[:size])
+        assert cut.interrupted
+        assert cut.account.problems
+
+
+def test_no_damage_raises(tmp_path, whole):
+    records = [json.loads(line) for line in whole[1].splitlines()]
+    chance = random.Random(0)
+    for _ in range(300):
+        damaged = [dict(record) for record in records]
+        for record in chance.sample(damaged, 4):
+            record[chance.choice(list(record))] = chance.choice([None, 1e999, -1, "\udc80\0", [], [[1]], {"a": 1}])
+        journal = read(tmp_path, "\n".join(json.dumps(record, separators=(",", ":")) for record in damaged).encode())
+        ids = [result.id for result in journal.account.results]
+        assert len(ids) == len(set(ids))
+        assert b"\0" not in "".join([*ids, *journal.account.problems, journal.log]).encode()
