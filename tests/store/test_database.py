@@ -1,0 +1,126 @@
+import sqlite3
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from sqlalchemy.exc import IntegrityError
+
+from orchestrator.model.environment import Environment
+from orchestrator.model.errors import NotFound
+from orchestrator.model.job import Status
+from orchestrator.model.records import ArtifactKind, RunKind
+from orchestrator.model.results import Cause, Outcome, Result, count_outcomes
+from orchestrator.store import artifacts, attempts, jobs, results, runs
+from orchestrator.store.database import Database, StoreError
+from orchestrator.store.tables import metadata
+from tests.support.schema import import_every_table
+
+TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
+RESULT = st.builds(
+    Result,
+    id=TEXT,
+    outcome=st.sampled_from(Outcome),
+    reason=st.none() | TEXT,
+    cause=st.none() | st.builds(Cause, TEXT, TEXT, st.none() | TEXT),
+    duration=st.integers(0, 10**7).map(lambda millis: millis / 1000),
+    location=st.none() | TEXT,
+    traceback=st.none() | TEXT,
+    collector=st.booleans(),
+)
+
+
+@pytest.fixture
+def database(tmp_path):
+    opened = Database(tmp_path / "odd name? 100%" / "farm.db")
+    yield opened
+    opened.close()
+
+
+def new_job(connection):
+    run = runs.add_run(connection, RunKind.RUN, None, "main")
+    return jobs.add_job(connection, run, "sample", Environment(name="local"), status=Status.COMPLETE)
+
+
+def test_migrations_build_the_declared_schema(database):
+    import_every_table()
+    with database.read() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(stored=st.lists(RESULT, max_size=8, unique_by=lambda result: result.id))
+def test_results_come_back_as_they_went_in(database, stored):
+    with database.write() as connection:
+        job = new_job(connection)
+        results.put_results(connection, job, stored)
+        assert results.results_of(connection, job.id) == sorted(stored)
+        assert jobs.get_job(connection, job.id).counts == count_outcomes(stored)
+        for result in stored:
+            assert results.results_of(connection, job.id, test=result.id) == [result]
+
+
+def test_a_raw_report_comes_back_byte_for_byte(database):
+    content = bytes(range(256)) * 50
+    with database.write() as connection:
+        job = new_job(connection)
+        artifacts.add_artifacts(connection, job.id, 1, [artifacts.pack(ArtifactKind.REPORT, "report.json", content)])
+        (artifact,) = artifacts.artifacts_of(connection, job.id)
+        assert artifacts.artifact_content(connection, artifact.id) == content
+
+
+def test_a_gpu_cannot_be_leased_twice(database):
+    with database.write() as connection:
+        attempts.add_attempt(connection, new_job(connection).id, "docker", "a", ["GPU-1"], 1)
+    with pytest.raises(IntegrityError), database.write() as connection:
+        attempts.add_attempt(connection, new_job(connection).id, "native", "local", ["GPU-1"], 1)
+    with database.read() as connection:
+        assert len(runs.list_runs(connection)) == 1
+
+
+def test_runs_are_ordered_by_their_time_and_scratch_runs_are_not_listed(database):
+    with database.write() as connection:
+        runs.add_run(connection, RunKind.RUN, "today", "main")
+        runs.add_run(connection, RunKind.IMPORT, "old", "main", started_at=datetime(2020, 1, 1, tzinfo=UTC))
+        runs.add_run(connection, RunKind.SCRATCH, None, "main")
+        assert [run.label for run in runs.list_runs(connection)] == ["today", "old"]
+        assert runs.find_run(connection, None).label == "today"
+        assert runs.find_run(connection, "2").label == "old"
+        for absent in ["9" * 30, "\udcff", ""]:
+            with pytest.raises(NotFound):
+                runs.find_run(connection, absent)
+
+
+def test_many_first_openers_share_one_new_database(tmp_path):
+    def add_run(_):
+        database = Database(tmp_path / "farm.db")
+        with database.write() as connection:
+            run = runs.add_run(connection, RunKind.RUN, None, "main")
+        database.close()
+        return run.id
+
+    with ThreadPoolExecutor(6) as threads:
+        assert sorted(threads.map(add_run, range(6))) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_database_from_a_newer_release_is_refused(database):
+    with database.write() as connection:
+        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(StoreError, match="newer cuda-farm"):
+        Database(database.path)
+
+
+def test_a_foreign_file_is_named_and_left_alone(tmp_path):
+    (tmp_path / "farm.db").write_text("not a database, but long enough to be read as one")
+    with pytest.raises(StoreError, match=r"farm\.db: file is not a database"):
+        Database(tmp_path / "farm.db")
+    assert (tmp_path / "farm.db").read_text().startswith("not a database")
+
+
+def test_the_database_uses_a_write_ahead_log(database):
+    connection = sqlite3.connect(database.path)
+    assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
+    connection.close()
