@@ -1,0 +1,7 @@
+"""The `[kubernetes]` table of farm.toml."""
+
+from orchestrator.model.value import Value
+
+
+class KubernetesTable(Value):
+    namespace: str = "default"
