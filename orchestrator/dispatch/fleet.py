@@ -1,32 +1,14 @@
 """The hosts that farm.toml describes, each behind its backend."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
+from orchestrator.backends.engines import ENGINES
 from orchestrator.backends.protocol import Backend
-from orchestrator.config.hosts import HostTable
 from orchestrator.config.settings import Config
 from orchestrator.model.errors import HostLost
 from orchestrator.model.host import Host
 from orchestrator.plan.matrix import Pool
-
-LOCAL_HOST = "local"
-
-
-def _native(config: Config) -> dict[str, Backend]:
-    from orchestrator.backends.native import NativeBackend
-
-    return {LOCAL_HOST: NativeBackend(config)}
-
-
-def _docker(config: Config) -> dict[str, Backend]:
-    from orchestrator.backends.docker import DockerBackend
-
-    return {host.name: DockerBackend(config, host) for host in config.settings.host or [HostTable(name=LOCAL_HOST)]}
-
-
-# Each is imported on use: an engine's client takes longer to import than a small job takes to run.
-_ENGINES: dict[str, Callable[[Config], dict[str, Backend]]] = {"native": _native, "docker": _docker}
 
 
 class Fleet:
@@ -39,7 +21,7 @@ class Fleet:
 
     def hosts_of(self, backend: str) -> dict[str, Backend]:
         if backend not in self._backends:
-            self._backends[backend] = _ENGINES[backend](self._config)
+            self._backends[backend] = ENGINES[backend].hosts(self._config)
         return self._backends[backend]
 
     def backend(self, backend: str, host: str) -> Backend:

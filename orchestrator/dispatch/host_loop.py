@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from orchestrator.backends.engines import ENGINES
 from orchestrator.backends.protocol import Attempt, Phase, State
 from orchestrator.dispatch.attempts import attempt_of, clear_attempt, lay_out, store_attempt
 from orchestrator.dispatch.backlog import Ticket
@@ -23,8 +24,6 @@ from orchestrator.store import attempts, jobs
 
 MAX_ATTEMPTS = 3
 SECONDS_BEFORE_RECONNECTING = (1, 5, 15)
-POLL_SECONDS = {"native": 0.05}
-DEFAULT_POLL_SECONDS = 0.5
 PROGRESS_SECONDS = 1
 BUILDS_AT_ONCE = 2
 
@@ -82,7 +81,7 @@ class HostLoop:
             self._poll()
             self._take_jobs(host)
             self._start_prepared(host)
-            self._shift.over.wait(POLL_SECONDS.get(self.backend_name, DEFAULT_POLL_SECONDS))
+            self._shift.over.wait(ENGINES[self.backend_name].poll_seconds)
         for running in list(self._running):
             self._backend.stop(running.attempt)
             clear_attempt(self._farm, self._store(running, State(Phase.ENDED)))

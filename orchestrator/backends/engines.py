@@ -1,0 +1,38 @@
+"""The engines that `--backend` can name: a line each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from orchestrator.backends.protocol import Backend
+from orchestrator.config.hosts import HostTable
+from orchestrator.config.settings import Config
+
+LOCAL_HOST = "local"
+
+
+@dataclass(frozen=True)
+class Engine:
+    hosts: Callable[[Config], dict[str, Backend]]
+    poll_seconds: float = 0.5
+    """Between two calls of `poll` on one host."""
+    patience_seconds: float = 60
+    """How long a host may go without answering before its jobs stop waiting for it."""
+
+
+def _native(config: Config) -> dict[str, Backend]:
+    from orchestrator.backends.native import NativeBackend
+
+    return {LOCAL_HOST: NativeBackend(config)}
+
+
+def _docker(config: Config) -> dict[str, Backend]:
+    from orchestrator.backends.docker import DockerBackend
+
+    return {host.name: DockerBackend(config, host) for host in config.settings.host or [HostTable(name=LOCAL_HOST)]}
+
+
+# Each is imported on use: an engine's client takes longer to import than a small job takes to run.
+ENGINES = {
+    "native": Engine(_native, poll_seconds=0.05),
+    "docker": Engine(_docker),
+}
