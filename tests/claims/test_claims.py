@@ -206,6 +206,8 @@ def test_without_facts_everything_is_unknown():
         ("needs CUDA 13.0+", {"driver_cuda": None}, "unknown"),
         ("needs CUDA 13.0+", {"packages": {"cuda-bindings": "12.9.1"}}, "confirmed"),
         ("needs CUDA toolkit 13.0+", {"driver_cuda": "12.9"}, "contradicted"),
+        ("needs a conda toolkit", {"libraries": {"nvvm": {"found_via": "CUDA_PATH"}}}, "confirmed"),
+        ("needs a conda toolkit", {"libraries": {"nvvm": {"found_via": "conda"}}}, "contradicted"),
         ("could not import 'magic'", {}, "unknown"),
         ("could not import 'tkinter'", {}, "unknown"),
         ("cuDNN is not available", {}, "unknown"),

@@ -54,7 +54,8 @@ def _normalised(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name.lower())
 
 
-def _distribution(name: str) -> str:
+def distribution(name: str) -> str:
+    """One name for a module and for every build of the distribution that provides it."""
     name = BUILD_SUFFIX.sub("", _normalised(name))
     return DISTRIBUTIONS.get(name, name)
 
@@ -65,13 +66,13 @@ def _observe(name: str, certain: bool, bound: Bound | None, facts: Facts) -> lis
     if packages is None:
         return []
     # `cupy` is provided by any build of it, `cupy-cuda12x` only by itself.
-    wanted = {_normalised(name)} if BUILD_SUFFIX.search(_normalised(name)) else {_distribution(name)}
-    found = {key: version for key, version in packages.items() if wanted & {_normalised(key), _distribution(key)}}
+    wanted = {_normalised(name)} if BUILD_SUFFIX.search(_normalised(name)) else {distribution(name)}
+    found = {key: version for key, version in packages.items() if wanted & {_normalised(key), distribution(key)}}
     if bound and found:
         return [bound.check(f"{key} is", version) for key, version in found.items()]
     if found:
         return [Reading(True, f"{key} {version} is installed") for key, version in found.items()]
-    if not certain or (_distribution(name) not in WELL_KNOWN and _may_be_provided(name, packages)):
+    if not certain or (distribution(name) not in WELL_KNOWN and _may_be_provided(name, packages)):
         return []
     return [Reading(False, f"{name} is not among the installed packages")]
 
@@ -81,16 +82,16 @@ def _may_be_provided(name: str, packages: dict[str, str]) -> bool:
     top = name.partition(".")[0]
     if top in sys.stdlib_module_names:
         return True
-    if _distribution(top) in WELL_KNOWN:
-        return _distribution(top) in map(_distribution, packages)
-    return any(_distribution(top) in _normalised(key) for key in packages)
+    if distribution(top) in WELL_KNOWN:
+        return distribution(top) in map(distribution, packages)
+    return any(distribution(top) in _normalised(key) for key in packages)
 
 
 def package(name: str, *, certain: bool = True) -> Condition:
     observe = partial(_observe, name, certain, None)
-    top = _distribution(name.partition(".")[0])
+    top = distribution(name.partition(".")[0])
     return Condition(
-        f"the package {top if top in WELL_KNOWN else _distribution(name)}",
+        f"the package {top if top in WELL_KNOWN else distribution(name)}",
         f"{name} is installed",
         f"{name} is not installed",
         observe,
@@ -98,7 +99,7 @@ def package(name: str, *, certain: bool = True) -> Condition:
 
 
 def package_version(name: str, operator: str | None, version: tuple[int, ...], *, certain: bool = True) -> Term:
-    return version_term(_distribution(name), operator, version, partial(_observe, name, certain), simulated=False)
+    return version_term(distribution(name), operator, version, partial(_observe, name, certain), simulated=False)
 
 
 def _read(match: re.Match[str], *, certain: bool = True) -> Term:

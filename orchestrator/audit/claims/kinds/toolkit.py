@@ -13,8 +13,8 @@ from orchestrator.audit.claims.bounds import (
     written_operator,
 )
 from orchestrator.audit.claims.kinds.driver import supported_cuda
-from orchestrator.audit.claims.logic import Reading
-from orchestrator.audit.claims.terms import Term, Wording
+from orchestrator.audit.claims.logic import Condition, Reading
+from orchestrator.audit.claims.terms import Sort, Term, Wording
 from orchestrator.model.facts import Facts
 
 VERSIONED_AS_THE_TOOLKIT = ("cudart", "nvrtc", "nvJitLink")
@@ -48,6 +48,15 @@ def _read(match: re.Match[str]) -> Term:
     return version_term(subject, written_operator(match), version, source, simulated=True, open_ended=len(version) > 1)
 
 
+def _from_conda(facts: Facts) -> list[Reading]:
+    routes = {name: (library or {}).get("found_via") for name, library in (facts.get("libraries") or {}).items()}
+    return [Reading(route == "conda", f"{name} was found via {route}") for name, route in routes.items() if route]
+
+
+_CONDA = Condition("a toolkit from conda", "the toolkit is conda's", "the toolkit isn't conda's", _from_conda, True)
 _SUBJECT = r"(?:cuda[ _-]?(?:toolkit|runtime)|cuda|ctk|toolkit)"
 
-WORDINGS = (Wording(rf"{BEFORE}{_SUBJECT}{BETWEEN}{NUMBER}{AFTER}(?: (?:toolkit|runtime|bindings))?", _read),)
+WORDINGS = (
+    Wording(rf"{BEFORE}{_SUBJECT}{BETWEEN}{NUMBER}{AFTER}(?: (?:toolkit|runtime|bindings))?", _read),
+    Wording(r"conda(?:[ -]installed)? (?:cuda ?)?toolkit", lambda _: Term(Sort.THING, _CONDA)),
+)
