@@ -1,0 +1,135 @@
+"""A broad `except` that answers an availability question with False or None."""
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from orchestrator.investigate.lint.module import Function, Located, Module, executed, last_name
+from orchestrator.investigate.lint.project import Project
+from orchestrator.investigate.lint.rules.broad_skip import leads_to_skip
+from orchestrator.investigate.lint.swallowing import Swallow, fallen_through_to, is_skip, swallows
+
+AVAILABILITY_WORDS = re.compile(
+    r"\b(?:has|have|can|supports?|supported|avail|available|availability|installed|present|enabled|usable|works"
+    r"|working|capable|loadable|importable|probe|detect)\b"
+)
+CONDITIONAL_SKIPS = {"skipif", "skipIf", "skipUnless"}
+
+
+def check(module: Module, _project: Project) -> Iterator[tuple[Located, str]]:
+    candidates = [swallow for swallow in swallows(module) if not leads_to_skip(module, swallow)]
+    deciding = _names_deciding_skips(module) if candidates else set()
+    for swallow in candidates:
+        if effect := _returned(module, swallow, deciding) or _assigned(module, swallow, deciding):
+            yield swallow.node, f"`{swallow.written}` {effect} on any error; use {swallow.narrow_form}"
+
+
+def _returned(module: Module, swallow: Swallow, deciding: set[str]) -> str | None:
+    function = module.function_around(swallow.statement)
+    if function is None or not any(_refusal(node.value) is None for node in _returns(function.body)):
+        return None
+    following = fallen_through_to(module, swallow)
+    returns = [following] if isinstance(following, ast.Return) else _returns(swallow.handler)
+    flags = _refused_flags(module, swallow)
+    answers = [_refusal(node.value) for node in returns]
+    answers += [flags.get(last_name(node.value)) for node in _returns(function.body) if node.value]
+    for answer in filter(None, answers):
+        if _is_probe(function, swallow, deciding, answer):
+            return f"makes {function.name}() answer {answer}"
+    return None
+
+
+def _is_probe(function: Function, swallow: Swallow, deciding: set[str], answer: str) -> bool:
+    if function.name in deciding or _asks_availability(function.name):
+        return True
+    if function.args.args and not swallow.imports:
+        return False
+    # A yes-or-no question without a subject is about the machine.
+    return swallow.imports or (
+        answer == "False" and bool(re.search(r"\b(?:is|check|ok|ready)\b", _words(function.name)))
+    )
+
+
+def _assigned(module: Module, swallow: Swallow, deciding: set[str]) -> str | None:
+    imported = {
+        (name.asname or name.name).partition(".")[0]
+        for node in executed(swallow.guarded)
+        if isinstance(node, ast.Import | ast.ImportFrom)
+        for name in node.names
+    }
+    for name, answer in _refused_flags(module, swallow).items():
+        if name in deciding or name in imported or _asks_availability(name) or (imported and answer == "False"):
+            return f"leaves {name} {answer}"
+    return None
+
+
+def _refused_flags(module: Module, swallow: Swallow) -> dict[str, str]:
+    """Names that an error leaves False or None: set so by the handler, or earlier and overwritten on success."""
+    bound = {name for name, _ in _assignments(executed(swallow.guarded))}
+    bound |= {node.asname or node.name for node in executed(swallow.guarded) if isinstance(node, ast.alias)}
+    siblings = ast.iter_child_nodes(module.parents[swallow.statement])
+    earlier = [node for node in siblings if isinstance(node, ast.stmt) and node.lineno < swallow.statement.lineno]
+    values = {name: value for name, value in _assignments(earlier) if name in bound}
+    values |= dict(_assignments(executed(swallow.handler)))
+    return {name: answer for name, value in values.items() if (answer := _refusal(value))}
+
+
+def _names_deciding_skips(module: Module) -> set[str]:
+    """The names in the file's skip conditions, and the names that those are computed from."""
+    sources: dict[str, list[ast.AST]] = defaultdict(list)
+    for name, value in _assignments(module.nodes):
+        sources[name].append(value)
+    for name, function in module.functions.items():
+        sources[name] += _returns(function.body)
+    pending = list(_skip_conditions(module))
+    names: set[str] = set()
+    while pending:
+        for name in set(map(last_name, ast.walk(pending.pop()))) - names:
+            names.add(name)
+            pending += sources[name]
+    return names - {""}
+
+
+def _skip_conditions(module: Module) -> Iterator[ast.AST]:
+    for node in module.nodes:
+        if isinstance(node, ast.Call) and module.full_name(node.func).rpartition(".")[2] in CONDITIONAL_SKIPS:
+            yield from node.args[:1] or [keyword.value for keyword in node.keywords if keyword.arg == "condition"]
+        elif is_skip(module, node):
+            yield from (parent.test for parent in module.ancestors(node) if isinstance(parent, ast.If))
+
+
+def _assignments(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.expr]]:
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                pairs: Iterable[tuple[ast.expr, ast.expr]] = [(target, node.value)]
+                if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
+                    pairs = zip(target.elts, node.value.elts, strict=False)
+                yield from ((last_name(name), value) for name, value in pairs if last_name(name))
+
+
+def _returns(statements: Iterable[ast.stmt]) -> list[ast.Return]:
+    return [node for node in executed(statements) if isinstance(node, ast.Return)]
+
+
+def _refusal(value: ast.expr | None) -> str | None:
+    """`False` or `None`, also as the first of a pair such as `False, "no driver"`."""
+    match value:
+        case None:
+            return "None"
+        case (
+            ast.Constant(value=False | None as answer)
+            | ast.Tuple(elts=[ast.Constant(value=False | None as answer), *_])
+        ):
+            return str(answer)
+    return None
+
+
+def _asks_availability(name: str) -> bool:
+    words = _words(name)
+    return bool(AVAILABILITY_WORDS.search(words)) and not re.search(r"^test |\b(?:error|failed|changed)\b", words)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"_+|(?<=[a-z])(?=[A-Z])", " ", name).lower().strip()
