@@ -17,7 +17,7 @@ class Meaning(Value):
     needs: Text | None = None
     """What the tests need, as it would follow "requires" in a reason: `CUDA_HOME or CUDA_PATH`."""
     inapplicable: Text | None = None
-    """Why no environment will ever run these tests."""
+    """Why the tests aren't meant to run wherever this reason appears."""
 
     @model_validator(mode="after")
     def _means_one_thing(self) -> Self:

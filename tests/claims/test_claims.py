@@ -51,6 +51,8 @@ CONTRADICTED = """
     not supported on pre-Volta GPUs
     compute capability is lower than 7.0
     needs an H100
+    only applies to Ampere and later
+    Missing optional dependency 'numpy'. Use pip to install it.
     no GPU was detected, skipping
     Skipping this test because CUDA is unavailable
     needs 24 GiB of GPU memory
@@ -87,6 +89,9 @@ CONTRADICTED = """
 CONFIRMED = """
     needs Blackwell
     needs sm_100+
+    needs tensor memory (Blackwell or later)
+    not enough GPU memory (100 GB needed)
+    the driver does not support CUDA 13.2
     this test is for pre-Ampere GPUs
     broken on Hopper
     needs two or more GPUs with NVLink
@@ -132,6 +137,8 @@ NOT_CONTRADICTED = """
     needs a GPU (AMD)
     needs a GPU for each rank
     needs 16 GB of memory
+    not enough GPU memory (need 20 GB)
+    needs NVLink (Ampere+)
     needs 40 GB of free GPU memory
     no GPU memory left
     no GPU needed

@@ -27,7 +27,7 @@ DEFECT = (
 COMPLAINT = rf"\b(?:{DEFECT}|no|not|never|missing|unsupported|unavailable|insufficient|requires?|needs?|only|too)\b"
 
 _BE = r"(?: (?:is|are|was|were))?"
-_ON = r"(?:on|in|with|for|under|by)"
+_ON = r"(?:on|in|with|for|under|by|(?<=applies )to|(?<=applicable )to)"
 _RUNS = (
     r"(?:works?|runs?|supported|available|implemented|tested|valid|relevant|applicable|applies|enabled|meaningful"
     r"|makes sense|possible|tests?|exists?|meant|intended|defined|present)"

@@ -19,7 +19,10 @@ HERE = (
     r"(?:system|machine|host|platform|environment|device|gpu|hardware|(?:system )?\$?path)| here| at runtime)?"
 )
 PRESENT = r"(?:installed|available|present|found|set|enabled|importable|detected|defined|loaded|visible|loadable)"
-_FILLER = r"(?:(?:an?|the|any|some|optional|required|working|on|running on|support for|(?:machine|system|host) with) )*"
+_FILLER = (
+    r"(?:(?:an?|the|any|some|optional|required|dependency|working|on|running on|support for"
+    r"|(?:machine|system|host) with) )*"
+)
 _OPERAND = re.compile(
     rf"{_FILLER}(?P<negated>(?:no|not|non|without|(?:machine|system|host|environment) without)[ -]{_FILLER})?"
     rf"(?P<term>{TERM})(?P<rest>.*)"

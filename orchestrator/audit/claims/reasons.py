@@ -15,10 +15,11 @@ LONGEST_READ = 400
 _PREFIX = re.compile(r"\s*(?:Skipped: |(?:unittest\.case\.)?SkipTest: )*")
 _ASIDE = re.compile(r" [(\[]([^()\[\]]*)[)\]]")
 _OBSERVED = r"(?:only )?(?:found|got|have|has|current(?:ly)?|detected|saw|running|installed(?=:| version))\b"
-_ADVICE = r"(?:so |please )?(?:skip\w*|see|pip install|install (?:it|with|via)|try|can not (?:run|test)|https?)\b"
+_ADVICE = r"(?:so |please )?(?:skip\w*|see|(?:use )?pip|install (?:it|with|via)|try|can not (?:run|test)|https?)\b"
 _BREAK = re.compile(
     rf"(; |\. |: | [-\u2013\u2014]+ |,? (?:because(?: of)?|since|due to|as(?= (?:it|there|no) )) "
-    rf"|,? but (?={_OBSERVED}|only |this |the )|,? (?=so )|, (?={_OBSERVED}|{_ADVICE}|requires? |needs? |which ))",
+    rf"|,? but (?={_OBSERVED}|only |this |the )|,? (?=so )"
+    rf"|, (?={_OBSERVED}|{_ADVICE}|requires? |needs? |which |this \w+ (?:has|is) ))",
     re.IGNORECASE,
 )
 _LEAD_IN = re.compile(r"^skip(?:ping|ped)?(?: this| the)?(?: tests?)?(?:, | as )", re.IGNORECASE)
@@ -75,6 +76,8 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
         claim = read_clause(clause)
         if describe(claim):
             causes += [claim] if causes or _explains(link, clause.text, heading) else [claim, UNREAD]
+        elif not causes and link == "(" and re.search(r"\b(?:requires?|required|needs?)\b", heading):
+            causes.append(irrefutable(_restatement(clause)))  # "Requires TMA (Hopper+)"
         elif not causes:
             heading += f" {clause.text}"
         elif not link.startswith(("because", "since", "due")):

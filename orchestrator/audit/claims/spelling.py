@@ -47,6 +47,12 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         lambda match: f"requires {match[1]} {match[2] or '>='} {match[3]}",
     ),
     (rf" \( ?((?:{OPERATOR}) {_VERSION}|{_VERSION}\+)\)", r" \1"),
+    (
+        r"^(?:not enough|insufficient) (?:gpu|device) memory(?: \(|[,:] )(?:(?:needs?|requires?) )?(?:>= )?"
+        r"(~?[\d.]+ ?[MGT]i?B)(?: needed| required)?\)?\.?$",
+        r"requires \1 of free GPU memory",
+    ),
+    (rf"^(?:the )?(?:cuda )?driver does not support cuda ({_VERSION})\+?$", r"requires driver >= \1"),
     (rf"^(.*?) (?:must|needs to|has to|should) be ((?:{OPERATOR}) |\d)", r"requires \1 \2"),
 ]
 _COMPILED = [(re.compile(pattern, re.IGNORECASE), replacement) for pattern, replacement in _REWRITES]

@@ -99,7 +99,7 @@ def _by_model(match: re.Match[str]) -> Term:
 
 
 _MAKER = r"(?:(?:nvidia|cuda|gpu|device) ){0,2}"
-_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)|cc|sm|compute|arch(?:itecture)?)"
+_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itecture)?)"
 _OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
 _NOUNS = r"(?:[ -](?:class|generation|arch|architectures?|gpus?|devices?|hardware|cards?|compute capability)){0,2}"
 _END = rf"{_NOUNS}{AFTER}{_NOUNS}"
