@@ -126,7 +126,7 @@ class NativeBackend:
         # A payload that was killed leaves its workers behind, and they may hold the GPU.
         if running or not kill_all(attempt.name, _GRACE_SECONDS):
             return State(Phase.RUNNING)
-        return state_after(child.returncode) if child else State(Phase.LOST, "the process that started it ended")
+        return state_after(child.returncode if child else None, attempt.journal)
 
     def _end(self, name: str) -> None:
         child = self._children.get(name)

@@ -3,6 +3,7 @@
 import configparser
 import contextlib
 import os
+import ssl
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from orchestrator.model.errors import Unavailable
 PROXY_VARIABLES = tuple(
     spelling for kind in ("http", "https", "all", "no") for spelling in (f"{kind}_proxy", f"{kind}_proxy".upper())
 )
+_SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _UV_PREFIXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_HTTP_", "UV_INSECURE_HOST", "UV_EXCLUDE_NEWER", "UV_OFFLINE")
 
 
@@ -51,6 +53,13 @@ class Indexes:
         """Changes when other indexes may give other answers, but not with a password."""
         names = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_EXCLUDE_NEWER")
         return digest([redact(self.variables.get(name, "")) for name in names], redact(self.conda_channel))
+
+    @property
+    def trusted_certificates(self) -> Path | None:
+        """For a container, whose image may hold none. A private CA is often added to the system's."""
+        default = ssl.get_default_verify_paths().cafile
+        bundles = (self.ca_bundle, default, *_SYSTEM_BUNDLES)
+        return next((Path(bundle) for bundle in bundles if bundle and Path(bundle).is_file()), None)
 
     def local_variables(self, base: dict[str, str] | None = None) -> dict[str, str]:
         """For a tool on this machine. Other settings of uv would make the outcome depend on who calls."""

@@ -1,0 +1,109 @@
+"""Turns a lock into an image, as a chain of layers that other locks share as far as they agree."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from orchestrator.config.settings import Config
+from orchestrator.environments import image_contexts as contexts
+from orchestrator.environments import image_steps as steps
+from orchestrator.environments.base_images import base_image, obtain, own_toolkit, runfile_of
+from orchestrator.environments.cache import digest, exclusive, file_digest, write_whole
+from orchestrator.environments.engine import Engine
+from orchestrator.environments.image_builder import REPOSITORY, ImageBuilder
+from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.layout import IMAGE_PREFIX, Layout
+from orchestrator.environments.recipes import Target
+from orchestrator.environments.resolve import Resolver, check_frozen, keyed
+from orchestrator.model.environment import Mode
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.job import JobSpec
+from orchestrator.model.lock import Lock
+
+JOB_USER = 10001
+_IMAGE_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def image_tag(lock: Lock) -> str:
+    return f"{REPOSITORY}:{lock.key}"
+
+
+def image_variables(target: Target, *, cuda_home: bool) -> dict[str, str]:
+    return Layout(target, IMAGE_PREFIX).variables({"PATH": _IMAGE_PATH, "LANG": "C.UTF-8"}, cuda_home=cuda_home)
+
+
+def prepare_image(spec: JobSpec, lock: Lock | None, config: Config, engine: Engine, say: Callable[[str], None]) -> Lock:
+    """Afterwards the engine holds `image_tag` of the lock that is returned."""
+    target, indexes = Target.of(spec.environment), Indexes.of(config)
+    lock = lock or _resolve(spec, target, config, engine, indexes, say)
+    check_frozen(lock)
+    if engine.find_image(image_tag(lock)):
+        return lock
+    lock = _on_this_host(lock, target, engine, say)
+    builder = ImageBuilder(engine, indexes, config.settings.build.network, say)
+    top = _environment_image(builder, _toolkit_image(builder, lock, target, config), lock, target)
+    engine.api.tag(top, REPOSITORY, lock.key)
+    return lock
+
+
+def _resolve(
+    spec: JobSpec, target: Target, config: Config, engine: Engine, indexes: Indexes, say: Callable[[str], None]
+) -> Lock:
+    toolkit, runfile = own_toolkit(config, target), runfile_of(config, target)
+    lock = Resolver(spec, target, indexes, config.home, say).lock(own_toolkit=toolkit is not None)
+    base = (toolkit and toolkit.image) or base_image(config)
+    additions = {
+        "base_image": base,
+        "base_image_id": obtain(engine, base, say),
+        "runfile": runfile and _runfile_digest(runfile, indexes.cache),
+        "system": tuple(sorted({*spec.suite.install.system, *steps.compilers_for(lock)})),
+    }
+    return keyed(lock.model_copy(update=additions), target)
+
+
+def _on_this_host(lock: Lock, target: Target, engine: Engine, say: Callable[[str], None]) -> Lock:
+    """Another host, or this one later, may hold other bytes under the base image's name. The lock then says so."""
+    if lock.base_image_id and engine.find_image(lock.base_image_id):
+        return lock
+    if not lock.base_image:
+        raise Unavailable("this lock wasn't made for a container; start a new run")
+    note = f"rebuilt on another copy of {lock.base_image}, since the host lacks the first"
+    update = {"base_image_id": obtain(engine, lock.base_image, say), "notes": (*lock.notes, note)}
+    return lock if update["base_image_id"] == lock.base_image_id else keyed(lock.model_copy(update=update), target)
+
+
+def _runfile_digest(runfile: Path, cache: Path) -> str:
+    """Remembered, since the file has several gigabytes. Its change time can't be set back."""
+    status = runfile.stat()
+    record = cache / "resolutions" / digest(runfile, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    with exclusive(record):
+        if not record.exists():
+            write_whole(record, file_digest(runfile))
+        return record.read_text(encoding="utf-8")
+
+
+def _toolkit_image(builder: ImageBuilder, lock: Lock, target: Target, config: Config) -> str:
+    indexes = builder.indexes
+    image = builder.build(
+        "base", str(lock.base_image_id), contexts.UV_PIN, partial(contexts.fill_base, target, indexes)
+    )
+    if target.mode != Mode.CONDA:
+        image = builder.build("python", image, lock.conda, partial(contexts.fill_python, lock, target, indexes))
+    if lock.runfile:
+        runfile = runfile_of(config, target)
+        if not runfile or _runfile_digest(runfile, indexes.cache) != lock.runfile:
+            raise Unavailable("this lock was made from another runfile; restore it, or start a new run")
+        image = builder.run(steps.runfile_step(runfile), image, lock.runfile)
+    arguments = {"CUDA_MAJOR": target.cuda_major} | ({"PYTHON": target.python} if target.mode == Mode.WHEEL else {})
+    fill = partial(contexts.fill_toolkit, lock, target, indexes)
+    return builder.build(target.mode.value, image, contexts.toolkit_pins(lock, target.mode), fill, **arguments)
+
+
+def _environment_image(builder: ImageBuilder, image: str, lock: Lock, target: Target) -> str:
+    layout = Layout(target, IMAGE_PREFIX)
+    if lock.system:
+        image = builder.run(steps.system_step(lock.system), image)
+    image = builder.run(steps.published_step(lock, layout), image)
+    if lock.local:
+        image = builder.run(steps.local_step(lock, layout, image_variables(target, cuda_home=True)), image, lock.key)
+    return image
