@@ -27,6 +27,8 @@ class Watcher:
     show: Callable[[Sequence[Job], Mapping[int, str]], None] = lambda jobs, activity: None
     """Gets the jobs, and what the queued ones are waiting for."""
     stop: Callable[[int], Ending | None] = lambda run_id: None
+    detach: Callable[[], bool] = lambda: False
+    """True once the caller shuts down: a cluster's jobs then go on until the run is resumed, and others are stopped."""
 
 
 def dispatch(farm: Farm, run_id: int, watcher: Watcher) -> None:
