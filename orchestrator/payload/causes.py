@@ -45,6 +45,8 @@ def describe_escape(outcome: str, reason: str, error: BaseException) -> Details:
 
 def conftest_problem(error: BaseException) -> str:
     error = _unwrapped(error)
+    if isinstance(error, _VERDICTS):
+        return f"A conftest skipped the whole suite: {_message(error)}"
     return f"A conftest is broken: {summarise(error)} ({_location(error) or 'no location'})"
 
 

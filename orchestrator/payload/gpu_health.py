@@ -67,13 +67,14 @@ class GpuHealth:
 
 def _primary_status(driver: ctypes.CDLL, device: int) -> int:
     flags, active, context = c_uint(), c_int(), c_void_p()
-    status: int = driver.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active))
+    status = int(driver.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active)))
     if status != SUCCESS or not active.value:
         return status
-    status = driver.cuDevicePrimaryCtxRetain(byref(context), device)
+    status = int(driver.cuDevicePrimaryCtxRetain(byref(context), device))
     if status != SUCCESS:
         return status
-    if (status := driver.cuCtxPushCurrent_v2(context)) == SUCCESS:
+    status = driver.cuCtxPushCurrent_v2(context)
+    if status == SUCCESS:
         status = _current_status(driver)
         driver.cuCtxPopCurrent_v2(byref(context))
     driver.cuDevicePrimaryCtxRelease_v2(device)

@@ -9,7 +9,7 @@ from functools import cache
 
 from .events import open_for_appending, own_events
 from .layout import STACK_SUFFIX
-from .processes import STACK_SIGNAL, die_with_parent
+from .processes import answer_with_stack, die_with_parent
 
 _fstat, _ftruncate = os.fstat, os.ftruncate  # tests patch `os`
 
@@ -25,7 +25,7 @@ def prepare_pytest_process() -> None:
         # A group of its own lets the runner end this process's children, and keeps a test's `killpg` off the others.
         if os.getpgrp() != os.getpid():
             os.setpgid(0, 0)
-        faulthandler.register(STACK_SIGNAL, _stack_file())
+    answer_with_stack(_stack_file())
     catch_fatal_signals()
 
 

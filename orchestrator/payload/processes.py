@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import faulthandler
 import os
 import signal
 import subprocess
@@ -16,9 +17,9 @@ _KILL_PATIENCE = 10
 """Seconds. A process that is stuck in the GPU driver can't be killed at all."""
 
 if sys.platform == "linux":
-    STACK_SIGNAL = signal.SIGRTMAX - 1
+    _STACK_SIGNAL = signal.SIGRTMAX - 1
 elif sys.platform != "win32":
-    STACK_SIGNAL = signal.SIGUSR2
+    _STACK_SIGNAL = signal.SIGUSR2
 
 _children: dict[int, subprocess.Popen[bytes]] = {}
 
@@ -60,10 +61,15 @@ def spawn(command: list[str] | str, cwd: Path, env: dict[str, str], output: Path
     return child
 
 
+def answer_with_stack(descriptor: int) -> None:
+    if sys.platform != "win32":
+        faulthandler.register(_STACK_SIGNAL, descriptor)
+
+
 def ask_for_stack(pid: int) -> None:
     if sys.platform != "win32":
         with suppress(OSError):
-            os.kill(pid, STACK_SIGNAL)
+            os.kill(pid, _STACK_SIGNAL)
 
 
 def kill_group(pid: int) -> None:

@@ -70,7 +70,8 @@ class Round:
             if watched is self.main or watched.overdue_since or watched.dead_since or self._on_trial:
                 self._bury(watched, self.process.returncode if watched is self.main else None)
             elif watched.flight:
-                self.suspects += [] if watched.flight.collector else [watched.flight.id]
+                if not watched.flight.collector:
+                    self.suspects.append(watched.flight.id)
                 self.disturbed = True
         self.output.finish()
         report = self.folder / REPORT_FILE
@@ -146,7 +147,8 @@ class Round:
 
     def _on_retired(self, watched: Watched, event: Event) -> None:
         self.disturbed = True
-        self.gpu_faults += filter(None, [event["gpu_fault"]])
+        if event["gpu_fault"]:
+            self.gpu_faults.append(event["gpu_fault"])
         self._ledger.journal.say(f"{event['why']}. The process runs no further test.")
 
     def _on_halted(self, watched: Watched, event: Event) -> None:

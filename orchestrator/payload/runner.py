@@ -19,7 +19,8 @@ from .stopping import Stop, StopWatch
 from .workspace import Workspace
 
 WRAPPER_ID = "(wrapper)"
-_TICK = 0.025
+_SHORTEST_TICK, _LONGEST_TICK = 0.02, 0.1
+"""Seconds between looks: short waits end promptly, and long ones cost little."""
 
 
 def run_job(folder: Path, *, lifeline: bool) -> int:
@@ -72,6 +73,7 @@ class Job:
         OutputRelay(probe.output, self._journal).finish()
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
+        began = time.monotonic()
         while True:
             over = is_over()
             self._relay_facts()
@@ -82,7 +84,7 @@ class Job:
                 self._stop_watch.request("its journal can't be written")
             self._stop_watch.check()
             reap_orphans()
-            time.sleep(_TICK)
+            time.sleep(min(_LONGEST_TICK, _SHORTEST_TICK + (time.monotonic() - began) / 100))
 
     def _relay_facts(self) -> None:
         if self._probe:

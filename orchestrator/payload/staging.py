@@ -38,7 +38,7 @@ def stage(folder: Path, order: Order) -> None:
     (folder / ENTRY).write_text(ENTRY_SCRIPT, encoding="utf-8")
     # pytest searches upwards for its configuration. This ends the search just above the source.
     (folder / "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
-    shutil.copytree(Path(__file__).parent, folder / CODE_FOLDER / PACKAGE, dirs_exist_ok=True)
+    _copy_package(Path(__file__).parent, folder / CODE_FOLDER / PACKAGE)
     _copy_spares(folder / CODE_FOLDER / SPARE_FOLDER)
 
 
@@ -51,9 +51,14 @@ def probe(python: str = sys.executable) -> dict[str, Any]:
         return Probe(folder, folder / "facts", dict(os.environ), python=python).wait()
 
 
+def _copy_package(package: Path, target: Path) -> None:
+    """Bytecode comes along to save start-up time, but not the half-written files of another process."""
+    shutil.copytree(package, target, ignore=shutil.ignore_patterns("*.pyc.*"), dirs_exist_ok=True)
+
+
 def _copy_spares(spare: Path) -> None:
     """The farm's own copies of what the probe needs, for environments that lack them."""
     pathfinder, nvml = (importlib.util.find_spec(name) for name in ("cuda.pathfinder", "pynvml"))
     assert pathfinder and pathfinder.origin and nvml and nvml.origin, "both are dependencies of the farm"
-    shutil.copytree(Path(pathfinder.origin).parent, spare / "cuda" / "pathfinder", dirs_exist_ok=True)
+    _copy_package(Path(pathfinder.origin).parent, spare / "cuda" / "pathfinder")
     shutil.copy2(nvml.origin, spare)

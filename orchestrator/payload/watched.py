@@ -12,6 +12,8 @@ from .layout import STACK_SUFFIX
 from .processes import describe_exit
 from .text import TRACEBACK_LIMIT, shorten
 
+_CLOCK_SLACK = 0.3
+"""Seconds by which the runner may have seen a test start late."""
 _FRAME = re.compile(r'^  File "(.+)", line (\d+)', re.MULTILINE)
 
 
@@ -48,7 +50,7 @@ class Watched:
         elapsed, stack = now - flight.since, self.stack()
         if self.overdue_since is not None:
             outcome, reason = "timeout", f"Still in {flight.phase} after {limit:g} s"
-        elif flight.timer and status == 1 and elapsed > flight.timer * 0.8:
+        elif flight.timer and status == 1 and elapsed > flight.timer - _CLOCK_SLACK:
             outcome, reason = "timeout", f"pytest-timeout ended the process after {flight.timer:g} s"
         else:
             how = "died" if status is None else describe_exit(status)
