@@ -1,7 +1,7 @@
 """farm.toml as a whole."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import field_validator
@@ -12,7 +12,9 @@ from orchestrator.config.files import load_toml
 from orchestrator.config.home import Home
 from orchestrator.config.hosts import HostTable
 from orchestrator.config.kubernetes import KubernetesTable
+from orchestrator.config.notify import Notify
 from orchestrator.config.slurm import SlurmTable
+from orchestrator.config.sweeps import Sweep
 from orchestrator.model.value import Value
 
 
@@ -22,10 +24,12 @@ class Settings(Value):
     host: tuple[HostTable, ...] = ()
     slurm: SlurmTable | None = None
     kubernetes: KubernetesTable | None = None
+    sweep: tuple[Sweep, ...] = ()
+    notify: Notify = Notify()
 
-    @field_validator("host")
+    @field_validator("host", "sweep")
     @classmethod
-    def _have_distinct_names(cls, tables: tuple[HostTable, ...]) -> tuple[HostTable, ...]:
+    def _have_distinct_names(cls, tables: tuple[HostTable | Sweep, ...]) -> tuple[HostTable | Sweep, ...]:
         for name, count in Counter(table.name for table in tables).items():
             if count > 1:
                 raise ValueError(f"{count} tables have the name {name}; give each its own")
@@ -38,9 +42,15 @@ class Config:
     folder: Path
     """Of farm.toml, or the current folder without one. Relative paths in the settings start here."""
     home: Home
+    file: Path | None = None
+    """Where the settings were read, if they come from a file."""
+
+    def reloaded(self) -> "Config":
+        return replace(self, settings=load_toml(self.file, Settings)) if self.file else self
 
 
 def load_config(path: Path | None = None) -> Config:
     file = path or Path("farm.toml")
-    settings = load_toml(file, Settings) if path or file.exists() else Settings()
-    return Config(settings, file.absolute().parent, Home.from_environment())
+    if path is None and not file.exists():
+        return Config(Settings(), Path.cwd(), Home.from_environment())
+    return Config(load_toml(file, Settings), file.absolute().parent, Home.from_environment(), file.absolute())

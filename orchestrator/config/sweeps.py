@@ -1,0 +1,64 @@
+"""The `[[sweep]]` tables of farm.toml."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Self
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, Field, model_validator
+
+from orchestrator.config.choices import Choices
+from orchestrator.config.files import suggest
+from orchestrator.model.suite import Name
+
+_SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_FORM = 'give minute, hour, day of month, month and day of week, as in "0 2 * * *"'
+_MAX_CRON_LENGTH = 500
+
+
+def _cron(text: str) -> str:
+    fields = _SHORTHANDS.get(text.strip(), text).split()
+    if len(fields) != 5 or len(text) > _MAX_CRON_LENGTH:
+        raise ValueError(f"{text!r:.80} isn't five fields; {_FORM}")
+    cron = " ".join(fields)
+    try:
+        first = next(CronSim(cron, datetime(2000, 1, 1, tzinfo=UTC)), None)
+    except CronSimError as error:
+        raise ValueError(f"{text!r:.80} has a {str(error).lower()}; {_FORM}") from error
+    if first is None:
+        raise ValueError(f"{text!r:.80} never fires; no date matches its day, month and day of week")
+    return cron
+
+
+def _zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (ZoneInfoNotFoundError, ValueError, OSError) as error:
+        hint = suggest(name, available_timezones())
+        hint = hint if hint.endswith("?") else "give one such as Europe/Berlin"
+        raise ValueError(f"unknown time zone {name!r:.80}; {hint}") from error
+    return name
+
+
+class Sweep(Choices):
+    name: Name
+    cron: Annotated[str, AfterValidator(_cron)]
+    timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
+    catch_up_hours: Annotated[float, Field(ge=0, le=24 * 31, strict=True)] = 12
+    row: tuple[Choices, ...] = ()
+
+    @model_validator(mode="after")
+    def _rows_form_one_run(self) -> Self:
+        if any("branch" in row.model_fields_set for row in self.row):
+            raise ValueError("a row can't have a branch, since all rows form one run; move it up to [[sweep]]")
+        self.rows()
+        return self
+
+    @property
+    def catch_up(self) -> timedelta:
+        return timedelta(hours=self.catch_up_hours)
+
+    def rows(self) -> list[Choices]:
+        """Each row over the sweep's own choices. A sweep without rows is its only row."""
+        shared = {"refresh": True} | self.model_dump(include=set(Choices.model_fields), exclude_unset=True)
+        return [Choices.model_validate(shared | row.model_dump(exclude_unset=True)) for row in self.row or [Choices()]]

@@ -1,0 +1,117 @@
+"""The words of a sweep's messages, as plain text."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from orchestrator.config.sweeps import Sweep
+from orchestrator.dispatch.slots import MAX_COUNTED, Missed, local_time
+from orchestrator.model.environment import short_names
+from orchestrator.model.job import Status
+from orchestrator.model.records import Job, Run
+from orchestrator.store.outbox import Message
+
+# Chat services cut a message at a few thousand characters.
+MAX_ITEMS = 6
+MAX_NAMED = 3
+MAX_LINE_LENGTH = 300
+
+_MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[@!#])")
+
+
+@dataclass(frozen=True)
+class News:
+    run: Run | None
+    jobs: Sequence[Job] = ()
+    problems: Sequence[str] = ()
+    """A line for each new one, the worst first."""
+    recoveries: Sequence[str] = ()
+    error: str = ""
+    remarks: Sequence[str] = ()
+
+
+def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | None:
+    """None where there is nothing to tell."""
+    unfinished = [job for job in news.jobs if job.status is not Status.COMPLETE]
+    headlines = [
+        news.error and ("stopped by an error" if news.run else "couldn't start"),
+        _counted(len(news.problems), "new problem"),
+        _counted(len(unfinished), "incomplete job"),
+        f"{len(news.recoveries)} recovered" if news.recoveries else "",
+    ]
+    if not any(headlines) and not news.remarks:
+        return None
+    # The link comes first, where no receiver cuts it off.
+    paragraphs = [
+        _pointer(news.run, dashboard),
+        _plain(news.error),
+        _section("New", news.problems),
+        _section("Incomplete", list(_unfinished_lines(unfinished, news.jobs))),
+        _section("Recovered", news.recoveries),
+        _section("Follow-up", news.remarks),
+    ]
+    title = f"Sweep {sweep.name}: {', '.join(filter(None, headlines)) or 'follow-up'}"
+    bad = news.error or news.problems or unfinished
+    return Message("failure" if bad else "success", title, "\n\n".join(filter(None, paragraphs)))
+
+
+def missed_message(sweep: Sweep, missed: Missed, caught_up: datetime | None, dashboard: str | None) -> Message:
+    count = f"{'at least ' if missed.count == MAX_COUNTED else ''}{_counted(missed.count, 'slot')}"
+    first, last = _when(sweep, missed.first), _when(sweep, missed.last)
+    lines = [
+        f"It didn't run {f'at {last}' if missed.count == 1 else f'from {first} to {last}'}.",
+        "No scheduler was up, or the sweep was still busy with an earlier slot.",
+        f"The slot of {_when(sweep, caught_up)} is starting now." if caught_up else "",
+        dashboard,
+    ]
+    return Message("warning", f"Sweep {sweep.name}: missed {count}", "\n".join(filter(None, lines)))
+
+
+def settings_message(error: str) -> Message:
+    body = f"{_plain(error)}\n\nSweeps go on with the last good settings, but the server won't start again like this."
+    return Message("warning", "The farm's settings can't be read", body)
+
+
+def some_of(names: Sequence[str]) -> str:
+    more = len(names) - MAX_NAMED
+    return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _pointer(run: Run | None, dashboard: str | None) -> str:
+    if run is None:
+        return dashboard or ""
+    where = f"{dashboard}/runs/{run.id}" if dashboard else f"farm audit {run.id}"
+    return f"{_plain(f'R{run.title[1:]} on {run.branch}')}: {where}"
+
+
+def _unfinished_lines(unfinished: Sequence[Job], every: Sequence[Job]) -> Iterator[str]:
+    names = short_names([job.environment for job in every])
+    alike: dict[tuple[Status, str], list[str]] = defaultdict(list)
+    for job in unfinished:
+        alike[job.status, job.detail].append(f"{job.suite} in {names[job.environment.name]}")
+    for (status, detail), which in alike.items():
+        yield f"{some_of(which)}, {status}: {detail}"
+
+
+def _section(heading: str, items: Sequence[str]) -> str:
+    lines = [f"- {_plain(item)}" for item in items[:MAX_ITEMS]]
+    if (more := len(items) - MAX_ITEMS) > 0:
+        lines.append(f"- and {more} more")
+    return "\n".join([f"{heading}:", *lines]) if lines else ""
+
+
+def _plain(text: str) -> str:
+    """One line that can't drive a terminal or, thanks to a space without width, call a whole channel."""
+    line = "".join(filter(str.isprintable, " ".join(text.split())))
+    line = line if len(line) <= MAX_LINE_LENGTH else f"{line[: MAX_LINE_LENGTH - 3]}..."
+    return _MENTION.sub("\\g<0>\u200b", line)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' if count > 1 else ''}" if count else ""
+
+
+def _when(sweep: Sweep, slot: datetime) -> str:
+    return f"{local_time(sweep, slot):%Y-%m-%d %H:%M %Z}"

@@ -1,0 +1,145 @@
+"""Sees one firing of a sweep through: its plan, its jobs, the follow-up and its message."""
+
+import itertools
+import logging
+from datetime import UTC, datetime
+from typing import Unpack
+
+from orchestrator.config.files import suggest
+from orchestrator.config.sweeps import Sweep
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.owner import as_owner
+from orchestrator.dispatch.slots import local_time
+from orchestrator.environments.redaction import complaint
+from orchestrator.model.errors import BadInput, FarmError, NotFound
+from orchestrator.model.names import checked_label
+from orchestrator.model.records import MAIN, Run, RunKind
+from orchestrator.plan.matrix import Plan, PlannedJob
+from orchestrator.service.firings import claim
+from orchestrator.service.planning import Request, plan_request
+from orchestrator.service.running import queued, resume_run
+from orchestrator.service.sweep_news import announce
+from orchestrator.store import runs, sweeps
+from orchestrator.store.sweeps import Firing, FiringChanges
+
+MAX_KILLS = 3
+"""A sweep that brings its machine down mustn't do so for ever."""
+
+log = logging.getLogger(__name__)
+
+
+def find_sweep(farm: Farm, name: str) -> Sweep:
+    known = {sweep.name: sweep for sweep in farm.config.settings.sweep}
+    if name not in known:
+        hint = suggest(name, known) if known else "add a [[sweep]] table to farm.toml, or name the file with --config"
+        raise NotFound(f"no sweep {name!r:.80}; {hint}")
+    return known[name]
+
+
+def fire_by_hand(farm: Farm, sweep: Sweep, label: str | None, watcher: Watcher) -> Run:
+    """Stands for a slot that is due, so a system timer can take the scheduler's place."""
+    with farm.database.read() as connection:
+        runs.require_free_label(connection, checked_label(label))
+    with as_owner(farm.config.home) as owner:
+        firing = _claim_by_hand(farm, sweep, owner)
+        if firing.run_id is not None:
+            # An interrupted one. The caller asked for a new run, but the old one's readers must still hear of it.
+            _require_ended(farm, sweep, firing)
+            announce(farm, sweep, firing)
+            firing = _claim_by_hand(farm, sweep, owner)
+        run = see_through(farm, sweep, firing, watcher, label)
+    assert run, "only a server detaches"
+    return run
+
+
+def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: str | None = None) -> Run | None:
+    """None where the watcher detached, which leaves the firing to the next scheduler. An error is announced too."""
+    try:
+        run = _resume(farm, firing, watcher) if firing.run_id else _start(farm, sweep, firing, watcher, label)
+        remarks = [] if watcher.detach() else follow_up(farm, sweep, run, watcher)
+    except Exception as error:
+        announce(farm, sweep, _record(farm, firing, error=describe(error)))
+        raise
+    if watcher.detach():
+        _record(farm, firing, owner=None)
+        return None
+    announce(farm, sweep, _record(farm, firing, run_id=run.id), remarks)
+    return run
+
+
+def follow_up(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
+    """The place for work after a sweep's jobs and before its message, which carries the lines returned.
+
+    It runs again if the farm is stopped in the middle of it.
+    """
+    return []
+
+
+def plan_sweep(farm: Farm, sweep: Sweep) -> Plan:
+    plans = [plan_request(farm, Request(row, farm.config.folder)) for row in sweep.rows()]
+    jobs: dict[tuple[str, str], PlannedJob] = {}
+    for job in (job for plan in plans for job in plan.jobs):
+        suite, environment = job.spec.suite.name, job.spec.environment.name
+        if jobs.setdefault((suite, environment), job).spec != job.spec:
+            raise BadInput(
+                f"sweep {sweep.name}: two rows run {suite} in {environment} with different choices;"
+                " tell them apart with a variant, or move one to a sweep on another branch"
+            )
+    return Plan(list(jobs.values()), list(dict.fromkeys(note for plan in plans for note in plan.left_out)))
+
+
+def describe(error: Exception) -> str:
+    return complaint(error if isinstance(error, FarmError | OSError) else f"{type(error).__name__}: {error}")
+
+
+def _claim_by_hand(farm: Farm, sweep: Sweep, owner: str) -> Firing:
+    with farm.database.write() as connection:
+        firing = claim(farm, connection, sweep, owner, datetime.now(UTC), by_hand=True)
+    if firing is None:
+        raise FarmError(f"sweep {sweep.name} is still running; wait for it, or stop its run with `farm cancel`")
+    return firing
+
+
+def _require_ended(farm: Farm, sweep: Sweep, firing: Firing) -> None:
+    run = _run_of(farm, firing)
+    if run.owner:
+        _record(farm, firing, owner=None)
+        raise FarmError(f"sweep {sweep.name} still has jobs on the cluster; `farm resume {run.id}` collects them")
+
+
+def _start(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: str | None) -> Run:
+    if firing.kills > MAX_KILLS:
+        raise FarmError(f"the farm's process was killed {firing.kills} times while it planned the sweep")
+    plan = plan_sweep(farm, sweep)
+    with queued(farm, plan, RunKind.SWEEP, label or _free_label(farm, sweep, firing), sweep.branch or MAIN) as run:
+        _record(farm, firing, run_id=run.id)
+        log.info("Sweep %s: started %s", sweep.name, run.title)
+        dispatch(farm, run.id, watcher)
+    return run
+
+
+def _resume(farm: Farm, firing: Firing, watcher: Watcher) -> Run:
+    run = _run_of(farm, firing)
+    if firing.kills <= MAX_KILLS and not run.cancel_requested:
+        log.info("Sweep %s: resuming %s", firing.sweep, run.title)
+        resume_run(farm, run, watcher)
+    return run
+
+
+def _free_label(farm: Farm, sweep: Sweep, firing: Firing) -> str:
+    stem = f"{sweep.name}-{local_time(sweep, firing.slot or firing.fired_at):%Y-%m-%d-%H%M}"
+    labels = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    with farm.database.read() as connection:
+        return next(label for label in labels if not runs.run_labelled(connection, label))
+
+
+def _run_of(farm: Farm, firing: Firing) -> Run:
+    assert firing.run_id
+    with farm.database.read() as connection:
+        return runs.get_run(connection, firing.run_id)
+
+
+def _record(farm: Farm, firing: Firing, **changes: Unpack[FiringChanges]) -> Firing:
+    with farm.database.write() as connection:
+        return sweeps.update_firing(connection, firing.id, **changes)

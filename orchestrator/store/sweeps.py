@@ -1,0 +1,91 @@
+"""Queries on sweeps' slots, firings and announcements."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import TypedDict, Unpack
+
+from sqlalchemy import Connection, delete, func, insert, select, update
+
+from orchestrator.store.sweep_tables import announcements, firings, slots
+
+
+@dataclass(frozen=True)
+class Firing:
+    id: int
+    sweep: str
+    slot: datetime | None
+    """None where it was fired by hand and no slot was due."""
+    fired_at: datetime
+    run_id: int | None
+    """None until it is planned, and once its run is pruned."""
+    owner: str | None
+    """The process that sees it through; None after an orderly stop."""
+    kills: int
+    concluded: bool
+    """Its message, if it has one, is in the outbox."""
+    error: str
+
+
+class FiringChanges(TypedDict, total=False):
+    run_id: int
+    owner: str | None
+    kills: int
+    concluded: bool
+    error: str
+
+
+@dataclass(frozen=True)
+class Announcement:
+    key: str
+    suite: str
+    environment: str
+    headline: str
+
+
+def settled_until(connection: Connection, sweep: str, schedule: str, now: datetime) -> datetime | None:
+    """None for a new or changed schedule. What a clock that ran ahead left in the future doesn't count yet."""
+    past = select(slots).where(slots.c.sweep == sweep, slots.c.at <= now)
+    row = connection.execute(past.order_by(slots.c.at.desc(), slots.c.id.desc()).limit(1)).first()
+    return row.at if row and row.schedule == schedule else None
+
+
+def settle(connection: Connection, sweep: str, schedule: str, at: datetime, *, missed: int = 0) -> None:
+    connection.execute(insert(slots).values(sweep=sweep, schedule=schedule, at=at, missed=missed))
+
+
+def forget_missed_after(connection: Connection, sweep: str, now: datetime) -> None:
+    """The clock was set back, so those slots will come after all."""
+    connection.execute(delete(slots).where(slots.c.sweep == sweep, slots.c.at > now, slots.c.missed > 0))
+
+
+def missed_between(connection: Connection, sweep: str, after: datetime | None, until: datetime) -> int:
+    query = select(func.sum(slots.c.missed)).where(slots.c.sweep == sweep, slots.c.at <= until)
+    return connection.scalar(query if after is None else query.where(slots.c.at > after)) or 0
+
+
+def add_firing(connection: Connection, sweep: str, slot: datetime | None, now: datetime, owner: str) -> Firing:
+    statement = insert(firings).values(sweep=sweep, slot=slot, fired_at=now, owner=owner)
+    return Firing(**connection.execute(statement.returning(firings)).one()._asdict())
+
+
+def update_firing(connection: Connection, firing_id: int, **changes: Unpack[FiringChanges]) -> Firing:
+    statement = update(firings).where(firings.c.id == firing_id).values(**changes)
+    return Firing(**connection.execute(statement.returning(firings)).one()._asdict())
+
+
+def last_firings(connection: Connection, sweep: str, limit: int) -> list[Firing]:
+    """Newest first. Only the newest can be unconcluded."""
+    query = select(firings).where(firings.c.sweep == sweep).order_by(firings.c.id.desc()).limit(limit)
+    return [Firing(**row._asdict()) for row in connection.execute(query)]
+
+
+def announced(connection: Connection, sweep: str) -> list[Announcement]:
+    query = select(*announcements.c["key", "suite", "environment", "headline"]).where(announcements.c.sweep == sweep)
+    return [Announcement(**row._asdict()) for row in connection.execute(query)]
+
+
+def set_announced(connection: Connection, sweep: str, standing: Iterable[Announcement]) -> None:
+    connection.execute(delete(announcements).where(announcements.c.sweep == sweep))
+    if rows := [{"sweep": sweep, **asdict(announcement)} for announcement in standing]:
+        connection.execute(insert(announcements), rows)
