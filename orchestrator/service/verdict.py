@@ -1,13 +1,15 @@
 """The exit code that a run earns."""
 
-from collections.abc import Sequence
-
+from orchestrator.model.audits import Audit
 from orchestrator.model.job import Status
-from orchestrator.model.records import Job
-from orchestrator.model.results import FAILING
 
 
-def exit_code(jobs: Sequence[Job]) -> int:
-    if any(job.status is not Status.COMPLETE for job in jobs):
+def audit_exit_code(audit: Audit) -> int:
+    if any(audited.job.status is not Status.COMPLETE for audited in audit.jobs):
         return 3
-    return 1 if any(FAILING & job.counts.keys() for job in jobs) else 0
+    return 1 if any(finding.alarming for finding in audit.findings) else 0
+
+
+def run_exit_code(audit: Audit) -> int:
+    """A run also fails for a failure that isn't new."""
+    return audit_exit_code(audit) or int(any(audited.open_failures for audited in audit.jobs))

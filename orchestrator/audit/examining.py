@@ -1,0 +1,119 @@
+"""Applies the rules to one job, and groups what they flag into findings."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+
+from orchestrator.audit.case import Case, Flag
+from orchestrator.audit.differences import differences
+from orchestrator.audit.inheriting import BASELINE_RULES, NO_PAST, combined
+from orchestrator.audit.keys import finding_key
+from orchestrator.audit.reasons import shapes_of, steady, wording
+from orchestrator.audit.rerun import rerun_command
+from orchestrator.audit.rules import RULES, summarised
+from orchestrator.audit.subject import Subject
+from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance
+from orchestrator.model.findings import Evidence, Finding, Handled, Rule, RunRef, State
+from orchestrator.model.records import MAIN
+from orchestrator.model.results import Cause, Outcome, Result
+
+MAX_CAUSES = 3
+
+FactsAt = Callable[[RunRef], FlatFacts]
+"""The facts of this suite and environment in an earlier run; empty where they are no longer known."""
+
+
+def examine(
+    subject: Subject,
+    taken: Inheritance,
+    siblings: Sequence[Subject],
+    acceptances: Iterable[Acceptance],
+    facts_at: FactsAt,
+) -> list[Finding]:
+    case = Case(subject, combined(taken, subject), taken.moves, siblings)
+    shapes = shapes_of(case.results.values())
+    settled = _settled(subject, taken, acceptances)
+    findings = []
+    for rule, module in RULES.items():
+        groups: dict[tuple[str, str], list[Flag]] = defaultdict(list)
+        for flag in sorted(module.flags(case), key=lambda flag: flag.test):
+            shape = flag.reason if isinstance(flag.reason, str) else shapes.get(flag.test, steady(_wording(flag)))
+            key = finding_key(rule, flag.severity, subject.job.suite, subject.job.environment.name, shape)
+            if (key, flag.test) not in settled:
+                groups[key, shape].append(flag)
+        findings += [_finding(case, rule, key, shape, flags, facts_at) for (key, shape), flags in groups.items()]
+    return findings
+
+
+def _settled(subject: Subject, taken: Inheritance, acceptances: Iterable[Acceptance]) -> set[tuple[str, str]]:
+    """The keys and tests that an acceptance closes, beyond the baselines that it has reset on its own branch."""
+    new_ids = {old: new for new, old in taken.moves.items()}
+    settled: set[tuple[str, str]] = set()
+    for acceptance in acceptances:
+        tests: Iterable[str] = acceptance.tests
+        if acceptance.run > subject.run or acceptance.branch not in (subject.branch, MAIN):
+            continue
+        if acceptance.rule in BASELINE_RULES:
+            if acceptance.branch == subject.branch:
+                continue
+            # A branch that takes over a change from main needn't accept it again, unless main has taken it back.
+            tests = (
+                test for test in tests if (taken.main.get(test, NO_PAST).passed or acceptance.run) <= acceptance.run
+            )
+        settled.update((acceptance.key, new_ids.get(test, test)) for test in tests)
+    return settled
+
+
+def _finding(case: Case, rule: Rule, key: str, shape: str, flags: list[Flag], facts_at: FactsAt) -> Finding:
+    wordings = {_wording(flag) for flag in flags}
+    earlier = [case.pasts.get(flag.test, NO_PAST).flagged for flag in flags]
+    ongoing = all(any(flagged.key == key for flagged in its_flags) for its_flags in earlier)
+    finding = Finding(
+        key=key,
+        rule=rule,
+        severity=flags[0].severity,
+        state=State.ONGOING if ongoing else State.NEW,
+        suite=case.subject.job.suite,
+        environment=case.subject.job.environment.name,
+        reason=wordings.pop() if len(wordings) == 1 else shape,
+        tests=tuple(flag.test for flag in flags),
+        evidence=_evidence(case, rule, flags, facts_at),
+    )
+    return summarised(finding)
+
+
+def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> Evidence:
+    subject = case.subject
+
+    def since(flag: Flag) -> RunRef:
+        earlier = (flagged.since for flagged in case.pasts.get(flag.test, NO_PAST).flagged if flagged.rule is rule)
+        return next(earlier, subject.run)
+
+    # Where tests joined the finding at different times, the latest change is the one to look into.
+    latest = max(flags, key=lambda flag: (since(flag), flag.baseline or subject.run))
+    first_run, baseline = since(latest), latest.baseline
+    first_facts = subject.flat_facts if first_run == subject.run or not baseline else facts_at(first_run)
+    changes = differences(facts_at(baseline), first_facts) if baseline else ()
+    results = [flag.reason for flag in flags if isinstance(flag.reason, Result)]
+    locations = Counter(result.location for result in results if result.location)
+    causes = Counter(result.cause for result in results if result.cause and result.outcome is Outcome.SKIPPED)
+    return replace(
+        latest.evidence,
+        baseline_run=baseline,
+        first_run=first_run,
+        differences=changes,
+        rerun=rerun_command(subject, [flag.test for flag in flags], changes),
+        location=locations.most_common(1)[0][0] if locations else None,
+        handled=tuple(_handled(cause) for cause, _ in causes.most_common(MAX_CAUSES)),
+        passes_in=tuple(sorted({name for flag in flags for name in flag.evidence.passes_in})),
+        moved_from={new: old for flag in flags for new, old in flag.evidence.moved_from.items()},
+    )
+
+
+def _wording(flag: Flag) -> str:
+    return flag.reason if isinstance(flag.reason, str) else wording(flag.reason)
+
+
+def _handled(cause: Cause) -> Handled:
+    file, _, line = (cause.location or "").rpartition(":")
+    return Handled(cause.type, cause.message, *((file, int(line)) if line.isdecimal() else (cause.location, None)))

@@ -1,0 +1,18 @@
+"""Passed and failed on the same lock and environment."""
+
+from collections.abc import Iterator
+
+from orchestrator.audit.case import Case, Flag, tests_phrase
+from orchestrator.model.findings import Finding, Severity
+from orchestrator.model.results import FAILING, PASSING
+
+
+def flags(case: Case) -> Iterator[Flag]:
+    lock = case.subject.lock
+    for result, past in case.having(*PASSING, *FAILING) if lock else ():
+        if not result.collector and lock == (past.failed_on if result.outcome in PASSING else past.passed_on):
+            yield Flag(result.id, Severity.INFO, "")
+
+
+def summary(finding: Finding) -> str:
+    return f"{tests_phrase(finding, 'has', 'have')} both passed and failed with the same packages and source"

@@ -1,0 +1,18 @@
+"""Failed when it last ran unmarked; skipped or xfailed since."""
+
+from collections.abc import Iterator
+
+from orchestrator.audit.case import Case, Flag, baseline_title, tests_phrase
+from orchestrator.model.findings import Finding, Severity
+from orchestrator.model.results import Outcome
+
+
+def flags(case: Case) -> Iterator[Flag]:
+    for result, past in case.having(Outcome.SKIPPED, Outcome.XFAILED):
+        if past.failed:
+            yield Flag(result.id, Severity.HIGH, result, past.failed)
+
+
+def summary(finding: Finding) -> str:
+    failed = f"that failed in {baseline_title(finding)}"
+    return tests_phrase(finding, f"{failed} was", f"{failed} were") + " skipped or xfailed instead of fixed"

@@ -1,0 +1,21 @@
+"""Marked xfail, and passes."""
+
+from collections.abc import Iterator
+
+from orchestrator.audit.case import Case, Flag, tests_phrase
+from orchestrator.model.findings import Finding, Severity
+from orchestrator.model.results import Outcome, Result
+
+
+def flags(case: Case) -> Iterator[Flag]:
+    for result, _ in case.having(Outcome.XPASSED, Outcome.FAILED):
+        if result.outcome is Outcome.XPASSED or is_strict_xpass(result):
+            yield Flag(result.id, Severity.MEDIUM, result)
+
+
+def summary(finding: Finding) -> str:
+    return f"{tests_phrase(finding, 'passes', 'pass')} under an xfail mark that can go"
+
+
+def is_strict_xpass(result: Result) -> bool:
+    return result.outcome is Outcome.FAILED and (result.reason or "").startswith("[XPASS(strict)]")

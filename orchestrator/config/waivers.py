@@ -1,0 +1,119 @@
+"""waivers.toml: reviewed, expiring exceptions to findings."""
+
+from datetime import date
+from pathlib import Path
+from typing import Annotated, Any
+
+import tomli_w
+from pydantic import BeforeValidator, Field
+
+from orchestrator.config.files import load_toml, suggest
+from orchestrator.model.errors import BadInput
+from orchestrator.model.findings import Rule
+from orchestrator.model.skips import Text
+from orchestrator.model.value import Value
+
+FILE_NAME = "waivers.toml"
+_SINGLE_FACTS = ("os", "arch", "python", "simulator", "gpus", "driver", "driver_cuda", "revision", "base_image")
+_FACT_GROUPS = ("gpu.", "libraries.", "binaries.", "packages.", "conda.", "env.")
+
+
+def _date(value: Any) -> date:
+    """Left to itself, Pydantic would read a number as seconds since 1970."""
+    try:
+        return date.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError(f"should be a date such as 2027-03-01, not {value!s:.80}") from None
+
+
+def _waivable(rule: Any) -> Any:
+    if rule == Rule.INCOMPLETE:
+        raise ValueError("an incomplete job can't be waived; remove this waiver")
+    if isinstance(rule, str) and rule not in set(Rule):
+        raise ValueError(f"no rule {rule!r:.80}; {suggest(rule, set(Rule) - {Rule.INCOMPLETE})}")
+    return rule
+
+
+def _conditions(table: Any, prefix: str = "") -> dict[str, str]:
+    """TOML nests `packages.numpy` unless the key is quoted; both spellings mean the same."""
+    if not isinstance(table, dict):
+        raise ValueError('should be a table of facts, such as { driver = "580.*" }')
+    flat = {}
+    for key, value in table.items():
+        name = prefix + key
+        if isinstance(value, dict):
+            flat |= _conditions(value, f"{name}.")
+        elif name not in _SINGLE_FACTS and not name.startswith(_FACT_GROUPS):
+            raise ValueError(f"no fact {name!r:.80}; {suggest(name, [*_SINGLE_FACTS, *_FACT_GROUPS])}")
+        elif isinstance(value, str | int):
+            flat[name] = str(value).lower() if isinstance(value, bool) else str(value)
+        else:
+            raise ValueError(f"{name} should be text in quotes")
+    return flat
+
+
+class Waiver(Value):
+    """`suite`, `environment`, `tests`, `reason` and the values of `when` are patterns."""
+
+    suite: Text
+    environment: Text = "*"
+    rule: Annotated[Rule | None, BeforeValidator(_waivable)] = None
+    reason: str = "*"
+    tests: Annotated[
+        tuple[Text, ...],
+        Field(min_length=1),
+        BeforeValidator(lambda tests: [tests] if isinstance(tests, str) else tests),
+    ] = ("*",)
+    when: Annotated[dict[str, str], BeforeValidator(lambda table: _conditions(table))] = {}  # noqa: RUF012
+    why: Text
+    owner: Text | None = None
+    expires: Annotated[date, BeforeValidator(_date)]
+    """The last day on which it holds."""
+
+
+class _WaiverFile(Value):
+    waiver: tuple[Waiver, ...] = ()
+
+
+def waivers_path(config_folder: Path) -> Path:
+    """Beside farm.toml, unless only the current folder has one."""
+    beside, here = config_folder / FILE_NAME, Path.cwd() / FILE_NAME
+    return here if here.exists() and not beside.exists() else beside
+
+
+def load_waivers(path: Path) -> tuple[Waiver, ...]:
+    return load_toml(path, _WaiverFile).waiver if path.exists() else ()
+
+
+def append_waivers(path: Path, new: list[Waiver]) -> None:
+    """Adds to the end of the file, so that the user's comments and layout stay as they are."""
+    expected = (*load_waivers(path), *new)
+    try:
+        before = path.read_bytes() if path.exists() else b""
+        newline = "\r\n" if b"\r\n" in before else "\n"
+        gap = "" if not before else "\n" if before.endswith(b"\n") else "\n\n"
+        added = (gap + "\n".join(map(_entry, new))).replace("\n", newline).encode()
+        with path.open("ab") as file:
+            file.write(added)
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from error
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{path}: the waiver holds bytes that aren't UTF-8 text; retype it") from error
+    if not _reads_as(path, expected):
+        path.write_bytes(before)
+        raise BadInput(f"{path}: can't add to a list written as `waiver = [...]`; write each entry as [[waiver]]")
+
+
+def _reads_as(path: Path, expected: tuple[Waiver, ...]) -> bool:
+    try:
+        return load_waivers(path) == expected
+    except BadInput:
+        return False
+
+
+def _entry(waiver: Waiver) -> str:
+    table = waiver.model_dump(exclude_defaults=True, exclude={"when"})
+    if len(table.get("tests", ())) == 1:
+        table["tests"] = waiver.tests[0]
+    conditions = f"[waiver.when]\n{tomli_w.dumps(waiver.when)}" if waiver.when else ""
+    return f"[[waiver]]\n{tomli_w.dumps(table)}{conditions}"

@@ -1,0 +1,168 @@
+"""What an audit reports: findings with their evidence, and the problems that they fold into."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from orchestrator.model.records import Run
+
+
+class Rule(StrEnum):
+    """In the order in which displays list them."""
+
+    INCOMPLETE = "incomplete"
+    NEW_SKIP = "new-skip"
+    SILENCED_FAILURE = "silenced-failure"
+    NEW_XFAIL = "new-xfail"
+    NEW_FAILURE = "new-failure"
+    VANISHED = "vanished"
+    CONTRADICTED = "contradicted"
+    SWALLOWED_ERROR = "swallowed-error"
+    MODE_GAP = "mode-gap"
+    STALE_XFAIL = "stale-xfail"
+    XFAIL_CHANGED = "xfail-changed"
+    NEVER_RUNS = "never-runs"
+    MOVED = "moved"
+    FLAKY = "flaky"
+
+
+class Severity(StrEnum):
+    HIGH = "high"
+    MEDIUM = "medium"
+    INFO = "info"
+
+
+class State(StrEnum):
+    NEW = "new"
+    """At least one of its tests wasn't flagged for this reason the last time."""
+    ONGOING = "ongoing"
+
+
+class RunRef(NamedTuple):
+    """Names a run even after it is pruned. Sorts as history does."""
+
+    at: float
+    id: int
+    label: str | None
+
+    @classmethod
+    def of(cls, run: Run) -> "RunRef":
+        return cls(run.started_at.timestamp(), run.id, run.label)
+
+    @property
+    def title(self) -> str:
+        return f"run {self.id} ({self.label})" if self.label else f"run {self.id}"
+
+
+@dataclass(frozen=True)
+class Difference:
+    fact: str
+    """`packages.numpy`, `env.CUDA_HOME`, `driver`, `revision`."""
+    before: str | None
+    """None where it was absent."""
+    after: str | None
+
+
+@dataclass(frozen=True)
+class Handled:
+    """An exception that the suite's code caught on the way to a skip."""
+
+    type: str
+    message: str
+    file: str | None = None
+    line: int | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    baseline_run: RunRef | None = None
+    """The last run before the change."""
+    first_run: RunRef | None = None
+    """The first run that showed it."""
+    differences: tuple[Difference, ...] = ()
+    """Between those two runs."""
+    rerun: str | None = None
+    """The command that runs the tests with the baseline's versions of the changed packages."""
+    location: str | None = None
+    """`file:line` of the skip or the failure."""
+    handled: tuple[Handled, ...] = ()
+    """The skip's own cause, and what an explanation of the finding added."""
+    claim: str | None = None
+    fact: str | None = None
+    unlock: str | None = None
+    passes_in: tuple[str, ...] = ()
+    exception_before: str | None = None
+    exception_now: str | None = None
+    moved_from: dict[str, str] = field(default_factory=dict)
+    """The old id of each new one."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    key: str
+    """`PROBLEM-SUFFIX`. The waived and the open tests of a finding share it."""
+    rule: Rule
+    severity: Severity
+    state: State
+    suite: str
+    environment: str
+    reason: str
+    tests: tuple[str, ...]
+    evidence: Evidence = field(default_factory=Evidence)
+    summary: str = ""
+    waiver: int | None = None
+    """The number of the waiver that covers it, from 1."""
+
+    @property
+    def waived(self) -> bool:
+        return self.waiver is not None
+
+    @property
+    def alarming(self) -> bool:
+        return self.severity is Severity.HIGH and not self.waived
+
+    @property
+    def problem(self) -> str:
+        return self.key.partition("-")[0]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The findings of one suite that share a reason, across rules and environments."""
+
+    findings: tuple[Finding, ...]
+    """The gravest first."""
+
+    @property
+    def lead(self) -> Finding:
+        """Its severity, suite, reason and summary stand for the problem."""
+        return self.findings[0]
+
+    @property
+    def key(self) -> str:
+        return self.lead.problem
+
+    @property
+    def grave(self) -> tuple[Finding, ...]:
+        """Those as severe as the lead. They decide the problem's tests, environments and state."""
+        return tuple(finding for finding in self.findings if finding.severity is self.lead.severity)
+
+    @property
+    def state(self) -> State:
+        return State.NEW if any(finding.state is State.NEW for finding in self.grave) else State.ONGOING
+
+    @property
+    def rules(self) -> list[Rule]:
+        return list(dict.fromkeys(finding.rule for finding in self.findings))
+
+    @property
+    def environments(self) -> list[str]:
+        return sorted({finding.environment for finding in self.grave})
+
+    @property
+    def tests(self) -> list[str]:
+        return sorted({test for finding in self.grave for test in finding.tests})
+
+    @property
+    def handled(self) -> list[Handled]:
+        return list(dict.fromkeys(handled for finding in self.findings for handled in finding.evidence.handled))

@@ -1,0 +1,100 @@
+"""Reads a run's findings, with waivers and explanations applied."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from orchestrator.audit.problems import by_gravity, fold
+from orchestrator.audit.rules import headline
+from orchestrator.audit.rules.incomplete import incomplete_finding
+from orchestrator.audit.waiving import Waiving
+from orchestrator.config.waivers import Waiver, load_waivers, waivers_path
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.baselines import Acceptance, Baseline
+from orchestrator.model.errors import BadInput
+from orchestrator.model.findings import Finding, Handled, RunRef
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.records import Job, Run
+from orchestrator.model.results import FAILING, Outcome
+from orchestrator.service.baselines import audits_against
+from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.subjects import flat_facts_of
+from orchestrator.store import audits, jobs, lineage, outcomes
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+__all__ = ["attach_explanation", "audit_run", "fold", "headline", "read_waivers"]
+
+_NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
+
+
+def read_waivers(farm: Farm) -> tuple[Waiver, ...]:
+    return load_waivers(waivers_path(farm.config.folder))
+
+
+def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None) -> Audit:
+    """The stored audit; or with `baselines`, one made on the fly against those alone."""
+    waiving = Waiving(read_waivers(farm), datetime.now(UTC).date())
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        its_jobs = jobs.jobs_of(connection, run.id)
+        if baselines is None:
+            found = _stored(connection, its_jobs)
+        else:
+            found = audits_against(farm, connection, its_jobs, baselines)
+        read = [_read(connection, run, job, found.get(job.id, _NOT_AUDITED), waiving) for job in its_jobs]
+        return Audit(
+            run=run,
+            jobs=[job for job, _ in read],
+            findings=by_gravity(_explained(connection, [finding for _, findings in read for finding in findings])),
+            waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
+            accepted=_accepted(connection, run, its_jobs),
+        )
+
+
+def attach_explanation(farm: Farm, finding: Finding, handled: Sequence[Handled]) -> None:
+    """From now on they are in the finding's `evidence.handled`, in every run for as long as it stays open."""
+    if finding.evidence.first_run is None:
+        raise BadInput(f"{finding.key}: an incomplete job has no skip to explain")
+    with farm.database.write() as connection:
+        audits.put_explanation(connection, finding.evidence.first_run.id, finding.key, handled)
+
+
+def _stored(connection: Connection, its_jobs: Sequence[Job]) -> Mapping[int, StoredAudit]:
+    ended = (job for job in its_jobs if job.status not in ACTIVE)
+    return {job.id: audit for job in ended if (audit := audits.audit_of(connection, job.id))}
+
+
+def _read(
+    connection: Connection, run: Run, job: Job, audit: StoredAudit, waiving: Waiving
+) -> tuple[AuditedJob, list[Finding]]:
+    waivers = waiving.in_force(job, flat_facts_of(connection, job) if waiving.needs_facts else {})
+    findings = [part for finding in audit.findings for part in waiving.split(finding, waivers)]
+    failures = sum(job.counts.get(outcome, 0) for outcome in FAILING)
+    if failures and waivers:
+        failures = waiving.open_failures(outcomes.results_having(connection, job.id, FAILING), findings, waivers)
+    if job.status is not Status.COMPLETE:
+        unfinished = tuple(result.id for result in outcomes.results_having(connection, job.id, [Outcome.NOT_RUN]))
+        previous = lineage.job_before(connection, job.series_id, run.branch, RunRef.of(run))
+        findings.append(incomplete_finding(job, unfinished, previous))
+    return AuditedJob(job, audit.compared_with, audit.is_history, failures), findings
+
+
+def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]:
+    first_runs = {finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
+    explanations = audits.explanations_of(connection, first_runs)
+
+    def explained(finding: Finding) -> Finding:
+        evidence = finding.evidence
+        added = explanations.get((evidence.first_run.id, finding.key)) if evidence.first_run else None
+        if not added:
+            return finding
+        return replace(finding, evidence=replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled]))))
+
+    return list(map(explained, findings))
+
+
+def _accepted(connection: Connection, run: Run, its_jobs: Sequence[Job]) -> list[Acceptance]:
+    every = (acceptance for job in its_jobs for acceptance in audits.acceptances_of(connection, job.series_id))
+    return [acceptance for acceptance in every if acceptance.run.id == run.id]

@@ -1,0 +1,82 @@
+"""Baselines as data, and audits made on the fly against them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.audit.examining import examine
+from orchestrator.audit.inheriting import follow_moves, with_resets
+from orchestrator.audit.remembering import remember
+from orchestrator.audit.subject import Subject
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.baselines import Baseline, FlatFacts, Inheritance, runs_named
+from orchestrator.model.errors import NotFound
+from orchestrator.model.findings import RunRef
+from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.subjects import Subjects
+from orchestrator.store import audits, jobs, lineage
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+
+def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN) -> Baseline:
+    """What the branch knows now. `pydantic.TypeAdapter(Baseline)` takes it to JSON and back."""
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        series_id = lineage.all_series(connection).get((suite, environment))
+        head = series_id and lineage.predecessor(connection, series_id, branch)
+        if not head:
+            raise NotFound(f"no history of {suite} in {environment} on {branch}")
+        subjects = Subjects(farm, connection)
+        run, pasts = subjects.memory_after(head)
+        facts = {named.id: subjects.facts_at(head.series_id, named) for named in runs_named(pasts)}
+        accepted = (each for each in audits.acceptances_of(connection, head.series_id) if each.branch == branch)
+        return Baseline(suite, environment, run, pasts, facts, tuple(accepted))
+
+
+def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
+    """What this one run shows, with nothing from the runs before it. It may be a scratch run."""
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        loaded = _comparable(Subjects(farm, connection), jobs.jobs_of(connection, run.id))
+    return [_baseline_from(subject, _siblings(subject, loaded)) for subject in loaded]
+
+
+def audits_against(
+    farm: Farm, connection: Connection, its_jobs: Sequence[Job], baselines: Sequence[Baseline]
+) -> dict[int, StoredAudit]:
+    by_series = {(baseline.suite, baseline.environment): baseline for baseline in baselines}
+    loaded = _comparable(Subjects(farm, connection), its_jobs)
+    found = {}
+    for subject in loaded:
+        job = subject.job
+        baseline = by_series.get((job.suite, job.environment.name))
+        acceptances = audits.acceptances_of(connection, job.series_id)
+        earlier = Inheritance(main=baseline.pasts, main_run=baseline.run) if baseline else Inheritance()
+        taken = with_resets(follow_moves(earlier, subject), subject, acceptances)
+        # Another farm's clock and ids say nothing about the order of its runs and this one.
+        theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []
+        facts_at = partial(_facts_in, baseline)
+        findings = examine(subject, taken, _siblings(subject, loaded), [*acceptances, *theirs], facts_at)
+        found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings)
+    return found
+
+
+def _comparable(subjects: Subjects, its_jobs: Sequence[Job]) -> list[Subject]:
+    return [subject for subject in map(subjects.load, its_jobs) if subject.is_history]
+
+
+def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
+    return [other for other in loaded if other is not subject and other.job.suite == subject.job.suite]
+
+
+def _baseline_from(subject: Subject, siblings: Sequence[Subject]) -> Baseline:
+    findings = examine(subject, Inheritance(), siblings, (), partial(_facts_in, None))
+    pasts = remember(subject, Inheritance(), findings)
+    job = subject.job
+    return Baseline(job.suite, job.environment.name, subject.run, pasts, {subject.run.id: subject.flat_facts})
+
+
+def _facts_in(baseline: Baseline | None, run: RunRef) -> FlatFacts:
+    return baseline.facts.get(run.id, {}) if baseline else {}

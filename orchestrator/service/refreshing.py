@@ -1,0 +1,94 @@
+"""Keeps stored audits up to date: each job is audited once, from what its predecessors remember."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from orchestrator.audit.examining import examine
+from orchestrator.audit.inheriting import follow_moves, with_resets, worth_storing
+from orchestrator.audit.subject import Subject
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.baselines import Inheritance
+from orchestrator.model.findings import RunRef
+from orchestrator.model.job import ACTIVE
+from orchestrator.model.records import MAIN, Job, RunKind
+from orchestrator.service.subjects import Subjects, source_key, store_definitions
+from orchestrator.store import audits, jobs, lineage, runs
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+RULES_VERSION = 1
+"""Raise it when a rule or a claim improves: stored audits are then computed again when they are next read."""
+
+
+def refresh_audits(farm: Farm) -> None:
+    """Audits every ended job whose results, predecessors or acceptances have changed. One query if there is none.
+
+    Any process may call it at any time. Jobs go oldest first, so a predecessor's audit is never stale when it is used.
+    """
+    while True:
+        with farm.database.read() as connection:
+            due = _next_due(connection)
+        if not due:
+            return
+        store_definitions(farm, due)
+        with farm.database.write() as connection:
+            if _next_due(connection) == due:
+                _audit_together(Subjects(farm, connection), due)
+
+
+def rebuild_audits(farm: Farm) -> None:
+    with farm.database.write() as connection:
+        lineage.mark_all_stale(connection)
+    refresh_audits(farm)
+
+
+def _next_due(connection: Connection) -> list[Job]:
+    """One suite's ended jobs in one run. They go together because two rules compare them with each other."""
+    stale = lineage.oldest_stale_job(connection, RULES_VERSION)
+    if stale is None:
+        return []
+    return [
+        job for job in jobs.jobs_of(connection, stale.run_id) if job.suite == stale.suite and job.status not in ACTIVE
+    ]
+
+
+def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
+    connection = subjects.connection
+    is_scratch = runs.get_run(connection, due[0].run_id).kind is RunKind.SCRATCH
+    loaded = [subjects.load(job) for job in due]
+    for subject in loaded:
+        job = subject.job
+        audit, taken = StoredAudit(is_history=False, compared_with=None, findings=[]), Inheritance()
+        if subject.is_history and not is_scratch:
+            audit, taken = _audit(subjects, subject, [other for other in loaded if other is not subject])
+        source = source_key(jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id))
+        differs = audits.put_audit(connection, job, audit, taken, source)
+        # A job that isn't history passes on whatever made it stale.
+        if not is_scratch and (differs or not audit.is_history or lineage.has_changed(connection, job.id)):
+            lineage.mark_heirs_stale(connection, job, subject.branch, subject.run)
+        lineage.mark_audited(connection, job.id, RULES_VERSION)
+
+
+def _audit(subjects: Subjects, subject: Subject, others: Sequence[Subject]) -> tuple[StoredAudit, Inheritance]:
+    series_id = subject.job.series_id
+    acceptances = audits.acceptances_of(subjects.connection, series_id)
+    taken = with_resets(_inheritance(subjects, subject), subject, acceptances)
+    siblings = [other for other in others if other.is_history]
+    findings = examine(subject, taken, siblings, acceptances, partial(subjects.facts_at, series_id))
+    return StoredAudit(True, taken.own_run or taken.main_run, findings), worth_storing(taken, subject)
+
+
+def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
+    connection, job = subjects.connection, subject.job
+    own = lineage.predecessor(connection, job.series_id, subject.branch, subject.run)
+    main = None if subject.branch == MAIN else lineage.predecessor(connection, job.series_id, MAIN, subject.run)
+    own_run, own_pasts = subjects.memory_after(own) if own else (None, {})
+    main_run, main_pasts = subjects.memory_after(main) if main else (None, {})
+    stored = audits.inheritance_of(connection, job.id)
+
+    def was_pruned(used: RunRef | None, now: RunRef | None) -> bool:
+        return bool(used and (now is None or now < used) and not lineage.job_in_run(connection, job.series_id, used.id))
+
+    if was_pruned(stored.own_run, own_run) or was_pruned(stored.main_run, main_run):
+        return stored
+    return follow_moves(Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run), subject)

@@ -1,0 +1,102 @@
+"""Stores and reads each job's audit, and the acceptances, definitions and explanations that go with it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, delete, insert, select
+
+from orchestrator.model.baselines import Acceptance, Definitions, Inheritance
+from orchestrator.model.findings import Finding, Handled, RunRef
+from orchestrator.model.records import Job
+from orchestrator.store.audit_tables import acceptances, audits, definitions, explanations, moves
+from orchestrator.store.packing import Packing
+
+_FINDINGS = Packing(list[Finding])
+_INHERITANCE = Packing(Inheritance)
+_ACCEPTANCE = Packing(Acceptance)
+_DEFINITIONS: Packing[Definitions] = Packing(Definitions)
+_HANDLED = Packing(list[Handled])
+
+
+@dataclass(frozen=True)
+class StoredAudit:
+    is_history: bool
+    compared_with: RunRef | None
+    findings: list[Finding]
+
+
+def put_audit(connection: Connection, job: Job, audit: StoredAudit, taken: Inheritance, source: str | None) -> bool:
+    """Whether it differs from the audit that the job had."""
+    values = {
+        "job_id": job.id,
+        "is_history": audit.is_history,
+        "compared_with": audit.compared_with and list(audit.compared_with),
+        "source": source,
+        "findings": _FINDINGS.pack(audit.findings),
+        "inheritance": _INHERITANCE.pack(taken),
+    }
+    before = connection.execute(select(audits).where(audits.c.job_id == job.id)).first()
+    if before and before._asdict() == values:
+        return False
+    connection.execute(insert(audits).prefix_with("OR REPLACE").values(values))
+    connection.execute(delete(moves).where(moves.c.job_id == job.id))
+    if taken.moves:
+        connection.exec_driver_sql(
+            "INSERT INTO moves (job_id, new_test_id, old_test_id) SELECT ?1, new.id, old.id FROM tests new, tests old"
+            " WHERE new.suite = ?2 AND new.node_id = ?3 AND old.suite = ?2 AND old.node_id = ?4",
+            [(job.id, job.suite, new, old) for new, old in taken.moves.items()],
+        )
+    return True
+
+
+def audit_of(connection: Connection, job_id: int) -> StoredAudit | None:
+    query = select(*audits.c["is_history", "compared_with", "findings"]).where(audits.c.job_id == job_id)
+    row = connection.execute(query).first()
+    if row is None:
+        return None
+    return StoredAudit(row.is_history, row.compared_with and RunRef(*row.compared_with), _FINDINGS.unpack(row.findings))
+
+
+def inheritance_of(connection: Connection, job_id: int) -> Inheritance:
+    packed = connection.scalar(select(audits.c.inheritance).where(audits.c.job_id == job_id))
+    return _INHERITANCE.unpack(packed) if packed else Inheritance()
+
+
+def add_acceptance(connection: Connection, series_id: int, acceptance: Acceptance) -> None:
+    connection.execute(insert(acceptances).values(series_id=series_id, record=_ACCEPTANCE.pack(acceptance)))
+
+
+def acceptances_of(connection: Connection, series_id: int) -> list[Acceptance]:
+    query = select(acceptances.c.record).where(acceptances.c.series_id == series_id).order_by(acceptances.c.id)
+    return [_ACCEPTANCE.unpack(record) for record in connection.scalars(query)]
+
+
+def put_definitions(connection: Connection, source: str, found: Definitions) -> None:
+    connection.execute(
+        insert(definitions).prefix_with("OR IGNORE").values(source=source, record=_DEFINITIONS.pack(found))
+    )
+
+
+def has_definitions(connection: Connection, source: str) -> bool:
+    return connection.scalar(select(definitions.c.source).where(definitions.c.source == source)) is not None
+
+
+def definitions_of(connection: Connection, source: str) -> Definitions | None:
+    packed = connection.scalar(select(definitions.c.record).where(definitions.c.source == source))
+    return _DEFINITIONS.unpack(packed) if packed else None
+
+
+def prune_definitions(connection: Connection) -> None:
+    """After runs were deleted: forgets the sources that no audit uses any more."""
+    used = select(audits.c.source).where(audits.c.source.is_not(None))
+    connection.execute(delete(definitions).where(definitions.c.source.not_in(used)))
+
+
+def put_explanation(connection: Connection, first_run_id: int, key: str, handled: Sequence[Handled]) -> None:
+    values = {"first_run_id": first_run_id, "key": key, "record": _HANDLED.pack(list(handled))}
+    connection.execute(insert(explanations).prefix_with("OR REPLACE").values(values))
+
+
+def explanations_of(connection: Connection, first_run_ids: Collection[int]) -> dict[tuple[int, str], list[Handled]]:
+    rows = connection.execute(select(explanations).where(explanations.c.first_run_id.in_(first_run_ids)))
+    return {(row.first_run_id, row.key): _HANDLED.unpack(row.record) for row in rows}
