@@ -2,6 +2,8 @@
 # A toolkit that the parent brings is moved there, because one that the loader knows would win over CUDA_HOME.
 ARG PARENT
 FROM ${PARENT}
+ARG CUDA_MAJOR
+LABEL cuda-farm.image=custom cuda-farm.cuda=${CUDA_MAJOR}
 COPY toolkit /opt/vendor/
 RUN if [ ! -d /opt/vendor/gpu-sdk ]; then \
         own=$(readlink -e /usr/local/cuda || readlink -e "$CUDA_HOME") \
@@ -9,5 +11,3 @@ RUN if [ ! -d /opt/vendor/gpu-sdk ]; then \
         mv "$own" /opt/vendor/gpu-sdk; \
     fi \
     && rm -rf /usr/local/cuda /usr/local/cuda-* && ldconfig
-ARG CUDA_MAJOR
-LABEL cuda-farm.cuda=${CUDA_MAJOR}

@@ -44,7 +44,7 @@ def why_missing(engine: Engine, image: str) -> str | None:
     """None where the host has the image or its registry offers it. Downloads nothing."""
     try:
         if not engine.find_image(image):
-            engine.hasty_api.inspect_distribution(image)
+            engine.hasty_api.inspect_distribution(image)  # type: ignore[no-untyped-call]
     except APIError as error:
         return _unobtainable(image, error.explanation)
     except (DockerException, Timeout) as error:
@@ -62,7 +62,7 @@ def obtain(engine: Engine, image: str, say: Callable[[str], None]) -> str:
             raise Unavailable(_unobtainable(image, error.explanation)) from error
         if failures := [event["error"] for event in events if "error" in event]:
             raise Unavailable(_unobtainable(image, failures[0]))
-    return str(engine.api.inspect_image(image)["Id"])
+    return str(engine.api.inspect_image(image)["Id"])  # type: ignore[no-untyped-call]
 
 
 def _unobtainable(image: str, cause: object) -> str:

@@ -57,7 +57,7 @@ def _checkout(table: SourceTable, ref: str, home: Home, say: Callable[[str], Non
         if known and not known.folder.is_dir():
             known = None
         if not (known and (fixed or known.revision == ref)):
-            commits = _advertised(url, ref, record.parent)
+            commits = advertised(url, ref, record.parent)
             if not (known and known.revision in commits):
                 say(f"fetching {ref} from {redact(url)}")
                 known = _fetch(url, ref, record.parent, home)
@@ -70,7 +70,7 @@ def _checkout(table: SourceTable, ref: str, home: Home, say: Callable[[str], Non
     return Source(folder=frozen, digest=frozen.name, revision=known.revision)
 
 
-def _advertised(url: str, ref: str, folder: Path) -> list[str]:
+def advertised(url: str, ref: str, folder: Path) -> list[str]:
     """Also the quick test of whether the remote can be reached at all."""
     listing = git(folder, "ls-remote", "--", url, ref, f"{ref}^{{}}", seconds=_ANSWER_SECONDS)
     if not listing and not re.fullmatch(r"[0-9a-f]{40}", ref):

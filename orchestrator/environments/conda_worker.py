@@ -23,7 +23,7 @@ async def _solve(request: dict[str, Any], gateway: rattler.Gateway) -> dict[str,
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in system.items()
     ]
-    platforms = [request["platform"], "noarch"]
+    platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
     records = await rattler.solve([request["channel"]], request["specs"], gateway, platforms, virtual_packages=virtual)
     return {record.name.normalized: _pin(record) for record in records}
 

@@ -61,7 +61,7 @@ class Engine:
 
     def find_image(self, name: str) -> dict[str, Any] | None:
         try:
-            return dict(self.api.inspect_image(name))
+            return dict(self.api.inspect_image(name))  # type: ignore[no-untyped-call]
         except docker.errors.NotFound:
             return None
 
@@ -106,7 +106,7 @@ class Line:
     def output(self) -> Iterator[bytes]:
         """Ends alike when the container does and when the link is cut."""
         with contextlib.suppress(OSError, ValueError, SocketError):
-            for _, chunk in frames_iter(self._stream, tty=False):
+            for _, chunk in frames_iter(self._stream, tty=False):  # type: ignore[no-untyped-call]
                 yield chunk
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-import tempfile
+import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,30 +72,34 @@ class ImageBuilder:
                     variables = self._hand_over(step, container)
                     for command in step.commands:
                         self._execute(container, command, variables)
-                    self.engine.patient_api.commit(container, *tag.split(":"))
+                    self.engine.patient_api.commit(container, repository=REPOSITORY, tag=tag.partition(":")[2])
         return tag
 
     @contextlib.contextmanager
     def _if_missing(self, tag: str, kind: str) -> Iterator[Path | None]:
         """Yields a scratch folder where the image has to be built. The engine tags it only once it is whole."""
-        folder = self.indexes.cache / "images"
-        with exclusive(folder / digest(tag, self.engine.identity)):
+        scratch = self.indexes.cache / "images" / digest(tag, self.engine.identity)
+        with exclusive(scratch):
             if self.engine.find_image(tag):
                 yield None
                 return
             self.say(f"building the {kind} layer")
-            with tempfile.TemporaryDirectory(dir=folder, prefix=".building-") as scratch:
-                yield Path(scratch)
+            # A killed build left its folder behind.
+            shutil.rmtree(scratch, ignore_errors=True)
+            scratch.mkdir()
+            try:
+                yield scratch
+            finally:
+                shutil.rmtree(scratch, ignore_errors=True)
 
     def _send(self, entries: Mapping[str, Path], tag: str, kind: str, arguments: dict[str, str]) -> None:
         output = ""
         with archive(entries, self.indexes.cache) as context:
             events = self.engine.patient_api.build(
-                fileobj=in_blocks(context),  # type: ignore[call-overload]
+                fileobj=in_blocks(context),  # type: ignore[arg-type]
                 custom_context=True,
                 tag=tag,
                 buildargs=arguments,
-                labels={IMAGE_LABEL: kind},
                 network_mode="none",
                 forcerm=True,
                 use_config_proxy=False,

@@ -14,6 +14,8 @@ from orchestrator.model.environment import Mode
 from orchestrator.model.lock import Lock
 
 UV_PIN = {"uv": metadata.version("uv")}
+# A third of the tree's size, which no Python package loads.
+_SPARE = ("libnvrtc*.alt.so*", "libnvptxcompiler_static.a")
 
 
 def fill_base(target: Target, indexes: Indexes, context: Path) -> None:
@@ -58,5 +60,8 @@ def _lay_out_tree(
             path.unlink()
         elif path.name not in ("bin", "nvvm", "targets"):
             shutil.rmtree(path)
+    for pattern in _SPARE:
+        for path in tree.glob(f"targets/*/lib/{pattern}"):
+            path.unlink()
     (tree / "include").symlink_to(f"targets/{target.toolkit_architecture}/include")
     (tree / "lib64").symlink_to(f"targets/{target.toolkit_architecture}/lib")

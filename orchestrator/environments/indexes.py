@@ -76,7 +76,7 @@ def _pip_settings() -> dict[str, str]:
     """uv ignores pip's configuration, which is where most people have their mirror."""
     name = "pip.ini" if os.name == "nt" else "pip.conf"
     user = platformdirs.user_config_path("pip", appauthor=False, roaming=True)
-    files = [Path("/etc", name), Path.home() / ".pip" / name, user / name, os.environ.get("PIP_CONFIG_FILE", "")]
+    files = [Path("/etc", name), Path.home() / ".pip" / name, user / name, Path(_first("PIP_CONFIG_FILE") or "")]
     parser = configparser.ConfigParser(interpolation=None, strict=False)
     with contextlib.suppress(configparser.Error, UnicodeError):
         parser.read(files, encoding="utf-8-sig")

@@ -5,6 +5,7 @@ import tomllib
 from typing import Any, NamedTuple
 
 from orchestrator.config.shipped import IMAGES
+from orchestrator.environments.cache import digest
 from orchestrator.model.environment import PLATFORMS, Environment, Mode
 from orchestrator.model.errors import Unavailable
 
@@ -53,6 +54,13 @@ class Target(NamedTuple):
     def toolkit_architecture(self) -> str:
         """The folder under a Linux toolkit's `targets`."""
         return "sbsa-linux" if self.platform == "linux-aarch64" else "x86_64-linux"
+
+
+@functools.cache
+def recipes_digest() -> str:
+    """Part of every lock's key, so that a farm with other recipes doesn't take over the old environments."""
+    files = sorted([*IMAGES.glob("*.Dockerfile"), IMAGES / "recipes.toml"])
+    return digest([file.read_text(encoding="utf-8") for file in files])
 
 
 @functools.cache

@@ -12,7 +12,7 @@ from orchestrator.environments.cache import digest, exclusive, write_whole
 from orchestrator.environments.checkouts import needs_version, source_for
 from orchestrator.environments.conda import solve_conda
 from orchestrator.environments.indexes import Indexes
-from orchestrator.environments.recipes import Target
+from orchestrator.environments.recipes import Target, recipes_digest
 from orchestrator.environments.requirements import Wishes, wishes_of
 from orchestrator.environments.wheels import pin_lines, resolve_wheels
 from orchestrator.model.environment import Mode
@@ -29,7 +29,7 @@ Pins = dict[str, str]
 def keyed(lock: Lock, target: Target) -> Lock:
     """The tests aren't part of the key: an edit to them needs no new environment."""
     parts = lock.model_dump(exclude={"key", "source", "notes", "base_image"})
-    return lock.model_copy(update={"key": digest(target, parts)})
+    return lock.model_copy(update={"key": digest(target, recipes_digest(), parts)})
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class Resolver:
 
     def _notes(self, installed: Mapping[str, str], wishes: Wishes) -> Iterator[str]:
         source, name = self.spec.source, self._tested
-        if source and name in installed and name not in wishes.local:
+        if source and name and name in installed and name not in wishes.local:
             yield _version_note(f"{name} {installed[name]}", installed[name], source.release)
         if self.spec.suite.install.conda and self.target.mode != Mode.CONDA:
             yield f"[install] conda applies to conda mode only: {', '.join(self.spec.suite.install.conda)} left out"
