@@ -1,0 +1,76 @@
+"""The Docker engine, base image and package cache that tests of real environments share."""
+
+import functools
+import json
+import os
+import socket
+import subprocess
+
+import pytest
+
+from orchestrator.config.home import Home
+from orchestrator.config.settings import Config, Settings
+from orchestrator.environments.images import image_tag
+from orchestrator.model.environment import Environment, platform_name
+from orchestrator.model.job import JobSpec
+from orchestrator.model.suite import Suite
+from tests.support.engines import require
+
+PLATFORM = platform_name("linux", os.uname().machine)
+
+
+def docker(*words, check=True):
+    done = subprocess.run(["docker", *map(str, words)], capture_output=True, text=True, timeout=600)
+    assert not (check and done.returncode), done.stderr
+    return done.stdout
+
+
+def in_image(lock, script):
+    path = "--env=PATH=/opt/farm/env/bin:/usr/bin:/bin:/sbin"
+    return docker("run", "--rm", "--network=none", "--entrypoint=sh", path, image_tag(lock), "-c", script)
+
+
+def remove_image(lock):
+    """By all its tags. The layers that it shares have tags of their own and stay."""
+    docker("rmi", *json.loads(docker("inspect", image_tag(lock)))[0]["RepoTags"])
+
+
+@functools.cache
+def _has_base_image():
+    image = os.environ.get("FARM_BASE_IMAGE")
+    try:
+        return bool(image and docker("images", "--quiet", image, check=False))
+    except FileNotFoundError:
+        return False
+
+
+def require_docker():
+    require(_has_base_image(), "a Docker engine that holds FARM_BASE_IMAGE (see scripts/make-base-image)")
+
+
+@pytest.fixture
+def shared_cache(tmp_path_factory, monkeypatch):
+    """Sets FARM_CACHE to one folder for the whole session, unless the caller has chosen one."""
+    cache = os.environ.get("FARM_CACHE") or str(tmp_path_factory.getbasetemp() / "farm-cache")
+    monkeypatch.setenv("FARM_CACHE", cache)
+    return cache
+
+
+def config_in(folder, **settings):
+    return Config(Settings.model_validate(settings), folder, Home(folder / "home"))
+
+
+def spec_for(mode="wheel", cuda="13", *, suite=None, platform=PLATFORM, python="3.12", **choices):
+    environment = Environment(name="test", mode=mode, cuda=cuda, platform=platform, python=python, device="none")
+    suite = Suite.model_validate({"name": "sample", "gpus": 0, **(suite or {})})
+    return JobSpec(suite=suite, environment=environment, backend="test", **choices)
+
+
+def quiet(_):
+    pass
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
