@@ -13,6 +13,15 @@ def without_addresses(node_id: str) -> str:
     return name + bracket + _ADDRESS.sub("0x...", parameters)
 
 
+def without_folders(text: str, places: dict[str, str]) -> str:
+    """Replaces each folder by its name, also as pytest escapes it in an id. The innermost folder wins."""
+    for folder in sorted(places, key=len, reverse=True):
+        for spelling in (folder, folder.encode("unicode_escape").decode()):
+            if spelling in text:
+                text = re.sub(rf"(?<![\w/.}}]){re.escape(spelling)}(?![\w.])", places[folder], text)
+    return text
+
+
 class StableIds:
     """Ids without memory addresses. Those that then look alike are numbered in the order of their arrival."""
 

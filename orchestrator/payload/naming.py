@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from functools import cache
+import sysconfig
+import tempfile
+from functools import cache, cached_property
 from pathlib import Path
 
 import pytest
 
-from .ids import StableIds
+from .ids import StableIds, without_folders
 from .plan import own_plan
 
 
@@ -41,6 +43,20 @@ class SuiteFiles:
         homes = [entry for entry in sys.path if entry and path.is_relative_to(entry)]
         return (path.relative_to(max(homes, key=len)) if homes else path).as_posix()
 
+    def portable(self, text: str) -> str:
+        """Without the folders that differ from one job or environment to the next."""
+        return without_folders(text, self._places) if os.sep in text or "/" in text else text
+
+    @cached_property
+    def _places(self) -> dict[str, str]:
+        places = {
+            str(self.source): "{source}",
+            tempfile.gettempdir(): "{tmp}",
+            sysconfig.get_path("purelib"): "{site-packages}",
+        }
+        # A system Python's prefix is /usr, which tests name for reasons of their own.
+        return places | ({sys.prefix: "{prefix}"} if sys.prefix != sys.base_prefix else {})
+
     def _relative(self, path: Path) -> str | None:
         if path.is_relative_to(self.source):
             return Path(os.path.relpath(path, self.start)).as_posix()
@@ -63,6 +79,6 @@ def id_of(node: pytest.Item | pytest.Collector) -> str:
     """The farm's id. It is fixed at the first call, before plugins reorder items or add `@group` to them."""
     if _ID not in node.stash:
         _, separator, rest = node.nodeid.partition("::")
-        name = suite_files().name(node.path) + separator + rest
+        name = suite_files().name(node.path) + separator + suite_files().portable(rest)
         node.stash[_ID] = _stable_ids.add(name) if isinstance(node, pytest.Item) else name
     return node.stash[_ID]
