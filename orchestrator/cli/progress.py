@@ -4,6 +4,7 @@ import signal
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 
 import psutil
 from rich.live import Live
@@ -15,6 +16,7 @@ from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.ending import Ending
 from orchestrator.dispatch.recovery import stopped
 from orchestrator.model.environment import short_names
+from orchestrator.model.errors import FarmError
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 
@@ -22,28 +24,45 @@ LOG_LINE_SECONDS = 15
 _STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
+class _Signals:
+    """Until jobs are dispatched there is nothing to put in order, so a signal ends the command at once."""
+
+    def __init__(self) -> None:
+        self._dispatching = False
+        self.received: signal.Signals | None = None
+
+    def handle(self, number: int, _: object) -> None:
+        self.received = self.received or signal.Signals(number)
+        if not self._dispatching:
+            raise KeyboardInterrupt
+        if number == signal.SIGINT:
+            # A second Ctrl-C doesn't wait for a host that hangs. The next command stores what had finished.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    def stop(self, run_id: int) -> Ending | None:
+        self._dispatching = True
+        if self.received is signal.SIGINT:
+            return stopped(run_id, "Interrupted", Status.CANCELLED)
+        return stopped(run_id, f"Stopped by {self.received.name}") if self.received else None
+
+
 @contextmanager
 def watching() -> Iterator[Watcher]:
-    received: list[int] = []
-
-    def stop(run_id: int) -> Ending | None:
-        if not received:
-            return None
-        if received[0] == signal.SIGINT:
-            return stopped(run_id, "Interrupted", Status.CANCELLED)
-        return stopped(run_id, f"Stopped by {signal.Signals(received[0]).name}")
-
+    signals = _Signals()
     with ExitStack() as stack:
         for number in _STOP_SIGNALS:
             # Under nohup, a closed terminal mustn't stop the run.
             if number in (signal.SIGINT, signal.SIGTERM) or signal.getsignal(number) is not signal.SIG_IGN:
-                stack.callback(signal.signal, number, signal.signal(number, lambda got, _: received.append(got)))
+                stack.callback(signal.signal, number, signal.signal(number, signals.handle))
         stack.callback(_end_builds)
+        show = _LogLines().show
         if console(stderr=True).is_terminal:
             live = stack.enter_context(Live(console=console(stderr=True), transient=True, auto_refresh=False))
-            yield Watcher(lambda jobs, activity: _redraw(live, jobs, activity), stop)
-        else:
-            yield Watcher(_LogLines().show, stop)
+            show = partial(_redraw, live)
+        try:
+            yield Watcher(show, signals.stop)
+        except KeyboardInterrupt:
+            raise FarmError("stopped before any job had started") from None
 
 
 def _end_builds() -> None:
@@ -56,6 +75,8 @@ def _end_builds() -> None:
 def _state(job: Job, activity: Mapping[int, str]) -> str:
     if job.status is Status.QUEUED:
         return activity.get(job.id, job.detail)
+    if job.status is Status.NOT_RUN:
+        return job.detail
     if job.status is Status.RUNNING and job.collected is None:
         return job.detail or "collecting"
     done = f"{sum(job.counts.values()):,}/{job.collected:,} " if job.status is Status.RUNNING else ""

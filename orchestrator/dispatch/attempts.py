@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -13,6 +14,7 @@ from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
 from orchestrator.model.job import JobSpec
 from orchestrator.model.records import ArtifactKind, AttemptRecord
+from orchestrator.model.results import Outcome
 from orchestrator.payload.order import SOURCE_FOLDER, Order
 from orchestrator.payload.staging import stage
 from orchestrator.store import artifacts, attempts, jobs, results
@@ -64,6 +66,11 @@ def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt, workers: int) -
     stage(attempt.folder, replace(order_for(attempt.spec, workers), done=done, durations=durations))
 
 
+def settled_counts(farm: Farm, job_id: int) -> Counter[Outcome]:
+    with farm.database.read() as connection:
+        return Counter(it.outcome for it in results.results_of(connection, job_id) if it.outcome is not Outcome.NOT_RUN)
+
+
 def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: Journal, ending: Ending) -> None:
     """In one transaction, so that a kill leaves the attempt either open with its journal, or stored."""
     files = _files(journal)
@@ -74,7 +81,7 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
         results.put_results(connection, job, fresh, record.number)
         artifacts.add_artifacts(connection, job.id, record.number, files)
         attempts.end_attempt(connection, record.id, ending.detail)
-        seconds = job.seconds + (datetime.now(UTC) - record.started_at).total_seconds()
+        seconds = job.seconds + _seconds_at_work(record, attempt, journal)
         jobs.update_job(connection, job.id, status=ending.status, detail=ending.detail, seconds=seconds)
         if journal.facts:
             jobs.update_job(connection, job.id, facts=journal.facts)
@@ -89,6 +96,18 @@ def clear_attempt(farm: Farm, record: AttemptRecord) -> None:
     farm.fleet.backend(record.backend, record.host).remove(farm.attempt_name(record))
     with farm.database.write() as connection:
         attempts.release_gpus(connection, record.id)
+
+
+def _seconds_at_work(record: AttemptRecord, attempt: Attempt, journal: Journal) -> float:
+    """Without the wait in a cluster's queue, or for the command that stores what a dead process left."""
+    if not journal.account.started_at:
+        return 0
+    ended = datetime.fromtimestamp(attempt.journal.stat().st_mtime, UTC)
+    # The journal's own time is by the host's clock, so it counts only where it is plausible.
+    started = (
+        journal.account.started_at if record.started_at < journal.account.started_at < ended else record.started_at
+    )
+    return max(0, (ended - started).total_seconds())
 
 
 def _files(journal: Journal) -> list[Packed]:

@@ -1,36 +1,51 @@
-"""The jobs of one run that no host has taken yet, shared by the threads of its hosts."""
+"""The jobs of one run that wait to be started, shared by the threads of its hosts."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections import Counter
 from dataclasses import dataclass, field
 
 from orchestrator.model.job import JobSpec
+from orchestrator.model.lock import Lock
 
 
-@dataclass
+@dataclass(eq=False)
 class Ticket:
     job_id: int
     spec: JobSpec
     expected_seconds: float = 0
+    holders: frozenset[str] = frozenset()
+    """The hosts that ran it lately, and so should have its image."""
+    lock: Lock | None = None
     attempts: int = 0
     """Since the run began or was resumed."""
+    staged_on: frozenset[str] = frozenset()
+    """The hosts that prepare it or have it ready. The first with room starts it."""
+    setbacks: Counter[str] = field(default_factory=Counter)
+    """How often each host has lost it."""
     refusals: dict[str, str] = field(default_factory=dict)
-    """The hosts that will never take it, and why."""
+    """The hosts that have turned out unable to take it, and why."""
 
 
 class Backlog:
-    """Hands out the longest jobs first, so that none of them is left to run alone at the end."""
+    """A ticket stays here while hosts prepare it. Whoever takes it out ends its job or puts it back."""
 
-    def __init__(self, tickets: Iterable[Ticket]) -> None:
-        self._tickets = list(tickets)
-        self._lock = threading.Lock()
+    def __init__(self) -> None:
+        self._tickets: dict[int, Ticket] = {}
+        self.lock = threading.RLock()
+        """Also guards the tickets' `staged_on`."""
+
+    def __contains__(self, ticket: Ticket) -> bool:
+        return ticket.job_id in self._tickets
+
+    def tickets(self) -> list[Ticket]:
+        with self.lock:
+            return list(self._tickets.values())
 
     def put(self, ticket: Ticket) -> None:
-        with self._lock:
-            self._tickets.append(ticket)
+        with self.lock:
+            self._tickets[ticket.job_id] = ticket
 
-    def take(self, suits: Callable[[Ticket], bool]) -> Ticket | None:
-        with self._lock:
-            ticket = max(filter(suits, self._tickets), key=lambda each: each.expected_seconds, default=None)
-            self._tickets = [each for each in self._tickets if each is not ticket]
-            return ticket
+    def take(self, ticket: Ticket) -> bool:
+        """False where another thread was first."""
+        with self.lock:
+            return self._tickets.pop(ticket.job_id, None) is not None

@@ -2,22 +2,30 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
-from orchestrator.dispatch.backlog import Backlog, Ticket
+from orchestrator.dispatch.background import in_background
+from orchestrator.dispatch.backlog import Ticket
 from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.disk import DiskFull, require_space
 from orchestrator.dispatch.ending import Ending
 from orchestrator.dispatch.host_loop import HostLoop
-from orchestrator.dispatch.recovery import CANCELLED, recover_abandoned, stopped, wind_up
-from orchestrator.dispatch.shift import Shift
+from orchestrator.dispatch.recovery import CANCELLED, goes_on_alone, recover_abandoned, stopped, wind_up
+from orchestrator.dispatch.shift import Post, Shift
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.store import attempts, jobs, runs
-from orchestrator.store.database import Connection
+from orchestrator.store.database import Connection, StoreError
 
 TICK_SECONDS = 0.25
 RECOVERY_SECONDS = 5
+PARTING_SECONDS = 10
+"""How long the end of a run waits for a silent host, to remove what was lost there."""
+
+Working = dict[HostLoop, Future[None]]
 
 
 @dataclass(frozen=True)
@@ -32,74 +40,113 @@ class Watcher:
 
 
 def dispatch(farm: Farm, run_id: int, watcher: Watcher) -> None:
-    """The caller owns the run. On return, even by an error, no job of it is queued or running."""
-    shift = Shift(farm, run_id, Backlog([]))
+    """The caller owns the run. On return no job of it is queued or running, unless it was left to a cluster.
+
+    Where the database can't be written, the attempts are stopped all the same, and the next command stores them.
+    """
     try:
-        loops = _host_loops(shift)
-        with ThreadPoolExecutor(len(loops) or 1) as threads:
-            working = [threads.submit(loop.run) for loop in loops]
-            try:
-                shift.stop = _supervise(shift, loops, working, watcher)
-            except BaseException as error:
-                shift.stop = stopped(run_id, f"The farm stopped: {error or type(error).__name__}")
-                raise
-            finally:
-                shift.over.set()
-        for loop in working:
-            loop.result()
+        stop = _see_through(farm, run_id, watcher)
+        if not (watcher.detach() and goes_on_alone(farm, run_id)):
+            wind_up(farm, run_id, stop)
+    except BaseException as error:
+        cause = _diagnosis(farm, run_id, error)
+        why = "The disk was full" if isinstance(cause, DiskFull) else f"The farm stopped: {error or repr(error)}"
+        with suppress(StoreError, OSError):
+            wind_up(farm, run_id, stopped(run_id, why))
+        raise cause from cause.__cause__
+
+
+def _diagnosis(farm: Farm, run_id: int, error: BaseException) -> BaseException:
+    try:
+        require_space(farm.config.home, run_id, error)
+    except DiskFull as full:
+        return full
+    return error
+
+
+def _see_through(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
+    """Returns what becomes of the jobs that are unfinished."""
+    with farm.database.read() as connection:
+        shift = Shift(farm, runs.get_run(connection, run_id))
+    working = {loop: in_background(loop.run) for loop in _host_loops(shift)}
+    try:
+        stop = _supervise(shift, working, watcher)
     finally:
-        wind_up(farm, run_id, shift.stop or stopped(run_id, "The farm stopped"))
+        shift.end()
+        wait(working.values(), PARTING_SECONDS)
+        while any(loop.is_at_work for loop in working):
+            time.sleep(0.05)
+    _raise_failures(working)
+    return stop
 
 
 def _host_loops(shift: Shift) -> list[HostLoop]:
     with shift.farm.database.read() as connection:
-        active = [job for job in jobs.jobs_of(connection, shift.run_id) if job.status in ACTIVE]
-        tickets = [_ticket(connection, job) for job in active]
-        records = {record.job_id: record for record in attempts.open_attempts(connection, shift.run_id)}
-    backends = sorted({ticket.spec.backend for ticket in tickets})
-    loops = [HostLoop(shift, backend, host) for backend in backends for host in shift.farm.fleet.hosts_of(backend)]
-    loops = [loop for loop in loops if any(map(loop.serves, tickets))]
+        tickets = _tickets(connection, shift.run.id)
+        records = {record.job_id: record for record in attempts.open_attempts(connection, shift.run.id)}
+    for backend in sorted({ticket.spec.backend for ticket in tickets}):
+        posts = [Post(backend, name) for name in shift.farm.fleet.hosts_of(backend)]
+        shift.posts += [post for post in posts if any(map(post.serves, tickets))]
+    loops = {(post.backend, post.name): HostLoop(shift, post) for post in shift.posts}
     for ticket in tickets:
         if record := records.get(ticket.job_id):
-            next(loop for loop in loops if loop.serves(ticket) and loop.name == record.host).adopt(ticket, record)
+            loops[record.backend, record.host].running.adopt(ticket, record)
         else:
             shift.backlog.put(ticket)
-    return loops
+    return list(loops.values())
 
 
-def _ticket(connection: Connection, job: Job) -> Ticket:
-    spec, last = jobs.spec_of(connection, job.id), jobs.last_full_job(connection, job.series_id)
-    assert spec, "an import is never queued"
-    return Ticket(job.id, spec, last.seconds if last else 0)
+def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
+    active = [job for job in jobs.jobs_of(connection, run_id) if job.status in ACTIVE]
+    known = {job.id: last.seconds for job in active if (last := jobs.last_full_job(connection, job.series_id))}
+    # A job without a history may be the longest.
+    unknown = max(known.values(), default=0)
+    tickets = []
+    for job in active:
+        spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
+        assert spec, "an import is never queued"
+        holders = attempts.recent_hosts(connection, job.series_id, spec.backend)
+        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock))
+    return tickets
 
 
-def _supervise(shift: Shift, loops: list[HostLoop], working: list[Future[None]], watcher: Watcher) -> Ending | None:
+def _supervise(shift: Shift, working: Working, watcher: Watcher) -> Ending:
+    farm, run_id = shift.farm, shift.run.id
+    recovery: Future[None] | None = None
     recovery_due = time.monotonic() + RECOVERY_SECONDS
     while True:
         shift.changed.clear()
-        for loop in working:
-            if loop.done():
-                loop.result()
-        _give_up_unplaceable(shift, loops)
-        with shift.farm.database.read() as connection:
-            current = jobs.jobs_of(connection, shift.run_id)
-            cancelled = runs.get_run(connection, shift.run_id).cancel_requested
+        _raise_failures(working)
+        require_space(farm.config.home, run_id)
+        _review_backlog(shift)
+        with farm.database.read() as connection:
+            current = jobs.jobs_of(connection, run_id)
+            cancelled = runs.get_run(connection, run_id).cancel_requested
         watcher.show(current, shift.activity)
-        if not any(job.status in ACTIVE for job in current):
-            return None
-        if stop := CANCELLED if cancelled else watcher.stop(shift.run_id):
+        if stop := CANCELLED if cancelled else watcher.stop(run_id):
             return stop
-        if time.monotonic() >= recovery_due:
+        if watcher.detach() or not any(job.status in ACTIVE for job in current):
+            return stopped(run_id, "The farm was shut down")
+        if time.monotonic() >= recovery_due and (recovery is None or recovery.done()):
             # A dead process may hold the GPUs that these jobs wait for.
-            recover_abandoned(shift.farm)
+            recovery = in_background(partial(recover_abandoned, farm))
             recovery_due = time.monotonic() + RECOVERY_SECONDS
         shift.changed.wait(TICK_SECONDS)
 
 
-def _give_up_unplaceable(shift: Shift, loops: list[HostLoop]) -> None:
-    def reasons(ticket: Ticket) -> dict[str, str | None]:
-        return {loop.name: loop.gone or ticket.refusals.get(loop.name) for loop in loops if loop.serves(ticket)}
+def _raise_failures(working: Working) -> None:
+    for thread in working.values():
+        if thread.done():
+            thread.result()
 
-    while ticket := shift.backlog.take(lambda ticket: all(reasons(ticket).values())):
-        why = "; ".join(f"{ticket.spec.backend} on {host}: {reason}" for host, reason in reasons(ticket).items())
-        shift.give_up(ticket, f"No host can take it. {why or 'Its hosts are no longer in farm.toml'}")
+
+def _review_backlog(shift: Shift) -> None:
+    """Ends the jobs that no host is left for, and says of others that their hosts are silent."""
+    for ticket in shift.backlog.tickets():
+        reasons = {post: post.refusal(ticket) for post in shift.posts_for(ticket)}
+        possible = [post for post, reason in reasons.items() if not reason]
+        if not possible:
+            why = "; ".join(f"{post.backend} on {post.name}: {reason}" for post, reason in reasons.items())
+            shift.give_up(ticket, f"No host can take it. {why or 'Its hosts are no longer in farm.toml'}")
+        elif all(post.silence for post in possible):
+            shift.activity[ticket.job_id] = f"waiting for host {possible[0].name}: {possible[0].silence}"

@@ -1,4 +1,4 @@
-"""Decides what an attempt's end means for its job."""
+"""Decides what an attempt's end means for its job and for its host."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,8 @@ from orchestrator.backends.protocol import Phase, State
 from orchestrator.environments.proof import broken_promises
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.job import JobSpec, Status
+
+MAX_ATTEMPTS = 3
 
 
 @dataclass(frozen=True)
@@ -27,3 +29,12 @@ def ending_of(spec: JobSpec, journal: Journal, state: State, *, may_retry: bool,
     if not problems:
         return Ending(Status.COMPLETE, "")
     return Ending(Status.INCOMPLETE, "; ".join(filter(None, [state.detail, *problems])))
+
+
+def host_fault(spec: JobSpec, journal: Journal, state: State) -> str | None:
+    """What counts against the host. Whatever the tests did never does."""
+    if journal.interrupted and state.phase is Phase.LOST:
+        return f"an attempt was lost: {state.detail}"
+    if "gpus" in journal.facts and len(journal.facts["gpus"]) < spec.gpus and not journal.facts.get("simulator"):
+        return "a job didn't see the GPUs that it was given"
+    return None

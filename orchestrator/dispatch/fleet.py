@@ -1,14 +1,19 @@
 """The hosts that farm.toml describes, each behind its backend."""
 
+import time
 from collections.abc import Collection
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from orchestrator.backends.engines import ENGINES
 from orchestrator.backends.protocol import Backend
 from orchestrator.config.settings import Config
+from orchestrator.dispatch.background import in_background
 from orchestrator.model.errors import HostLost
 from orchestrator.model.host import Host
 from orchestrator.plan.matrix import Pool
+
+SURVEY_HOLDS_SECONDS = 30
+"""Long enough to spare a run a second look after planning, short enough for a server that lives for months."""
 
 
 class Fleet:
@@ -17,27 +22,30 @@ class Fleet:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._backends: dict[str, dict[str, Backend]] = {}
-        self._surveys: dict[tuple[str, str], Host] = {}
+        self._surveys: dict[tuple[str, str], tuple[float, Host]] = {}
 
     def hosts_of(self, backend: str) -> dict[str, Backend]:
         if backend not in self._backends:
-            self._backends[backend] = ENGINES[backend].hosts(self._config)
+            # Where two threads get here at once, both must go on with the same objects.
+            self._backends.setdefault(backend, ENGINES[backend].hosts(self._config))
         return self._backends[backend]
 
     def backend(self, backend: str, host: str) -> Backend:
         if host not in self.hosts_of(backend):
-            raise HostLost(f"host {host} is no longer in farm.toml")
+            raise HostLost(f"host {host} isn't in farm.toml; name the file that has it with --config")
         return self.hosts_of(backend)[host]
 
     def survey(self, backend: str, host: str, *, afresh: bool = False) -> Host:
-        if afresh or (backend, host) not in self._surveys:
-            self._surveys[backend, host] = self.backend(backend, host).survey()
-        return self._surveys[backend, host]
+        taken, survey = self._surveys.get((backend, host), (0, None))
+        if afresh or not survey or time.monotonic() > taken + SURVEY_HOLDS_SECONDS:
+            self._surveys.pop((backend, host), None)
+            survey = self.backend(backend, host).survey()
+            self._surveys[backend, host] = time.monotonic(), survey
+        return survey
 
     def pool(self, backend: str, only: Collection[str] = ()) -> Pool:
         names = [name for name in self.hosts_of(backend) if not only or name in only]
-        with ThreadPoolExecutor() as threads:
-            surveys = {name: threads.submit(self.survey, backend, name) for name in names}
+        surveys = {name: in_background(partial(self.survey, backend, name)) for name in names}
         hosts, down = [], {}
         for name, survey in surveys.items():
             try:

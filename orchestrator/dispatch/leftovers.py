@@ -1,19 +1,43 @@
-"""Removes from a host what attempts that have ended left there."""
+"""Removes from a host what attempts that have ended left there, and frees their GPUs."""
+
+from contextlib import suppress
+from dataclasses import replace
 
 from orchestrator.dispatch.attempts import clear_attempt
 from orchestrator.dispatch.context import Farm
+from orchestrator.model.errors import FarmError, HostLost
+from orchestrator.model.host import Host
 from orchestrator.store import attempts
 
 
 def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
     engine = farm.fleet.backend(backend, host)
     # Listed first: an attempt is recorded before it starts, so none that is listed can be missing from the database.
-    names = engine.names(farm.attempt_prefix)
+    names = set(engine.names(farm.attempt_prefix))
     with farm.database.read() as connection:
-        orphans = [name for name in names if not attempts.is_open(connection, int(name.rpartition("-")[2]))]
-        holders = attempts.ended_lease_holders(connection)
-    for name in orphans:
-        engine.remove(name)
+        names -= {farm.attempt_name(record) for record in attempts.open_attempts(connection)}
+        holders = [it for it in attempts.ended_lease_holders(connection) if (it.backend, it.host) == (backend, host)]
+    # One that can't be removed, such as a process stuck in the driver, mustn't close the host to other jobs.
     for record in holders:
-        if (record.backend, record.host) == (backend, host):
+        with suppress(HostLost):
             clear_attempt(farm, record)
+    for name in names - set(map(farm.attempt_name, holders)):
+        with suppress(HostLost):
+            engine.remove(name)
+
+
+def free_lost_gpus(farm: Farm, host: Host) -> dict[str, str]:
+    """Returns the host's GPUs that stay leased to attempts that were given up, and why."""
+    own = {gpu.uuid for gpu in host.gpus}
+    with farm.database.read() as connection:
+        holders = [record for record in attempts.ended_lease_holders(connection) if own.intersection(record.gpus)]
+    stuck: dict[str, str] = {}
+    for record in holders:
+        # An engine with the same GPU is the same engine, though its table may have been renamed.
+        renamed = record.backend == host.backend and record.host not in farm.fleet.hosts_of(host.backend)
+        try:
+            clear_attempt(farm, replace(record, host=host.name) if renamed else record)
+        except FarmError as error:
+            fix = f"once you know that it is dead, `farm hosts --forget {record.host}` frees the GPU"
+            stuck |= dict.fromkeys(record.gpus, f"a lost attempt may still be using its GPU ({error}); {fix}")
+    return stuck

@@ -1,6 +1,9 @@
-"""Settles the runs of processes that died: what had finished is stored, and the rest is not run."""
+"""Settles runs that were stopped or whose process died: what had finished is stored, and the rest is not run."""
 
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch.attempts import attempt_of, clear_attempt, store_attempt
@@ -9,27 +12,35 @@ from orchestrator.dispatch.ending import Ending, ending_of
 from orchestrator.dispatch.owner import as_owner, forget, is_alive
 from orchestrator.dispatch.shift import end_unstarted
 from orchestrator.ingest.journal import JournalReader
-from orchestrator.model.errors import HostLost
+from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord, Run
-from orchestrator.store import attempts, jobs, runs
+from orchestrator.store import attempts, hosts, jobs, runs
+from orchestrator.store.database import StoreError
 
 CANCELLED = Ending(Status.CANCELLED, "Cancelled")
+_CALLS_AT_ONCE = 8
 
 
 def stopped(run_id: int, cause: str, status: Status = Status.INCOMPLETE) -> Ending:
     return Ending(status, f"{cause}; `farm resume {run_id}` runs the rest")
 
 
-def recover_abandoned(farm: Farm) -> None:
+def abandoned_runs(farm: Farm) -> list[Run]:
     with farm.database.read() as connection:
         owned = runs.owned_runs(connection)
-    for run in owned:
-        if run.owner and not is_alive(farm.config.home, run.owner) and not _goes_on_alone(farm, run):
-            with as_owner(farm.config.home) as owner:
-                if take_over(farm, run, owner):
-                    killed = stopped(run.id, "The farm's process was killed")
-                    wind_up(farm, run.id, CANCELLED if run.cancel_requested else killed)
+    return [run for run in owned if run.owner and not is_alive(farm.config.home, run.owner)]
+
+
+def recover_abandoned(farm: Farm) -> None:
+    # On a full disk this can wait, and mustn't keep anyone from reading or from making room.
+    with suppress(StoreError, OSError):
+        for run in abandoned_runs(farm):
+            if not goes_on_alone(farm, run.id):
+                with as_owner(farm.config.home) as owner:
+                    if take_over(farm, run, owner):
+                        killed = stopped(run.id, "The farm's process was killed or couldn't go on")
+                        wind_up(farm, run.id, CANCELLED if run.cancel_requested else killed)
 
 
 def take_over(farm: Farm, run: Run, owner: str) -> bool:
@@ -44,12 +55,36 @@ def take_over(farm: Farm, run: Run, owner: str) -> bool:
     return True
 
 
+def goes_on_alone(farm: Farm, run_id: int) -> bool:
+    """A cluster's jobs keep running, and wait there for `farm resume`."""
+    with farm.database.read() as connection:
+        places = {(record.backend, record.host) for record in attempts.open_attempts(connection, run_id)}
+        cancelled = runs.get_run(connection, run_id).cancel_requested
+    return not cancelled and any(_outlives_dispatcher(farm, *place) for place in places)
+
+
+def _outlives_dispatcher(farm: Farm, backend: str, host: str) -> bool:
+    try:
+        return farm.fleet.backend(backend, host).outlives_dispatcher
+    except FarmError:
+        # Any command may get here, also from a folder without the farm.toml that names the cluster.
+        with farm.database.read() as connection:
+            survey = hosts.get_host(connection, backend, host).survey
+        return bool(survey and survey.schedules)
+
+
 def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:
     """Ends whatever is unfinished, and lets go of the run."""
     with farm.database.read() as connection:
         records = attempts.open_attempts(connection, run_id)
-    for record in records:
-        _stop_and_store(farm, record, stop)
+    dead = _on_hosts(partial(_stop, farm), records)
+    try:
+        for record in records:
+            _store(farm, record, stop)
+    except (StoreError, OSError):
+        _on_hosts(lambda it: farm.fleet.backend(it.backend, it.host).remove(farm.attempt_name(it)), dead)
+        raise
+    _on_hosts(partial(clear_attempt, farm), dead)
     with farm.database.write() as connection:
         for job in jobs.jobs_of(connection, run_id):
             if job.status is Status.QUEUED:
@@ -57,22 +92,27 @@ def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:
         runs.set_owner(connection, run_id, None)
 
 
-def _stop_and_store(farm: Farm, record: AttemptRecord, stop: Ending) -> None:
+def _on_hosts(action: Callable[[AttemptRecord], None], records: Sequence[AttemptRecord]) -> list[AttemptRecord]:
+    """Returns those on which it worked. What the others left is removed when their host is next reached."""
+
+    def works(record: AttemptRecord) -> bool:
+        try:
+            action(record)
+        except (Unavailable, BadInput):
+            return False
+        return True
+
+    with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
+        return [record for record, worked in zip(records, threads.map(works, records), strict=True) if worked]
+
+
+def _stop(farm: Farm, record: AttemptRecord) -> None:
+    backend = farm.fleet.backend(record.backend, record.host)
+    backend.stop(attempt_of(farm, record))
+
+
+def _store(farm: Farm, record: AttemptRecord, stop: Ending) -> None:
     attempt = attempt_of(farm, record)
-    with suppress(HostLost):
-        farm.fleet.backend(record.backend, record.host).stop(attempt)
     journal = JournalReader(attempt.journal).finish()
     ending = ending_of(attempt.spec, journal, State(Phase.ENDED), may_retry=False, stop=stop)
     store_attempt(farm, record, attempt, journal, ending)
-    with suppress(HostLost):
-        clear_attempt(farm, record)
-
-
-def _goes_on_alone(farm: Farm, run: Run) -> bool:
-    """A cluster's jobs keep running, and wait there for `farm resume`."""
-    with farm.database.read() as connection:
-        records = attempts.open_attempts(connection, run.id)
-    with suppress(HostLost):
-        backends = [farm.fleet.backend(record.backend, record.host) for record in records]
-        return not run.cancel_requested and any(backend.outlives_dispatcher for backend in backends)
-    return False

@@ -19,6 +19,7 @@ DEFAULT_CUDA = "13"
 DEFAULT_PYTHON = "3.12"
 DEFAULT_PLATFORM = "linux-64"
 NO_VARIANT = "plain"
+ANY_GPU = "gpu"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class Pool:
     hosts: Sequence[Host]
     down: Mapping[str, str] = field(default_factory=dict)
     """Why each of the hosts that can't be used now can't."""
+    usual: Sequence[Host] = ()
+    """Earlier surveys too, so that a job keeps its device and its history while its host is out of order."""
+
+    @property
+    def known(self) -> list[Host]:
+        return [*self.usual, *self.hosts]
 
 
 @dataclass(frozen=True)
@@ -56,9 +63,18 @@ def plan_jobs(choices: Choices, suites: Sequence[Suite], pools: Sequence[Pool]) 
     jobs: dict[tuple[str, str], PlannedJob] = {}
     for environment, suite, model in product(_environments(choices, pools), suites, choices.gpu or [None]):
         if suite.name not in left_out and environment.variant in (None, *suite.variants):
-            job = _place(_spec(choices, suite, environment), model, choices, pools)
+            spec = _spec(choices, suite, environment)
+            job = _without_gpu(spec, pools[0]) if spec.gpus and choices.no_gpu else _place(spec, model, pools)
             jobs.setdefault((suite.name, job.spec.environment.name), job)
     return Plan(list(jobs.values()), [f"{name} needs a GPU; --no-gpu left it out" for name in left_out], pools)
+
+
+def place_again(spec: JobSpec, pools: Sequence[Pool]) -> PlannedJob:
+    """For a job that never started. Its device may be no more than what was asked for."""
+    if spec.gpus and spec.environment.device == NO_DEVICE:
+        return _without_gpu(spec, pools[0])
+    model = (spec.environment.device or "").partition("x")[2]
+    return _place(spec, None if model == ANY_GPU else model, pools)
 
 
 def _check_variants(choices: Choices, suites: Sequence[Suite]) -> None:
@@ -70,7 +86,7 @@ def _check_variants(choices: Choices, suites: Sequence[Suite]) -> None:
 
 def _environments(choices: Choices, pools: Sequence[Pool]) -> Iterator[Environment]:
     variants = [None if name == NO_VARIANT else name for name in choices.variant or [NO_VARIANT]]
-    first_platform = next((host.platform for pool in pools for host in pool.hosts), DEFAULT_PLATFORM)
+    first_platform = next((host.platform for pool in pools for host in pool.known), DEFAULT_PLATFORM)
     if choices.env is not None:
         yield from (Environment(name=choices.env, platform=first_platform, variant=variant) for variant in variants)
         return
@@ -89,9 +105,12 @@ def _spec(choices: Choices, suite: Suite, environment: Environment) -> JobSpec:
     for_cuda = next((overlay for major, overlay in suite.cuda.items() if major == environment.cuda_major), None)
     for overlay in filter(None, [for_cuda, without_gpu, suite.variants.get(environment.variant or "")]):
         suite = suite.overlaid(overlay)
+    device = without_gpu.device if without_gpu else NO_DEVICE
+    # Under --env, the simulator's history mustn't mix with that of the same interpreter on a GPU.
+    name = "/".join(filter(None, [environment.name, SIMULATOR if device == SIMULATOR else None, environment.variant]))
     return JobSpec(
         suite=suite,
-        environment=environment.model_copy(update={"device": without_gpu.device if without_gpu else NO_DEVICE}),
+        environment=environment.model_copy(update={"name": name, "device": device}),
         backend="",
         hosts=choices.host,
         gpus=0 if without_gpu else suite.gpus,
@@ -103,43 +122,45 @@ def _spec(choices: Choices, suite: Suite, environment: Environment) -> JobSpec:
     )
 
 
-def _place(spec: JobSpec, model: str | None, choices: Choices, pools: Sequence[Pool]) -> PlannedJob:
-    if spec.gpus and choices.no_gpu:
-        unplaced = _on(spec, pools[0], gpu_device("gpu", spec.gpus))
-        return PlannedJob(unplaced, False, "The suite needs a GPU, and --no-gpu was given")
+def _without_gpu(spec: JobSpec, pool: Pool) -> PlannedJob:
+    return PlannedJob(_on(spec, pool, NO_DEVICE), False, "The suite needs a GPU, and --no-gpu was given")
+
+
+def _place(spec: JobSpec, model: str | None, pools: Sequence[Pool]) -> PlannedJob:
     reasons: list[str] = []
-    candidates: list[JobSpec] = []
-    for pool in pools:
-        for_pool = [_on(spec, pool, device) for device in _devices(spec, model, pool)]
-        for candidate in for_pool:
-            if takers := [host.name for host in pool.hosts if not _refusal(candidate, host, pool)]:
-                chosen = f"{pool.backend} on {', '.join(takers)}"
-                return PlannedJob(candidate, True, "; ".join([chosen, *(f"not {reason}" for reason in reasons)]))
-        refusals = {**pool.down, **{host.name: _refusal(for_pool[0], host, pool) for host in pool.hosts}}
+    candidates = [_candidate(spec, model, pool) for pool in pools]
+    for pool, candidate in zip(pools, candidates, strict=True):
+        refusals = {**{host.name: refusal(candidate, host) for host in pool.hosts}, **pool.down}
+        if takers := [name for name, reason in refusals.items() if not reason]:
+            reasons += [f"{pool.backend} on {name}: {reason}" for name, reason in pool.down.items()]
+            chosen = f"{pool.backend} on {', '.join(takers)}"
+            return PlannedJob(candidate, True, "; ".join([chosen, *(f"not {reason}" for reason in reasons)]))
         reasons += [f"{pool.backend} on {name}: {reason}" for name, reason in refusals.items()]
-        candidates += for_pool
-    return PlannedJob(candidates[0], False, f"No host can take it. {'; '.join(reasons)}")
+    usual = (it for pool, it in zip(pools, candidates, strict=True) if _would_take(pool, it))
+    return PlannedJob(next(usual, candidates[0]), False, f"No host can take it. {'; '.join(reasons)}")
 
 
-def _refusal(spec: JobSpec, host: Host, pool: Pool) -> str | None:
-    return pool.down.get(host.name) or refusal(spec, host)
+def _candidate(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:
+    """On the first device that would do if every host were in order."""
+    candidates = [_on(spec, pool, device) for device in _devices(spec, model, pool)]
+    return next((candidate for candidate in candidates if _would_take(pool, candidate)), candidates[0])
+
+
+def _would_take(pool: Pool, spec: JobSpec) -> bool:
+    return any(not refusal(spec, host) for host in pool.known)
 
 
 def _devices(spec: JobSpec, model: str | None, pool: Pool) -> list[str | None]:
     if not spec.gpus:
         return [spec.environment.device]
     offered: list[str | None] = [
-        device for host in pool.hosts for device in devices_offered(host, spec.gpus, spec.suite.gpu_memory_mib, model)
+        device for host in pool.known for device in devices_offered(host, spec.gpus, spec.suite.gpu_memory_mib, model)
     ]
-    return offered or [gpu_device(model or "gpu", spec.gpus)]
+    return list(dict.fromkeys(offered)) or [gpu_device(model or ANY_GPU, spec.gpus)]
 
 
 def _on(spec: JobSpec, pool: Pool, device: str | None) -> JobSpec:
     environment = spec.environment.model_copy(update={"device": device})
-    if spec.interpreter:
-        # The simulator's history mustn't mix with that of the same interpreter on a GPU.
-        parts = [environment.name, SIMULATOR if device == SIMULATOR else None, environment.variant]
-        environment = environment.model_copy(update={"name": "/".join(filter(None, parts))})
-    else:
+    if not spec.interpreter:
         environment = environment.named_by_axes()
     return spec.model_copy(update={"environment": environment, "backend": pool.backend})

@@ -33,14 +33,14 @@ def free_gpus(spec: JobSpec, host: Host, leased: Collection[str]) -> tuple[str, 
     """The UUIDs to lease, or None while too few are free."""
     if host.schedules:
         return ()
-    free = [gpu.uuid for gpu in _fitting_gpus(spec, host) if gpu.uuid not in leased]
+    free = [gpu.uuid for gpu in fitting_gpus(spec, host) if gpu.uuid not in leased]
     return tuple(free[: spec.gpus]) if len(free) >= spec.gpus else None
 
 
 def worker_count(spec: JobSpec, host: Host) -> int:
     if spec.suite.pytest.workers is not None:
         return spec.suite.pytest.workers
-    fitting = _fitting_gpus(spec, host)
+    fitting = fitting_gpus(spec, host)
     if not fitting:
         return min(host.cores, MAX_DEFAULT_WORKERS)
     # Each GPU gets its share of the cores, so that a host's GPUs can all work at once.
@@ -53,7 +53,7 @@ def cores_needed(spec: JobSpec, host: Host) -> int:
     return max(1, min(worker_count(spec, host), host.cores))
 
 
-def _fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
+def fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
     return [
         gpu
         for gpu in host.gpus
@@ -64,7 +64,7 @@ def _fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
 def _gpu_refusal(spec: JobSpec, host: Host) -> str | None:
     if not host.gpus:
         return host.no_gpu_reason or "it has no GPU"
-    if len(_fitting_gpus(spec, host)) < spec.gpus:
+    if len(fitting_gpus(spec, host)) < spec.gpus:
         memory = f" with {spec.suite.gpu_memory_mib} MiB each" if spec.suite.gpu_memory_mib else ""
         has = ", ".join(f"{gpu.name} ({gpu.memory_mib} MiB)" for gpu in host.gpus)
         return f"the job needs {spec.environment.device}{memory}, and it has {has}"

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,12 +11,16 @@ from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.health import remembered_pool
 from orchestrator.environments.sources import freeze_requirement, snapshot
 from orchestrator.model.errors import BadInput
+from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Source
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Suite
-from orchestrator.plan.matrix import Plan, PlannedJob, Pool, plan_jobs
+from orchestrator.plan.matrix import Plan, PlannedJob, Pool, place_again, plan_jobs
+
+AUTO = "auto"
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,22 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     sources = {suite.name: snapshot(folders[suite.name], suite, home) for suite in suites if suite.name in folders}
     plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
     return replace(plan, jobs=[_with_source(job, sources.get(job.spec.suite.name)) for job in plan.jobs])
+
+
+def plan_again(farm: Farm, specs: Sequence[JobSpec]) -> list[PlannedJob]:
+    """Places jobs that never started, on the hosts as they are now."""
+    pools = {
+        (asked, hosts): [remembered_pool(farm, backend, hosts) for backend in backends_for(farm, asked)]
+        for asked, hosts in {(spec.backend, spec.hosts) for spec in specs}
+    }
+    return [place_again(spec, pools[spec.backend, spec.hosts]) for spec in specs]
+
+
+def backends_for(farm: Farm, asked: str) -> list[str]:
+    """In order of preference."""
+    if asked != AUTO:
+        return [asked]
+    return ["docker"] if farm.config.settings.host else ["docker", "native"]
 
 
 def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
@@ -78,14 +99,9 @@ def find_interpreter(python: str, folder: Path) -> str:
 
 
 def _pools(farm: Farm, choices: Choices) -> list[Pool]:
-    if choices.backend != "auto":
-        backends = [choices.backend]
-    elif choices.python:
-        backends = ["native"]
-    else:
-        backends = ["docker"] if farm.config.settings.host else ["docker", "native"]
+    backends = ["native"] if choices.python and choices.backend == AUTO else backends_for(farm, choices.backend)
     known = {host for backend in backends for host in farm.fleet.hosts_of(backend)}
     for host in choices.host:
         if host not in known:
             raise BadInput(f"--host: no host {host!r}; {suggest(host, known)}")
-    return [farm.fleet.pool(backend, choices.host) for backend in backends]
+    return [remembered_pool(farm, backend, choices.host) for backend in backends]

@@ -8,16 +8,17 @@ from orchestrator.config.shipped import SUITES
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.owner import as_owner
-from orchestrator.dispatch.recovery import recover_abandoned, take_over
+from orchestrator.dispatch.recovery import abandoned_runs, goes_on_alone, recover_abandoned, take_over
 from orchestrator.environments.sources import is_experiment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
-from orchestrator.plan.matrix import Plan
+from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.narrowing import narrows
-from orchestrator.service.planning import Request, chosen_suites, plan_request, source_folders
-from orchestrator.store import jobs, runs
+from orchestrator.service.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
+from orchestrator.store import attempts, jobs, queue, runs
+from orchestrator.store.database import Connection
 
 CANCEL_WAIT_SECONDS = 120
 
@@ -38,7 +39,9 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
         with farm.database.write() as connection:
             run = runs.add_run(connection, kind, label, branch, notes=plan.left_out, owner=owner)
             for job in plan.jobs:
-                spec = job.spec
+                # Where none of several backends could take it, a resume may choose among them again.
+                undecided = not job.runnable and len({pool.backend for pool in plan.pools}) > 1
+                spec = job.spec.model_copy(update={"backend": AUTO}) if undecided else job.spec
                 jobs.add_job(
                     connection,
                     run,
@@ -55,15 +58,48 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
 
 def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
     """Runs the tests that have no outcome yet, on each job's own lock and source."""
+    with farm.database.read() as connection:
+        under_way = attempts.open_attempts(connection, run.id)
+    for record in under_way:
+        # Raises before anything changes, where these settings lack the host.
+        farm.fleet.backend(record.backend, record.host)
+    placed = _place_unstarted(farm, run)
     with as_owner(farm.config.home) as owner:
         if not take_over(farm, run, owner):
             raise BadInput(f"{run.title} is still running; wait for it, or stop it with `farm cancel {run.id}`")
         with farm.database.write() as connection:
             runs.set_cancel_requested(connection, run.id, False)
-            for job in jobs.jobs_of(connection, run.id):
-                if job.status not in (*ACTIVE, Status.COMPLETE) and jobs.spec_of(connection, job.id):
-                    jobs.update_job(connection, job.id, status=Status.QUEUED, detail="")
+            _queue_again(connection, run, placed)
         dispatch(farm, run.id, watcher)
+
+
+def detached_runs(farm: Farm) -> list[Run]:
+    """The runs whose jobs go on in a cluster with no process to follow them. `resume_run` takes them up."""
+    return [run for run in abandoned_runs(farm) if goes_on_alone(farm, run.id)]
+
+
+def _place_unstarted(farm: Farm, run: Run) -> dict[int, PlannedJob]:
+    with farm.database.read() as connection:
+        ids = [job.id for job in jobs.jobs_of(connection, run.id) if job.status is Status.NOT_RUN]
+        specs = {it: spec for it in ids if (spec := jobs.spec_of(connection, it)) and not jobs.lock_of(connection, it)}
+    return dict(zip(specs, plan_again(farm, list(specs.values())), strict=True))
+
+
+def _queue_again(connection: Connection, run: Run, placed: dict[int, PlannedJob]) -> None:
+    its_jobs = jobs.jobs_of(connection, run.id)
+    owners = {(job.suite, job.environment.name): job.id for job in its_jobs}
+    for job in its_jobs:
+        if job.status in (*ACTIVE, Status.COMPLETE) or not jobs.spec_of(connection, job.id):
+            continue
+        planned = placed.get(job.id)
+        if planned and not planned.runnable:
+            jobs.update_job(connection, job.id, detail=planned.detail)
+        elif planned and owners.setdefault((job.suite, planned.spec.environment.name), job.id) != job.id:
+            jobs.update_job(connection, job.id, detail=f"The run already has {planned.spec.environment.name}")
+        else:
+            if planned:
+                queue.move_job(connection, job.id, planned.spec)
+            jobs.update_job(connection, job.id, status=Status.QUEUED, detail="")
 
 
 def request_cancel(farm: Farm, run: Run) -> bool:

@@ -6,7 +6,9 @@ from datetime import UTC, datetime
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
 from orchestrator.model.records import AttemptRecord
-from orchestrator.store.tables import attempts, jobs, leases
+from orchestrator.store.tables import attempts, jobs, leases, runs
+
+_RECENT_JOBS = 4
 
 
 def add_attempt(
@@ -40,18 +42,26 @@ def attempts_of(connection: Connection, job_id: int) -> list[AttemptRecord]:
     return _where(connection, attempts.c.job_id == job_id)
 
 
-def open_attempts(connection: Connection, run_id: int) -> list[AttemptRecord]:
-    of_run = attempts.c.job_id.in_(select(jobs.c.id).where(jobs.c.run_id == run_id))
-    return _where(connection, of_run & attempts.c.ended_at.is_(None))
+def open_attempts(connection: Connection, run_id: int | None = None) -> list[AttemptRecord]:
+    """Without a run, those of all runs. Only a run with an owner has any."""
+    run_ids = select(runs.c.id).where(runs.c.owner >= "") if run_id is None else [run_id]
+    of_runs = attempts.c.job_id.in_(select(jobs.c.id).where(jobs.c.run_id.in_(run_ids)))
+    return _where(connection, of_runs & attempts.c.ended_at.is_(None))
 
 
-def is_open(connection: Connection, attempt_id: int) -> bool:
-    return bool(_where(connection, (attempts.c.id == attempt_id) & attempts.c.ended_at.is_(None)))
+def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozenset[str]:
+    recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_RECENT_JOBS)
+    query = select(attempts.c.host).where(attempts.c.job_id.in_(recent), attempts.c.backend == backend)
+    return frozenset(connection.scalars(query))
+
+
+def lease_holders(connection: Connection) -> list[AttemptRecord]:
+    return _where(connection, attempts.c.id.in_(select(leases.c.attempt_id)))
 
 
 def ended_lease_holders(connection: Connection) -> list[AttemptRecord]:
     """Attempts that were given up without word from their host that they are dead."""
-    return _where(connection, attempts.c.id.in_(select(leases.c.attempt_id)) & attempts.c.ended_at.is_not(None))
+    return [record for record in lease_holders(connection) if record.ended_at]
 
 
 def _where(connection: Connection, condition: ColumnElement[bool]) -> list[AttemptRecord]:

@@ -1,0 +1,31 @@
+"""Notices that the disk with the farm's state is full, and says so in one line."""
+
+import errno
+import os
+import shutil
+
+from orchestrator.config.home import Home
+from orchestrator.model.errors import FarmError
+
+# A disk that fills gradually is caught while the attempts under way can still be stored.
+MIN_FREE_BYTES = 2**20
+_SIGNS = (os.strerror(errno.ENOSPC).lower(), "disk quota exceeded", "database or disk is full")
+
+
+class DiskFull(FarmError):
+    def __init__(self, home: Home, run_id: int) -> None:
+        super().__init__(
+            f"the disk that holds {home.root} is full. Nothing stored is lost:"
+            f" free some space, then `farm resume {run_id}` runs the rest"
+        )
+
+
+def is_out_of_space(error: BaseException) -> bool:
+    """By its words, since engines, installers and SQLite pass on no error number."""
+    return any(sign in str(error).lower() for sign in _SIGNS)
+
+
+def require_space(home: Home, run_id: int, error: BaseException | None = None) -> None:
+    """`error` came from a write to the farm's home, which may have been undone since."""
+    if (error and is_out_of_space(error)) or shutil.disk_usage(home.root).free < MIN_FREE_BYTES:
+        raise DiskFull(home, run_id) from error

@@ -1,0 +1,124 @@
+"""The attempts of one run on one host: started, polled in one batch, and stored when they end."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from orchestrator.backends.protocol import Attempt, Phase, State
+from orchestrator.dispatch import health
+from orchestrator.dispatch.attempts import attempt_of, clear_attempt, lay_out, settled_counts, store_attempt
+from orchestrator.dispatch.backlog import Ticket
+from orchestrator.dispatch.disk import require_space
+from orchestrator.dispatch.ending import MAX_ATTEMPTS, ending_of, host_fault
+from orchestrator.dispatch.shift import Post, Shift
+from orchestrator.ingest.journal import Journal, JournalReader
+from orchestrator.model.errors import HostLost, Unavailable
+from orchestrator.model.host import Host
+from orchestrator.model.job import Status
+from orchestrator.model.records import AttemptRecord
+from orchestrator.model.results import Outcome
+from orchestrator.plan.placement import worker_count
+from orchestrator.store import jobs
+from orchestrator.store.jobs import JobChanges
+
+PROGRESS_SECONDS = 1
+
+
+@dataclass(eq=False)
+class _Watched:
+    ticket: Ticket
+    record: AttemptRecord
+    attempt: Attempt
+    reader: JournalReader
+    earlier: Counter[Outcome]
+    """From the job's earlier attempts."""
+    published: JobChanges | None = None
+
+    def progress(self, state: State) -> JobChanges:
+        self.reader.advance()
+        collected = self.reader.collected
+        return {
+            "counts": dict(self.earlier + Counter(self.reader.counts)),
+            "collected": None if collected is None else collected + self.earlier.total(),
+            "detail": state.detail,
+        }
+
+
+class Running:
+    def __init__(self, shift: Shift, post: Post) -> None:
+        self._shift, self._farm, self._post = shift, shift.farm, post
+        self._backend = shift.farm.fleet.backend(post.backend, post.name)
+        self._watched: list[_Watched] = []
+        self._progress_due = 0.0
+
+    def __len__(self) -> int:
+        return len(self._watched)
+
+    @property
+    def cores(self) -> int:
+        return sum(watched.record.cores for watched in self._watched)
+
+    def adopt(self, ticket: Ticket, record: AttemptRecord) -> None:
+        attempt, earlier = attempt_of(self._farm, record), settled_counts(self._farm, record.job_id)
+        self._watched.append(_Watched(ticket, record, attempt, JournalReader(attempt.journal), earlier))
+
+    def start(self, ticket: Ticket, record: AttemptRecord, host: Host) -> None:
+        # Watched first: where the host is lost meanwhile, nobody knows whether the attempt began.
+        self.adopt(ticket, record)
+        watched = self._watched[-1]
+        ticket.attempts += 1
+        try:
+            lay_out(self._farm, record, watched.attempt, worker_count(ticket.spec, host))
+            self._backend.start(watched.attempt)
+        except HostLost:
+            raise
+        except (Unavailable, OSError) as error:
+            require_space(self._farm.config.home, self._shift.run.id, error)
+            self._store(watched, State(Phase.ENDED, f"It couldn't start: {error}"))
+            clear_attempt(self._farm, record)
+
+    def poll(self) -> None:
+        if not self._watched:
+            return
+        states = self._backend.poll([watched.attempt for watched in self._watched])
+        for watched in list(self._watched):
+            if (state := states[watched.attempt.name]).phase in (Phase.ENDED, Phase.LOST):
+                # A journal that a full disk cut short isn't the job's or the host's fault.
+                require_space(self._farm.config.home, self._shift.run.id)
+                self._judge_host(watched.ticket, self._store(watched, state), state)
+                clear_attempt(self._farm, watched.record)
+        if time.monotonic() >= self._progress_due:
+            self._progress_due = time.monotonic() + PROGRESS_SECONDS
+            self._publish_progress(states)
+
+    def lose_all(self, why: str) -> None:
+        """Their GPUs stay leased until the host answers again."""
+        for watched in list(self._watched):
+            self._store(watched, State(Phase.LOST, f"Host {self._post.name} was lost: {why}"))
+
+    def _publish_progress(self, states: dict[str, State]) -> None:
+        current = {watched: watched.progress(states[watched.attempt.name]) for watched in self._watched}
+        if news := {watched: progress for watched, progress in current.items() if progress != watched.published}:
+            with self._farm.database.write() as connection:
+                for watched, progress in news.items():
+                    jobs.update_job(connection, watched.record.job_id, **progress)
+                    watched.published = progress
+
+    def _store(self, watched: _Watched, state: State) -> Journal:
+        ticket, journal = watched.ticket, watched.reader.finish()
+        ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS)
+        store_attempt(self._farm, watched.record, watched.attempt, journal, ending)
+        self._watched.remove(watched)
+        if ending.status is Status.QUEUED:
+            ticket.setbacks[self._post.name] += 1
+            self._shift.backlog.put(ticket)
+        self._shift.changed.set()
+        return journal
+
+    def _judge_host(self, ticket: Ticket, journal: Journal, state: State) -> None:
+        # Pre-emption and failed nodes are a cluster's daily business.
+        fault = None if self._backend.outlives_dispatcher else host_fault(ticket.spec, journal, state)
+        if fault:
+            health.note_failure(self._farm, self._post.backend, self._post.name, fault)
+        else:
+            health.note_success(self._farm, self._post.backend, self._post.name)

@@ -1,0 +1,110 @@
+"""The jobs that one host gets ready while its GPUs are at work."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from functools import partial
+
+from orchestrator.dispatch import health
+from orchestrator.dispatch.background import in_background
+from orchestrator.dispatch.backlog import Ticket
+from orchestrator.dispatch.disk import is_out_of_space
+from orchestrator.dispatch.ending import MAX_ATTEMPTS
+from orchestrator.dispatch.preparation import prepare
+from orchestrator.dispatch.shift import Post, Shift
+from orchestrator.model.errors import FarmError, HostLost
+from orchestrator.model.host import Host
+from orchestrator.model.lock import Lock
+from orchestrator.plan.scheduling import Load, urgency
+from orchestrator.store.database import StoreError
+
+BUILDS_AT_ONCE = 2
+HEAD_START_SECONDS = 3
+"""For the hosts that hold a job's image, before others may build it."""
+
+
+class Stage:
+    """Holds what the host could start now, and one job more for each kind of device.
+
+    Staging reserves nothing: a host that falls idle prepares a job that is ready on a busy one, and starts it.
+    """
+
+    def __init__(self, shift: Shift, post: Post) -> None:
+        self._shift, self._post = shift, post
+        self._backend = shift.farm.fleet.backend(post.backend, post.name)
+        self._staged: dict[Ticket, Future[Lock]] = {}
+
+    def fill(self, host: Host, load: Load) -> None:
+        for ticket in list(self._staged):
+            if ticket not in self._shift.backlog or not self._shift.may_take(self._post, ticket):
+                self.drop(ticket)
+        with self._shift.backlog.lock:
+            while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):
+                ticket.staged_on |= {self._post.name}
+                self._staged[ticket] = in_background(partial(prepare, self._shift, self._backend, ticket))
+                self._staged[ticket].add_done_callback(lambda _: self._post.wake.set())
+
+    def ready(self) -> Iterator[tuple[Ticket, Lock]]:
+        for ticket, preparation in list(self._staged.items()):
+            if not preparation.done():
+                continue
+            if error := preparation.exception():
+                self.drop(ticket)
+                self._settle_failure(ticket, error)
+            else:
+                yield ticket, preparation.result()
+
+    def drop(self, ticket: Ticket) -> None:
+        del self._staged[ticket]
+        with self._shift.backlog.lock:
+            ticket.staged_on -= {self._post.name}
+
+    def clear(self) -> None:
+        for ticket in list(self._staged):
+            self.drop(ticket)
+
+    def _building(self) -> int:
+        return sum(not preparation.done() for preparation in self._staged.values())
+
+    def _next(self, host: Host, load: Load) -> Ticket | None:
+        waiting_devices = set()
+        for staged in self._staged:
+            if larger := load.with_job(staged.spec, host):
+                load = larger
+            else:
+                waiting_devices.add(staged.spec.environment.device)
+
+        def is_wanted(ticket: Ticket) -> bool:
+            if ticket in self._staged or not self._shift.may_take(self._post, ticket) or self._yields(ticket):
+                return False
+            # Only once it has a lock, so that both hosts build the same thing.
+            if ticket.staged_on:
+                return bool(ticket.lock and load.with_job(ticket.spec, host))
+            return ticket.spec.environment.device not in waiting_devices
+
+        def rank(ticket: Ticket) -> tuple[bool, float]:
+            return not ticket.staged_on, urgency(ticket.expected_seconds, self._post.name, ticket.holders)
+
+        return next(filter(is_wanted, sorted(self._shift.backlog.tickets(), key=rank, reverse=True)), None)
+
+    def _yields(self, ticket: Ticket) -> bool:
+        if self._post.name in ticket.holders or time.monotonic() > self._shift.began + HEAD_START_SECONDS:
+            return False
+        return any(it.name in ticket.holders and it.is_trusted_with(ticket) for it in self._shift.posts_for(ticket))
+
+    def _settle_failure(self, ticket: Ticket, error: BaseException) -> None:
+        name = self._post.name
+        if isinstance(error, StoreError):
+            raise error
+        if isinstance(error, HostLost):
+            ticket.setbacks[name] += 1
+            if ticket.setbacks[name] >= MAX_ATTEMPTS:
+                ticket.refusals[name] = str(error)
+            raise error
+        why = str(error) if isinstance(error, FarmError | OSError) else f"Its preparation failed: {error!r}"
+        if is_out_of_space(error):
+            health.note_failure(self._shift.farm, self._post.backend, name, why)
+        if is_out_of_space(error) or ticket.staged_on:
+            ticket.refusals[name] = why
+        else:
+            self._shift.give_up(ticket, why)

@@ -1,0 +1,58 @@
+"""Jobs that haven't started: the line for GPUs, and a new place for one that had none."""
+
+from datetime import UTC, datetime
+
+from sqlalchemy import JSON, Column, Connection, Integer, Table, Text, UniqueConstraint, delete, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from orchestrator.model.fleet import Wait
+from orchestrator.model.job import JobSpec, Status
+from orchestrator.model.records import RunKind
+from orchestrator.store.tables import Moment, jobs, metadata, part_of, runs, series
+
+waits = Table(
+    "waits",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    part_of("job_id", "jobs"),
+    Column("host", Text, nullable=False),
+    Column("gpus", JSON, nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+    UniqueConstraint("job_id", "host"),
+)
+
+
+def waiting_line(connection: Connection) -> list[Wait]:
+    """Oldest first."""
+    query = (
+        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count"])
+        .select_from(waits.join(jobs).join(runs))
+        .where(jobs.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
+    )
+    return [Wait(*row) for row in connection.execute(query.order_by(waits.c.id))]
+
+
+def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:
+    """A job that is in the line keeps its place."""
+    changing = {"gpus": wait.gpus, "expires_at": expires_at}
+    statement = insert(waits).values(job_id=wait.job_id, host=host, count=wait.count, **changing)
+    connection.execute(statement.on_conflict_do_update(["job_id", "host"], set_=changing))
+
+
+def leave_line(connection: Connection, job_id: int, host: str | None = None) -> None:
+    """Without a host, on all of them."""
+    statement = delete(waits).where(waits.c.job_id == job_id)
+    connection.execute(statement if host is None else statement.where(waits.c.host == host))
+
+
+def move_job(connection: Connection, job_id: int, spec: JobSpec) -> None:
+    """The job joins the history of its new environment."""
+    key = {"suite": spec.suite.name, "environment": spec.environment.name}
+    connection.execute(insert(series).values(key).on_conflict_do_nothing())
+    values = {
+        "series_id": select(series.c.id).filter_by(**key).scalar_subquery(),
+        "environment": spec.environment.model_dump(mode="json"),
+        "spec": spec.model_dump_json(exclude_defaults=True),
+    }
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
