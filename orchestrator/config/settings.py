@@ -43,14 +43,16 @@ class Config:
     """Of farm.toml, or the current folder without one. Relative paths in the settings start here."""
     home: Home
     file: Path | None = None
-    """Where the settings were read, if they come from a file."""
+    """Where the settings were read, or would have been."""
 
     def reloaded(self) -> "Config":
-        return replace(self, settings=load_toml(self.file, Settings)) if self.file else self
+        """A file that has appeared since is read; one that has gone is an error."""
+        if self.file and (self.file.exists() or self.settings.model_fields_set):
+            return replace(self, settings=load_toml(self.file, Settings))
+        return self
 
 
 def load_config(path: Path | None = None) -> Config:
     file = path or Path("farm.toml")
-    if path is None and not file.exists():
-        return Config(Settings(), Path.cwd(), Home.from_environment())
-    return Config(load_toml(file, Settings), file.absolute().parent, Home.from_environment(), file.absolute())
+    settings = load_toml(file, Settings) if path or file.exists() else Settings()
+    return Config(settings, file.absolute().parent, Home.from_environment(), file.absolute())

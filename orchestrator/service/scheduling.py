@@ -15,9 +15,9 @@ from orchestrator.dispatch.owner import as_owner
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.service.firings import claim
 from orchestrator.service.notifying import deliver, post, undelivered, unusable_receivers
-from orchestrator.service.sweep_messages import settings_message
+from orchestrator.service.sweep_messages import describe, settings_message
 from orchestrator.service.sweep_states import SweepState, sweep_states
-from orchestrator.service.sweeping import describe, see_through
+from orchestrator.service.sweeping import see_through
 from orchestrator.store.sweeps import Firing
 
 __all__ = ["SweepState", "scheduler", "sweep_states"]

@@ -2,16 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.slots import MAX_COUNTED, Missed, local_time
+from orchestrator.environments.redaction import complaint
 from orchestrator.model.environment import short_names
+from orchestrator.model.errors import FarmError
+from orchestrator.model.findings import Problem
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
 from orchestrator.store.outbox import Message
+from orchestrator.store.sweeps import Announcement
 
 # Chat services cut a message at a few thousand characters.
 MAX_ITEMS = 6
@@ -25,9 +29,8 @@ _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[@!#])")
 class News:
     run: Run | None
     jobs: Sequence[Job] = ()
-    problems: Sequence[str] = ()
-    """A line for each new one, the worst first."""
-    recoveries: Sequence[str] = ()
+    problems: Sequence[Problem] = ()
+    recoveries: Sequence[Announcement] = ()
     error: str = ""
     remarks: Sequence[str] = ()
 
@@ -35,11 +38,13 @@ class News:
 def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | None:
     """None where there is nothing to tell."""
     unfinished = [job for job in news.jobs if job.status is not Status.COMPLETE]
+    names = short_names([job.environment for job in news.jobs])
+    recoveries = list(_recovery_lines(news.recoveries, names))
     headlines = [
-        news.error and ("stopped by an error" if news.run else "couldn't start"),
+        news.error and ("met an error" if news.run else "couldn't start"),
         _counted(len(news.problems), "new problem"),
         _counted(len(unfinished), "incomplete job"),
-        f"{len(news.recoveries)} recovered" if news.recoveries else "",
+        f"{len(recoveries)} recovered" if recoveries else "",
     ]
     if not any(headlines) and not news.remarks:
         return None
@@ -47,9 +52,9 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
     paragraphs = [
         _pointer(news.run, dashboard),
         _plain(news.error),
-        _section("New", news.problems),
-        _section("Incomplete", list(_unfinished_lines(unfinished, news.jobs))),
-        _section("Recovered", news.recoveries),
+        _section("New", [_problem_line(problem, names) for problem in news.problems]),
+        _section("Incomplete", list(_unfinished_lines(unfinished, names))),
+        _section("Recovered", recoveries),
         _section("Follow-up", news.remarks),
     ]
     title = f"Sweep {sweep.name}: {', '.join(filter(None, headlines)) or 'follow-up'}"
@@ -74,7 +79,11 @@ def settings_message(error: str) -> Message:
     return Message("warning", "The farm's settings can't be read", body)
 
 
-def some_of(names: Sequence[str]) -> str:
+def describe(error: Exception) -> str:
+    return complaint(error if isinstance(error, FarmError | OSError) else f"{type(error).__name__}: {error}")
+
+
+def _some_of(names: Sequence[str]) -> str:
     more = len(names) - MAX_NAMED
     return ", ".join(names[:MAX_NAMED]) + (f" and {more} more" if more > 0 else "")
 
@@ -86,13 +95,26 @@ def _pointer(run: Run | None, dashboard: str | None) -> str:
     return f"{_plain(f'R{run.title[1:]} on {run.branch}')}: {where}"
 
 
-def _unfinished_lines(unfinished: Sequence[Job], every: Sequence[Job]) -> Iterator[str]:
-    names = short_names([job.environment for job in every])
+def _problem_line(problem: Problem, names: Mapping[str, str]) -> str:
+    lead, where = problem.lead, _some_of([names[environment] for environment in problem.environments])
+    return f"{lead.severity} {problem.key}, {lead.suite} in {where}: {lead.summary}"
+
+
+def _recovery_lines(recoveries: Sequence[Announcement], names: Mapping[str, str]) -> Iterator[str]:
+    by_problem: dict[str, list[Announcement]] = defaultdict(list)
+    for recovery in recoveries:
+        by_problem[recovery.key.partition("-")[0] if recovery.environment else recovery.key].append(recovery)
+    for key, alike in by_problem.items():
+        where = _some_of(sorted({names[each.environment] for each in alike if each.environment}))
+        yield f"{key}, {alike[0].suite} in {where}: {alike[0].recovery}" if where else alike[0].recovery
+
+
+def _unfinished_lines(unfinished: Sequence[Job], names: Mapping[str, str]) -> Iterator[str]:
     alike: dict[tuple[Status, str], list[str]] = defaultdict(list)
     for job in unfinished:
         alike[job.status, job.detail].append(f"{job.suite} in {names[job.environment.name]}")
     for (status, detail), which in alike.items():
-        yield f"{some_of(which)}, {status}: {detail}"
+        yield f"{_some_of(which)}, {status}: {detail}"
 
 
 def _section(heading: str, items: Sequence[str]) -> str:

@@ -11,14 +11,15 @@ from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.owner import as_owner
 from orchestrator.dispatch.slots import local_time
-from orchestrator.environments.redaction import complaint
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.service.firings import claim
+from orchestrator.service.opening import recover
 from orchestrator.service.planning import Request, plan_request
 from orchestrator.service.running import queued, resume_run
+from orchestrator.service.sweep_messages import describe
 from orchestrator.service.sweep_news import announce
 from orchestrator.store import runs, sweeps
 from orchestrator.store.sweeps import Firing, FiringChanges
@@ -86,11 +87,8 @@ def plan_sweep(farm: Farm, sweep: Sweep) -> Plan:
                 f"sweep {sweep.name}: two rows run {suite} in {environment} with different choices;"
                 " tell them apart with a variant, or move one to a sweep on another branch"
             )
-    return Plan(list(jobs.values()), list(dict.fromkeys(note for plan in plans for note in plan.left_out)))
-
-
-def describe(error: Exception) -> str:
-    return complaint(error if isinstance(error, FarmError | OSError) else f"{type(error).__name__}: {error}")
+    notes = list(dict.fromkeys(note for plan in plans for note in plan.left_out))
+    return Plan(list(jobs.values()), notes, [pool for plan in plans for pool in plan.pools])
 
 
 def _claim_by_hand(farm: Farm, sweep: Sweep, owner: str) -> Firing:
@@ -120,6 +118,7 @@ def _start(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: st
 
 
 def _resume(farm: Farm, firing: Firing, watcher: Watcher) -> Run:
+    recover(farm)
     run = _run_of(farm, firing)
     if firing.kills <= MAX_KILLS and not run.cancel_requested:
         log.info("Sweep %s: resuming %s", firing.sweep, run.title)

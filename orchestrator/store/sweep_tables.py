@@ -40,7 +40,8 @@ announcements = Table(
     Column("key", Text, primary_key=True),
     Column("suite", Text, nullable=False),
     Column("environment", Text, nullable=False),
-    Column("headline", Text, nullable=False),
+    Column("recovery", Text, nullable=False),
+    Column("tests", JSON, nullable=False),
 )
 
 outbox = Table(

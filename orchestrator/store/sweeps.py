@@ -40,7 +40,10 @@ class Announcement:
     key: str
     suite: str
     environment: str
-    headline: str
+    """Empty where it is about all of the suite's jobs or, without a suite, about the sweep itself."""
+    recovery: str
+    """What to say when it is over; empty for nothing."""
+    tests: list[str]
 
 
 def settled_until(connection: Connection, sweep: str, schedule: str, now: datetime) -> datetime | None:
@@ -81,8 +84,8 @@ def last_firings(connection: Connection, sweep: str, limit: int) -> list[Firing]
 
 
 def announced(connection: Connection, sweep: str) -> list[Announcement]:
-    query = select(*announcements.c["key", "suite", "environment", "headline"]).where(announcements.c.sweep == sweep)
-    return [Announcement(**row._asdict()) for row in connection.execute(query)]
+    query = select(*announcements.c["key", "suite", "environment", "recovery", "tests"])
+    return [Announcement(**row._asdict()) for row in connection.execute(query.where(announcements.c.sweep == sweep))]
 
 
 def set_announced(connection: Connection, sweep: str, standing: Iterable[Announcement]) -> None:

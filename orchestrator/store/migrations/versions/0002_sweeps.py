@@ -36,7 +36,8 @@ def upgrade() -> None:
         sa.Column("key", sa.Text(), primary_key=True),
         sa.Column("suite", sa.Text(), nullable=False),
         sa.Column("environment", sa.Text(), nullable=False),
-        sa.Column("headline", sa.Text(), nullable=False),
+        sa.Column("recovery", sa.Text(), nullable=False),
+        sa.Column("tests", sa.JSON(), nullable=False),
     )
     op.create_table(
         "outbox",
