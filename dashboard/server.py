@@ -1,0 +1,51 @@
+"""Listens on a port, and serves an application until the process is told to stop."""
+
+import errno
+import os
+import signal
+import socket
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from orchestrator.model.errors import BadInput
+
+PARTING_SECONDS = 3
+"""How long open requests may take once the server is stopping."""
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        # IPv4 first, since that is what most clients try for `localhost`.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f"--host {host}: no such address; try 127.0.0.1, or 0.0.0.0 for every interface") from error
+    try:
+        return socket.create_server(address, family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(f"--port {port}: already in use on {host}; choose another, or 0 for any free one") from error
+        raise BadInput(f"--host {host} --port {port}: can't listen there: {os.strerror(error.errno or 0)}") from error
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stoppable_server(app: ASGIApp) -> uvicorn.Server:
+    """Uvicorn raises a signal again once it has stopped, which would end the process before its runs are stored."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=PARTING_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    return server
