@@ -12,3 +12,11 @@ settings.load_profile("seeded")
 @pytest.fixture
 def farm(tmp_path):
     return Farm(tmp_path)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A folder's tests stay on one worker, so that its daemons and images are set up once."""
+    for item in items:
+        folder = item.path.relative_to(config.rootpath / "tests").parts[0]
+        item.add_marker(pytest.mark.xdist_group(folder))
