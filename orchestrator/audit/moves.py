@@ -85,7 +85,7 @@ def find_moves(pasts: Pasts, subject: Subject) -> dict[str, str]:
     return _match(old, new)
 
 
-def _has_left(test: str, body: str | None, functions_now: set[tuple[str, ...]], subject: Subject) -> bool:
+def _has_left(test: str, body: str | None, functions_now: set[tuple[str, str]], subject: Subject) -> bool:
     """A lost parameter case, a hidden test and a test that is still in its old place have not moved."""
     parts = parts_of(test)
     if not parts.names or parts[:2] in functions_now or collector_hiding(test, subject.collectors):

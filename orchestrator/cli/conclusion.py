@@ -4,21 +4,28 @@ from typing import NoReturn
 
 import typer
 
+from orchestrator.cli.audit_report import print_audit
 from orchestrator.cli.job_table import print_failures, print_jobs
-from orchestrator.cli.terminal import print_json
+from orchestrator.cli.terminal import print_json, say
 from orchestrator.model.records import Run
 from orchestrator.service.auditing import audit_run
-from orchestrator.service.browsing import failures_of, find_jobs
+from orchestrator.service.browsing import failures_of
 from orchestrator.service.documents import run_document
 from orchestrator.service.opening import Farm
 from orchestrator.service.verdict import run_exit_code
 
 
 def conclude(farm: Farm, run: Run, *, as_json: bool) -> NoReturn:
-    jobs = find_jobs(farm, run)
+    audit = audit_run(farm, run)
+    jobs = [audited.job for audited in audit.jobs]
     if as_json:
         print_json(run_document(farm, run))
     else:
+        failures = failures_of(farm, jobs)
         print_jobs(run, jobs)
-        print_failures(run, failures_of(farm, jobs))
-    raise typer.Exit(run_exit_code(audit_run(farm, run)))
+        print_failures(run, failures)
+        if covered := len(failures) - sum(audited.open_failures for audited in audit.jobs):
+            say(f"Waivers cover {covered:,} of {len(failures):,} failing results.")
+        say()
+        print_audit(audit, under_job_table=True)
+    raise typer.Exit(run_exit_code(audit))

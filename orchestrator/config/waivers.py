@@ -38,7 +38,7 @@ def _conditions(table: Any, prefix: str = "") -> dict[str, str]:
     """TOML nests `packages.numpy` unless the key is quoted; both spellings mean the same."""
     if not isinstance(table, dict):
         raise ValueError('should be a table of facts, such as { driver = "580.*" }')
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in table.items():
         name = prefix + key
         if isinstance(value, dict):

@@ -7,6 +7,7 @@ from orchestrator.audit.problems import fold
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import Evidence, Finding, Problem, RunRef
+from orchestrator.model.records import Job
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document
 from orchestrator.service.verdict import audit_exit_code
@@ -50,6 +51,10 @@ def run_reference(run: RunRef) -> Document:
     return {"id": run.id, "label": run.label, "started_at": started_at}
 
 
+def job_reference(job: Job) -> Document:
+    return {"suite": job.suite, "environment": job.environment.name, "status": job.status, "partial": job.partial}
+
+
 def _evidence(evidence: Evidence) -> Document:
     """Only what the rule has to say."""
     runs = {"baseline_run": evidence.baseline_run, "first_run": evidence.first_run}
@@ -58,12 +63,7 @@ def _evidence(evidence: Evidence) -> Document:
 
 
 def _job(audited: AuditedJob) -> Document:
-    job = audited.job
-    return {
-        "suite": job.suite,
-        "environment": job.environment.name,
-        "status": job.status,
-        "partial": job.partial,
+    return job_reference(audited.job) | {
         "compared_with": audited.compared_with and run_reference(audited.compared_with),
         "note": "no history, so regressions can't be seen yet" if audited.lacks_history else None,
     }

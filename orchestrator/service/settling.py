@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.audit.reasons import MAX_LENGTH, steady
+from orchestrator.audit.reasons import MAX_LENGTH, steady, without_numbers
 from orchestrator.config.waivers import Waiver, append_waivers, waivers_path
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.baselines import Acceptance
@@ -58,7 +58,7 @@ def waiver_scopes(findings: Sequence[Finding]) -> list[dict[str, object]]:
             "suite": finding.suite,
             "environment": finding.environment,
             "rule": finding.rule,
-            "reason": steady(finding.reason) + "*" * (len(finding.reason) > MAX_LENGTH),
+            "reason": _reason_pattern(finding),
             "tests": finding.tests,
         }
         for finding in _settleable(findings)
@@ -72,6 +72,12 @@ def add_waivers(farm: Farm, waivers: list[Waiver]) -> Path:
     path = waivers_path(farm.config.folder)
     append_waivers(path, waivers)
     return path
+
+
+def _reason_pattern(finding: Finding) -> str:
+    """It has to match tomorrow's wording too."""
+    shape = (without_numbers if finding.rule is Rule.NEW_FAILURE else steady)(finding.reason)
+    return f"{shape}*" if len(finding.reason) >= MAX_LENGTH else shape
 
 
 def _settleable(findings: Sequence[Finding]) -> list[Finding]:

@@ -1,0 +1,86 @@
+"""Groups the tests that ran nowhere by what would unlock them, and finds the environments that suffice."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+
+from orchestrator.audit.reasons import steady, wording
+from orchestrator.audit.subject import Subject
+from orchestrator.model.claims import Verdict
+from orchestrator.model.coverage import Cover, Gap, GapKind, SuiteCoverage
+from orchestrator.model.results import Outcome, Result
+
+MAX_SEARCH_STEPS = 20_000
+
+_KINDS = list(GapKind)
+
+
+def suite_coverage(subjects: Sequence[Subject], remembered: Collection[str] = ()) -> SuiteCoverage:
+    """Of one suite's jobs in one run. `remembered` are ids from earlier runs, which a collector may hide now."""
+    where: dict[str, set[str]] = defaultdict(set)
+    for subject in subjects:
+        for test in subject.executed:
+            where[test].add(subject.job.environment.name)
+    return SuiteCoverage(
+        suite=subjects[0].job.suite,
+        environments=tuple(subject.job.environment.name for subject in subjects),
+        executed=len(where),
+        gaps=_gaps(subjects, where.keys(), remembered),
+        cover=smallest_cover({frozenset(environments) for environments in where.values()}),
+    )
+
+
+def smallest_cover(needs: Collection[frozenset[str]]) -> Cover:
+    """The fewest environments that include one of each set. A greedy answer is improved until it can't be."""
+    best = _greedy(needs)
+    pending: list[tuple[tuple[str, ...], list[frozenset[str]]]] = [((), list(needs))]
+    for _ in range(MAX_SEARCH_STEPS):
+        if not pending:
+            break
+        chosen, unmet = pending.pop()
+        if not unmet:
+            best = min(best, chosen, key=len)
+        elif len(chosen) + 1 < len(best):
+            for name in sorted(min(unmet, key=lambda need: (len(need), sorted(need))), reverse=True):
+                pending.append(((*chosen, name), [need for need in unmet if name not in need]))
+    return Cover(tuple(sorted(best)), smallest=not pending)
+
+
+def _greedy(needs: Collection[frozenset[str]]) -> tuple[str, ...]:
+    chosen = []
+    while needs:
+        counts = Counter(name for need in needs for name in need)
+        chosen.append(max(sorted(counts), key=counts.__getitem__))
+        needs = [need for need in needs if chosen[-1] not in need]
+    return tuple(chosen)
+
+
+def _gaps(subjects: Sequence[Subject], executed: Collection[str], remembered: Collection[str]) -> list[Gap]:
+    known = {test for subject in subjects for test, result in subject.results.items() if not result.collector}
+    readings: dict[str, list[tuple[GapKind, str, str]]] = defaultdict(list)
+    for subject in subjects:
+        for test, result in subject.unfolded([*known, *remembered]).items():
+            if test not in executed and (result.outcome is not Outcome.DESELECTED or not subject.job.partial):
+                readings[test].append((*_reading(result, subject), wording(result)))
+    groups: dict[tuple[GapKind, str], dict[str, str]] = defaultdict(dict)
+    for test, its_readings in sorted(readings.items()):
+        # Where environments give different reasons, the most useful reading stands.
+        kind, title, reason = min(its_readings, key=lambda reading: (_KINDS.index(reading[0]), reading[1]))
+        groups[kind, title][test] = reason
+    gaps = [
+        Gap(kind, title, tuple(dict.fromkeys(map(steady, filter(None, tests.values())))), tuple(tests))
+        for (kind, title), tests in groups.items()
+    ]
+    return sorted(gaps, key=lambda gap: (_KINDS.index(gap.kind), -len(gap.tests), gap.title))
+
+
+def _reading(result: Result, subject: Subject) -> tuple[GapKind, str]:
+    if result.outcome is Outcome.DESELECTED:
+        return GapKind.UNKNOWN, "deselected"
+    if result.outcome is not Outcome.SKIPPED:
+        return GapKind.BROKEN, "a collection error" if result.collector else "left without an outcome"
+    judgement, reason = subject.judge(result), steady(wording(result)) or "no reason given"
+    if judgement.inapplicable:
+        return GapKind.INAPPLICABLE, judgement.claim or reason
+    if judgement.verdict is Verdict.CONTRADICTED:
+        return GapKind.CONTRADICTED, reason
+    return (GapKind.UNLOCKABLE, judgement.unlock) if judgement.unlock else (GapKind.UNKNOWN, reason)

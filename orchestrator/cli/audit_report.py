@@ -1,0 +1,86 @@
+"""An audit in the terminal: each high problem in a few lines, and the rest in a line each."""
+
+from collections.abc import Mapping, Sequence
+
+from orchestrator.cli import audit_wording as words
+from orchestrator.cli.terminal import Cell, say, styled
+from orchestrator.cli.text import shortened
+from orchestrator.model.audits import Audit
+from orchestrator.model.findings import Problem, Rule, Severity
+from orchestrator.service.auditing import fold, headline
+
+MAX_IN_FULL = 10
+MAX_LESSER = 8
+MAX_REASON_LENGTH = 300
+FEW_TESTS = 3
+STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.INFO: "cyan"}
+
+
+def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool = False) -> None:
+    problems, names = fold(audit.findings), words.environment_names(audit)
+    title = "Audit" if under_job_table else f"R{audit.run.title[1:]} on {audit.run.branch}"
+    say(styled(title, "bold"), f"{words.compared_with(audit)}: ", styled(words.verdict(audit, problems), "bold"))
+    if under_job_table:
+        # The table has already said why a job is incomplete.
+        problems = [problem for problem in problems if problem.lead.rule is not Rule.INCOMPLETE]
+    high = [problem for problem in problems if problem.lead.alarming]
+    in_full = problems if everything else high[:MAX_IN_FULL]
+    for problem in in_full:
+        say()
+        _print_in_full(problem, names, everything=everything)
+    if in_full:
+        say()
+    if not everything:
+        for problem in high[MAX_IN_FULL:]:
+            _print_briefly(problem, names)
+        _print_lesser(audit, problems[len(high) :], names)
+    for acceptance in {acceptance.why: acceptance for acceptance in audit.accepted}.values():
+        say(styled("accepted", "dim"), f" by {acceptance.by}: {acceptance.why}")
+    for caveat in words.caveats(audit):
+        say(caveat)
+    if any(problem.lead.rule is not Rule.INCOMPLETE for problem in high):
+        run = audit.run.id
+        say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
+
+
+def _print_in_full(problem: Problem, names: Mapping[str, str], *, everything: bool) -> None:
+    lead = problem.lead
+    place = f", {lead.evidence.location}" if lead.evidence.location else ""
+    say(*_label(problem), f" {words.where(problem, names)}{place}")
+    if lead.reason:
+        say("  ", styled(f'"{lead.reason if everything else shortened(lead.reason, MAX_REASON_LENGTH)}"', "bold"))
+    for key, finding in words.by_rule(problem.findings if everything else problem.grave):
+        say("  ", styled(key, "cyan"), f" {finding.rule}: {headline(finding)}")
+    for label, text in words.evidence_lines(problem):
+        say("  ", styled(f"{label}:", "dim"), f" {text}")
+    tests = problem.tests
+    shown = tests if everything or len(tests) <= FEW_TESTS else tests[:1]
+    for test in shown:
+        old = lead.evidence.moved_from.get(test)
+        more = f" and {len(tests) - 1:,} more" if len(shown) < len(tests) else ""
+        say(f"  - {test}", styled(f" was {old}" if old else more, "dim"))
+
+
+def _print_briefly(problem: Problem, names: Mapping[str, str]) -> None:
+    key, lead = next(words.by_rule(problem.findings))
+    say(*_label(problem), " ", styled(key, "cyan"), f" {lead.rule}, {words.where(problem, names)}: {lead.summary}")
+
+
+def _print_lesser(audit: Audit, problems: Sequence[Problem], names: Mapping[str, str]) -> None:
+    notable = [problem for problem in problems if not words.is_routine(problem)]
+    for problem in notable[:MAX_LESSER]:
+        _print_briefly(problem, names)
+    if len(notable) > MAX_LESSER:
+        say(f"and {len(notable) - MAX_LESSER:,} more: farm audit {audit.run.id} --all")
+    if count := words.never_run(audit):
+        say(
+            styled("medium", STYLES[Severity.MEDIUM]),
+            f" never-runs: {count} ran nowhere; see farm coverage {audit.run.id}",
+        )
+
+
+def _label(problem: Problem) -> tuple[Cell, ...]:
+    lead = problem.lead
+    if lead.waived:
+        return (styled(f"waived ({lead.waiver})", "dim"),)
+    return styled(lead.severity, STYLES[lead.severity]), f" {problem.state}"
