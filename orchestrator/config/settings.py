@@ -11,6 +11,7 @@ from orchestrator.config.choices import Matrix
 from orchestrator.config.files import load_toml
 from orchestrator.config.home import Home
 from orchestrator.config.hosts import HostTable
+from orchestrator.config.investigation import Investigate
 from orchestrator.config.kubernetes import KubernetesTable
 from orchestrator.config.notify import Notify
 from orchestrator.config.slurm import SlurmTable
@@ -26,6 +27,7 @@ class Settings(Value):
     kubernetes: KubernetesTable | None = None
     sweep: tuple[Sweep, ...] = ()
     notify: Notify = Notify()
+    investigate: Investigate = Investigate()
 
     @field_validator("host", "sweep")
     @classmethod

@@ -55,9 +55,24 @@ def local_time(sweep: Sweep, moment: datetime) -> datetime:
 
 
 def _slots(sweep: Sweep, after: datetime) -> Iterator[datetime]:
-    slots = (slot.astimezone(UTC) for slot in CronSim(sweep.cron, local_time(sweep, after)))
-    # Started in the second pass of a repeated hour, cronsim first gives that hour's slots of the first pass.
-    return (slot for slot in slots if slot > after)
+    """A slot is the moment when the wall clock first reaches a matching time.
+
+    cronsim walks only the wall clock: given a zone, it loses slots where the clock moves by half an hour.
+    """
+    zone = ZoneInfo(sweep.timezone)
+    for wall in CronSim(sweep.cron, _wall(after, zone)):
+        if (slot := _first_reached(wall, zone)) > after:
+            yield (after := slot)
+
+
+def _first_reached(wall: datetime, zone: ZoneInfo) -> datetime:
+    while _wall(moment := wall.replace(tzinfo=zone, fold=0).astimezone(UTC), zone) != wall:
+        wall += timedelta(minutes=1)
+    return moment
+
+
+def _wall(moment: datetime, zone: ZoneInfo) -> datetime:
+    return moment.astimezone(zone).replace(tzinfo=None)
 
 
 def _between(sweep: Sweep, after: datetime, until: datetime) -> Iterator[datetime]:
