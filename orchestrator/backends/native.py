@@ -51,6 +51,12 @@ class NativeBackend:
         )
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
+        try:
+            return self._prepare(spec, lock, say)
+        except OSError as error:
+            raise Unavailable(f"can't prepare the environment: {error}") from error
+
+    def _prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
         if spec.interpreter:
             return lock or lock_interpreter(spec, spec.interpreter, self._config.home, say)
         if spec.environment.mode in (Mode.SYSTEM, Mode.CUSTOM):

@@ -20,7 +20,7 @@ PROXY_VARIABLES = tuple(
     spelling for kind in ("http", "https", "all", "no") for spelling in (f"{kind}_proxy", f"{kind}_proxy".upper())
 )
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
-_UV_PREFIXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_HTTP_", "UV_INSECURE_HOST", "UV_EXCLUDE_NEWER", "UV_OFFLINE")
+_UV_PREFIXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_HTTP_", "UV_INSECURE_HOST", "UV_EXCLUDE_NEWER")
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Indexes:
     def local_variables(self, base: dict[str, str] | None = None) -> dict[str, str]:
         """For a tool on this machine. Other settings of uv would make the outcome depend on who calls."""
         outer = {name: value for name, value in (base or os.environ).items() if not name.startswith("UV_")}
-        trust = {"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {"UV_NATIVE_TLS": "1"}
+        trust = {"SSL_CERT_FILE": str(self.ca_bundle)} if self.ca_bundle else {"UV_SYSTEM_CERTS": "1"}
         return outer | self.variables | trust | {"UV_CACHE_DIR": str(self.cache / "uv")}
 
 

@@ -29,8 +29,8 @@ class TestContainers:
 
             def test_cuda_ipc_has_what_it_needs():
                 assert shutil.disk_usage("/dev/shm").total >= 2**30
-                pidfd_getfd = 438
-                assert ctypes.CDLL(None).syscall(pidfd_getfd, os.pidfd_open(os.getpid()), 1, 0) >= 0
+                syscall, pidfd_open, pidfd_getfd = ctypes.CDLL(None).syscall, 434, 438
+                assert syscall(pidfd_getfd, syscall(pidfd_open, os.getpid(), 0), 1, 0) >= 0
         """
         attempt, _ = local_docker.run(tests)
         assert local_docker.outcomes(attempt) == {

@@ -52,6 +52,7 @@ class SshServer:
                 session.kill()
 
     def close(self):
-        self.cut_links()
-        self._process.kill()
-        self._process.wait()
+        if self._process.poll() is None:
+            self.cut_links()
+            self._process.kill()
+            self._process.wait()
