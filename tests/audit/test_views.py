@@ -1,0 +1,76 @@
+"""Coverage, diffs and a test's history."""
+
+import random
+from itertools import combinations
+
+import pytest
+
+from orchestrator.audit.coverage import smallest_cover
+from orchestrator.model.errors import BadInput, NotFound
+from orchestrator.model.job import Status
+from orchestrator.service.browsing import find_jobs
+from orchestrator.service.comparing import diff_jobs
+from orchestrator.service.coverage import coverage_of
+from orchestrator.service.history import find_test, history_of
+
+ONE_GPU = {"gpus": [{"name": "H100", "compute_capability": "9.0"}]}
+
+
+def test_coverage_groups_by_what_would_unlock(nights):
+    idle = {"p": "skipped: requires 2 GPUs", "q": "skipped: Test requires at least 2 GPUs", "r": "skipped: later"}
+    hidden = {"b.py::x": "passed"}
+    run = nights.add(idle | hidden | {"x": "failed"}, env="wheel", facts=ONE_GPU)
+    nights.add_job(run, idle | {"y": "passed", "b.py": "skipped"}, env="conda", facts=ONE_GPU)
+    nights.add_job(run, idle | hidden, env="spare", facts=ONE_GPU)
+    nights.add_job(run, {}, env="lost", status=Status.NOT_RUN)
+    coverage = coverage_of(nights.farm, run)
+    (suite,) = coverage.suites
+    assert [(gap.title, len(gap.tests)) for gap in suite.gaps] == [("a second GPU", 2), ("later", 1)]
+    assert (suite.executed, suite.cover.environments) == (3, ("conda", "wheel"))
+    assert [job.environment.name for job in coverage.not_full] == ["lost"]
+
+
+def test_coverage_counts_the_tests_that_a_skipped_module_used_to_hold(nights):
+    nights.add({"x": "passed", "y": "passed"})
+    assert coverage_of(nights.farm, nights.add({"tests/test_a.py": "skipped"})).suites[0].never_executed == 2
+
+
+def test_the_cover_is_as_small_as_brute_force_finds():
+    chance, names = random.Random(1), "abcdefgh"
+    for _ in range(200):
+        needs = {frozenset(chance.sample(names, chance.randint(2, 3))) for _ in range(10)}
+        subsets = (set(subset) for size in range(9) for subset in combinations(names, size))
+        smallest = next(subset for subset in subsets if all(need & subset for need in needs))
+        cover = smallest_cover(needs)
+        assert cover.smallest and len(cover.environments) == len(smallest)
+        assert all(need & set(cover.environments) for need in needs)
+
+
+def test_a_diff_lists_transitions_moves_and_facts(nights):
+    before = {"fixed": "failed: boom", "hid": "passed", "lost": "passed", "old.py::moved": "passed"}
+    after = {"fixed": "passed", "hid": "skipped: no", "added": "passed", "new.py::moved": "passed"}
+    runs = nights.add(before, facts={"driver": "580"}), nights.add(after, facts={"driver": "590"}, env="other")
+    (diff,) = diff_jobs(nights.farm, *(find_jobs(nights.farm, run) for run in runs)).jobs
+    assert [(step.before, step.after, step.reason) for step in diff.transitions] == [
+        ("passed", "skipped", "no"),
+        ("passed", None, ""),
+        ("failed", "passed", "boom"),
+        (None, "passed", ""),
+    ]
+    assert (diff.moves, diff.unchanged, diff.differences[0].fact) == ({"new.py::moved": "old.py::moved"}, 1, "driver")
+
+
+def test_history_takes_a_unique_part_and_shows_what_hid_the_test(nights):
+    nights.add({"test_x": "passed", "test_xy[a*]": "passed", "test_xy[ab]": "passed"})
+    nights.add({"tests/test_a.py": "skipped: no"})
+    nights.add({"test_x": "failed"}, branch="pull")
+    assert find_test(nights.farm, "[a*]")[1].endswith("test_xy[a*]")
+    history = history_of(nights.farm, *find_test(nights.farm, "test_x"), branch="main")
+    assert [(seen.result.outcome, seen.result.collector) for seen in history.sightings] == [
+        ("skipped", True),
+        ("passed", False),
+    ]
+    with pytest.raises(BadInput, match="2 tests match"):
+        find_test(nights.farm, "test_xy")
+    with pytest.raises(NotFound):
+        find_test(nights.farm, "test_z")

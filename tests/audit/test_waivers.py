@@ -1,0 +1,115 @@
+"""Waivers cover what they name, for as long as they say."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from orchestrator.config.waivers import Waiver, append_waivers, load_waivers
+from orchestrator.model.errors import BadInput
+from orchestrator.service.settling import add_waivers, find_findings, waiver_scopes
+from orchestrator.service.verdict import audit_exit_code, run_exit_code
+
+NEW = Waiver(suite="sample", why='a "quoted"\nreason', expires="2999-01-01", when={"packages.numpy": "2.*"})
+
+
+def waiver(lines="", expires="2999-01-01", suite="sample"):
+    return f'[[waiver]]\nsuite = "{suite}"\nwhy = "known"\nexpires = {expires}\n{lines}\n'
+
+
+@pytest.fixture
+def skipping(nights):
+    nights.add({"x[1]": "passed", "y": "passed"})
+    facts = {"driver": "580.1", "packages": {"numpy": "2.5"}}
+    return nights.add({"x[1]": "skipped: no display", "y": "skipped: no display"}, facts=facts)
+
+
+@pytest.mark.parametrize(
+    ("lines", "still_open"),
+    [
+        ("", set()),
+        ('tests = "*::x[1]"', {"y"}),
+        ('tests = ["*::x*", "*::y"]', set()),
+        ('tests = "*::x[0-9]"', {"x[1]", "y"}),
+        ('rule = "new-skip"\nreason = "no *"\nenvironment = "gpu"', set()),
+        ('rule = "vanished"', {"x[1]", "y"}),
+        ('environment = "other"', {"x[1]", "y"}),
+        ('when = { driver = "580.*", packages.numpy = "2.5", packages.cupy = "absent" }', set()),
+        ('when = { driver = "590.*" }', {"x[1]", "y"}),
+        ('when = { env.CUDA_HOME = "absent" }', {"x[1]", "y"}),
+    ],
+)
+def test_a_waiver_covers_what_it_names(nights, skipping, lines, still_open):
+    nights.write_waivers(waiver(lines))
+    assert nights.flagged(skipping).get("new-skip", set()) == still_open
+    audit = nights.audit(skipping)
+    assert sum(len(finding.tests) for finding in audit.findings if finding.rule == "new-skip") == 2
+    assert audit_exit_code(audit) == (1 if still_open else 0)
+
+
+def test_expired_and_unused_waivers_are_reported_but_not_those_of_other_runs(nights, skipping):
+    nights.add({"x": "passed"}, env="elsewhere")
+    today = datetime.now(UTC).date()
+    nights.write_waivers(
+        waiver(expires="2020-01-01")
+        + waiver('tests = "*::y"', expires=today)
+        + waiver('tests = "*::z"')
+        + waiver('environment = "elsewhere"')
+        + waiver(suite="smaple")
+    )
+    uses = {use.number: use.status for use in nights.audit(skipping).waivers}
+    assert uses == {1: "expired", 2: "used", 3: "unused", 5: "unused"}
+    assert nights.flagged(skipping) == {"new-skip": {"x[1]"}}
+
+
+def test_a_waiver_covers_a_failure_that_never_passed(nights):
+    run = nights.add({"x": "failed: assert 0", "y": "crashed"})
+    nights.write_waivers(waiver('tests = "*::x"') + waiver('rule = "new-skip"'))
+    assert (audit_exit_code(nights.audit(run)), run_exit_code(nights.audit(run))) == (0, 1)
+    nights.write_waivers(waiver('reason = "assert*"') + waiver('tests = "*::y"'))
+    assert run_exit_code(nights.audit(run)) == 0
+
+
+def test_a_waiver_made_from_a_key_holds_tomorrow_for_its_tests_only(nights):
+    nights.add({"x": "passed", "y": "passed"})
+    key = nights.finding(nights.add({"x": "failed: assert 0.31 < 0.1", "y": "passed"}), "new-failure").key
+    scopes = waiver_scopes(find_findings(nights.farm, [key])[1])
+    add_waivers(nights.farm, [Waiver(**scope, why="known", expires="2999-01-01") for scope in scopes])
+    assert nights.flagged(nights.add(dict.fromkeys("xy", "failed: assert 0.29 < 0.1"))) == {"new-failure": {"y"}}
+
+
+@pytest.mark.parametrize(
+    ("text", "naming"),
+    [
+        ('[[waiver]]\nsuite = "a"\nwhy = "b"', r"waiver\[1\].expires is required"),
+        (waiver(expires="20"), "should be a date"),
+        (waiver(expires='"01/02/2027"'), "should be a date"),
+        (waiver('test = "x"'), "did you mean tests"),
+        (waiver('rule = "new_skip"'), "did you mean new-skip"),
+        (waiver('rule = "incomplete"'), "can't be waived"),
+        (waiver('when = { drivr = "1" }'), "did you mean driver"),
+        (waiver().replace("known", " "), "why"),
+    ],
+)
+def test_a_bad_waiver_is_refused_by_name(tmp_path, text, naming):
+    (tmp_path / "waivers.toml").write_text(text)
+    with pytest.raises(BadInput, match=naming):
+        load_waivers(tmp_path / "waivers.toml")
+
+
+@pytest.mark.parametrize(
+    "before", [b"", b"# no newline", b"\xef\xbb\xbf" + waiver("# mine").replace("\n", "\r\n").encode()]
+)
+def test_appending_leaves_the_users_text_alone(tmp_path, before):
+    path = tmp_path / "waivers.toml"
+    path.write_bytes(before)
+    append_waivers(path, [NEW, NEW])
+    assert path.read_bytes().startswith(before)
+    assert load_waivers(path)[-2:] == (NEW, NEW)
+
+
+def test_an_inline_list_is_not_appended_to(tmp_path):
+    path = tmp_path / "waivers.toml"
+    path.write_text("waiver = []\n")
+    with pytest.raises(BadInput, match=r"\[\[waiver\]\]"):
+        append_waivers(path, [NEW])
+    assert path.read_text() == "waiver = []\n"
