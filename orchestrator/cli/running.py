@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
+from orchestrator.cli.explaining import ExplainSeconds, explain_run
 from orchestrator.cli.options import Json, Label, RunName, farm_of, with_choices
 
 if TYPE_CHECKING:
@@ -11,7 +12,13 @@ if TYPE_CHECKING:
 
 
 @with_choices
-def run(context: typer.Context, request: "Request", label: Label = None, as_json: Json = False) -> None:
+def run(
+    context: typer.Context,
+    request: "Request",
+    label: Label = None,
+    explain_seconds: ExplainSeconds = None,
+    as_json: Json = False,
+) -> None:
     """Run suites and store the results.
 
     Arguments after -- go to pytest; a path or node id among them replaces the suite's paths.
@@ -23,10 +30,13 @@ def run(context: typer.Context, request: "Request", label: Label = None, as_json
     farm = farm_of(context)
     with watching() as watcher:
         finished = run_request(farm, request, label, watcher)
+        explain_run(farm, finished, watcher, explain_seconds)
     conclude(farm, finished, as_json=as_json)
 
 
-def resume(context: typer.Context, run: RunName = None, as_json: Json = False) -> None:
+def resume(
+    context: typer.Context, run: RunName = None, explain_seconds: ExplainSeconds = None, as_json: Json = False
+) -> None:
     """Run the tests of a run that have no outcome yet."""
     from orchestrator.cli.conclusion import conclude
     from orchestrator.cli.progress import watching
@@ -37,6 +47,7 @@ def resume(context: typer.Context, run: RunName = None, as_json: Json = False) -
     found = find_run(farm, run)
     with watching() as watcher:
         resume_run(farm, found, watcher)
+        explain_run(farm, found, watcher, explain_seconds)
     conclude(farm, found, as_json=as_json)
 
 

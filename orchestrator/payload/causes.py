@@ -46,12 +46,12 @@ def describe_escape(outcome: str, reason: str, error: BaseException) -> Details:
 def conftest_problem(error: BaseException) -> str:
     error = _unwrapped(error)
     if isinstance(error, _VERDICTS):
-        return f"A conftest skipped the whole suite: {_message(error)}"
+        return f"A conftest skipped the whole suite: {message_of(error)}"
     return f"A conftest is broken: {summarise(error)} ({_location(error) or 'no location'})"
 
 
 def summarise(error: BaseException) -> str:
-    message = _message(error)
+    message = message_of(error)
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
@@ -61,7 +61,7 @@ def _failure(outcome: str, report: pytest.TestReport | pytest.CollectReport, err
     reason = crash.message if crash else summarise(error) if error else text
     if isinstance(error, pytest.FixtureLookupError):
         reason = error.msg or f"fixture {error.argname!r} not found"
-    if isinstance(error, pytest.fail.Exception) and _PYTEST_TIMEOUT.match(_message(error)):
+    if isinstance(error, pytest.fail.Exception) and _PYTEST_TIMEOUT.match(message_of(error)):
         outcome = "timeout"
     return {
         "outcome": outcome,
@@ -77,7 +77,7 @@ def _skip(report: pytest.TestReport | pytest.CollectReport, error: BaseException
     if isinstance(report.longrepr, tuple):
         file, line, reason = report.longrepr
         location = f"{suite_files().name(file)}:{line}"
-    reason = _message(error) if isinstance(error, _VERDICTS) else reason.removeprefix("Skipped: ")
+    reason = message_of(error) if isinstance(error, _VERDICTS) else reason.removeprefix("Skipped: ")
     return {
         "outcome": "skipped",
         "reason": shorten(reason, MESSAGE_LIMIT) or None,
@@ -109,10 +109,10 @@ def _unwrapped(error: BaseException) -> BaseException:
 
 
 def _cause(error: BaseException | None) -> list[str | None] | None:
-    return None if error is None else [type(error).__name__, _message(error), _location(error)]
+    return None if error is None else [type(error).__name__, message_of(error), _location(error)]
 
 
-def _message(error: BaseException) -> str:
+def message_of(error: BaseException) -> str:
     try:
         return shorten(str(error), MESSAGE_LIMIT)
     except Exception:
