@@ -53,4 +53,5 @@ def tests_phrase(finding: Finding, singular: str, plural: str) -> str:
 
 def baseline_title(finding: Finding) -> str:
     run = finding.evidence.baseline_run
-    return run.title if run else "an earlier run"
+    title = run.title if run else "an earlier run"
+    return f"{title} or before" if finding.evidence.oldest_baseline_run else title

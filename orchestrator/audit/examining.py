@@ -66,18 +66,18 @@ def _settled(subject: Subject, taken: Inheritance, acceptances: Iterable[Accepta
 
 def _finding(case: Case, rule: Rule, key: str, shape: str, flags: list[Flag], facts_at: FactsAt) -> Finding:
     wordings = {_wording(flag) for flag in flags}
-    earlier = [case.pasts.get(flag.test, NO_PAST).flagged for flag in flags]
-    ongoing = all(any(flagged.key == key for flagged in its_flags) for its_flags in earlier)
+    tests = tuple(flag.test for flag in flags)
+    new = tuple(test for test in tests if all(each.key != key for each in case.pasts.get(test, NO_PAST).flagged))
     finding = Finding(
         key=key,
         rule=rule,
         severity=flags[0].severity,
-        state=State.ONGOING if ongoing else State.NEW,
+        state=State.NEW if new else State.ONGOING,
         suite=case.subject.job.suite,
         environment=case.subject.job.environment.name,
         reason=wordings.pop() if len(wordings) == 1 else shape,
-        tests=tuple(flag.test for flag in flags),
-        evidence=_evidence(case, rule, flags, facts_at),
+        tests=tests,
+        evidence=replace(_evidence(case, rule, flags, facts_at), joined=() if new == tests else new),
     )
     return summarised(finding)
 
@@ -92,6 +92,7 @@ def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> E
     # Where tests joined the finding at different times, the latest change is the one to look into.
     latest = max(flags, key=lambda flag: (since(flag), flag.baseline or subject.run))
     first_run, baseline = since(latest), latest.baseline
+    oldest = min((flag.baseline for flag in flags if flag.baseline), default=None)
     first_facts = subject.flat_facts if first_run == subject.run or not baseline else facts_at(first_run)
     changes = differences(facts_at(baseline), first_facts) if baseline else ()
     results = [flag.reason for flag in flags if isinstance(flag.reason, Result)]
@@ -102,6 +103,7 @@ def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> E
         baseline_run=baseline,
         first_run=first_run,
         differences=changes,
+        oldest_baseline_run=None if oldest == baseline else oldest,
         rerun=rerun_command(subject, [flag.test for flag in flags], changes),
         location=locations.most_common(1)[0][0] if locations else None,
         handled=tuple(_handled(cause) for cause, _ in causes.most_common(MAX_CAUSES)),

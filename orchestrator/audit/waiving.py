@@ -11,7 +11,7 @@ from orchestrator.audit.rules import summarised
 from orchestrator.config.waivers import Waiver
 from orchestrator.model.audits import WaiverStatus, WaiverUse
 from orchestrator.model.baselines import FlatFacts
-from orchestrator.model.findings import Finding, Rule
+from orchestrator.model.findings import Finding, Rule, State
 from orchestrator.model.job import Status
 from orchestrator.model.patterns import matches
 from orchestrator.model.records import Job
@@ -50,7 +50,7 @@ class Waiving:
         for test in finding.tests:
             parts[self._cover(waivers, finding.rule, finding.reason, test)].append(test)
         for number, tests in parts.items():
-            yield summarised(replace(finding, tests=tuple(tests), waiver=number))
+            yield summarised(replace(_narrowed(finding, tests), waiver=number))
 
     def open_failures(self, failures: Iterable[Result], findings: Iterable[Finding], waivers: dict[int, Waiver]) -> int:
         """A failure needs no baseline, and so no finding, to be covered."""
@@ -91,6 +91,15 @@ class Waiving:
         ]
         self._used.update(covering)
         return min(covering, default=None)
+
+
+def _narrowed(finding: Finding, tests: list[str]) -> Finding:
+    """A test that joins a finding under a waiver doesn't make the rest of it new."""
+    kept = set(tests)
+    joined = tuple(test for test in finding.evidence.joined if test in kept)
+    state = State.ONGOING if finding.evidence.joined and not joined else finding.state
+    evidence = replace(finding.evidence, joined=() if len(joined) == len(tests) else joined)
+    return replace(finding, tests=tuple(tests), state=state, evidence=evidence)
 
 
 def _is_for(waiver: Waiver, suite: str, environment: str) -> bool:

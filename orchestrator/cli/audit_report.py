@@ -13,6 +13,7 @@ MAX_IN_FULL = 10
 MAX_LESSER = 8
 MAX_REASON_LENGTH = 300
 FEW_TESTS = 3
+MANY_TESTS = 10
 STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.INFO: "cyan"}
 
 
@@ -25,9 +26,11 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         problems = [problem for problem in problems if problem.lead.rule is not Rule.INCOMPLETE]
     high = [problem for problem in problems if problem.lead.alarming]
     in_full = problems if everything else high[:MAX_IN_FULL]
+    # Several problems have to share one screen.
+    named = MANY_TESTS if under_job_table or len(in_full) == 1 else 1
     for problem in in_full:
         say()
-        _print_in_full(problem, names, everything=everything)
+        _print_in_full(problem, names, None if everything else named)
     if in_full:
         say()
     if not everything:
@@ -43,8 +46,8 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
 
 
-def _print_in_full(problem: Problem, names: Mapping[str, str], *, everything: bool) -> None:
-    lead = problem.lead
+def _print_in_full(problem: Problem, names: Mapping[str, str], tests_named: int | None) -> None:
+    lead, everything = problem.lead, tests_named is None
     place = f", {lead.evidence.location}" if lead.evidence.location else ""
     say(*_label(problem), f" {words.where(problem, names)}{place}")
     if lead.reason:
@@ -54,10 +57,10 @@ def _print_in_full(problem: Problem, names: Mapping[str, str], *, everything: bo
     for label, text in words.evidence_lines(problem):
         say("  ", styled(f"{label}:", "dim"), f" {text}")
     tests = problem.tests
-    shown = tests if everything or len(tests) <= FEW_TESTS else tests[:1]
+    shown = tests if len(tests) <= FEW_TESTS else tests[:tests_named]
     for test in shown:
         old = lead.evidence.moved_from.get(test)
-        more = f" and {len(tests) - 1:,} more" if len(shown) < len(tests) else ""
+        more = f" and {len(tests) - len(shown):,} more" if test == shown[-1] != tests[-1] else ""
         say(f"  - {test}", styled(f" was {old}" if old else more, "dim"))
 
 

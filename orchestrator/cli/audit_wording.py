@@ -65,6 +65,8 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "caught", f"{handled.type}{place}: {shortened(handled.message, MAX_MESSAGE_LENGTH)}"
     if lead.state is State.ONGOING and evidence.first_run and lead.severity is Severity.HIGH:
         yield "since", evidence.first_run.title
+    if evidence.joined:
+        yield "new", f"{len(evidence.joined):,} of these {len(lead.tests):,} tests"
     if evidence.differences:
         yield "changed", listed_differences(evidence.differences)
     if evidence.rerun:

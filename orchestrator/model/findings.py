@@ -81,6 +81,10 @@ class Evidence:
     """The first run that showed it."""
     differences: tuple[Difference, ...] = ()
     """Between those two runs."""
+    oldest_baseline_run: RunRef | None = None
+    """Set where some of the tests changed earlier; the rest of the evidence is of the latest change."""
+    joined: tuple[str, ...] = ()
+    """The tests that are new to a finding that was already open."""
     rerun: str | None = None
     """The command that runs the tests with the baseline's versions of the changed packages."""
     location: str | None = None
@@ -161,7 +165,10 @@ class Problem:
 
     @property
     def tests(self) -> list[str]:
-        return sorted({test for finding in self.grave for test in finding.tests})
+        """Those that have just joined an open finding come first."""
+        joined = {test for finding in self.grave for test in finding.evidence.joined}
+        every = {test for finding in self.grave for test in finding.tests}
+        return sorted(every, key=lambda test: (test not in joined, test))
 
     @property
     def handled(self) -> list[Handled]:

@@ -57,8 +57,8 @@ def job_reference(job: Job) -> Document:
 
 def _evidence(evidence: Evidence) -> Document:
     """Only what the rule has to say."""
-    runs = {"baseline_run": evidence.baseline_run, "first_run": evidence.first_run}
-    document = asdict(evidence) | {name: run and run_reference(run) for name, run in runs.items()}
+    runs = {name: run_reference(value) for name, value in vars(evidence).items() if isinstance(value, RunRef)}
+    document = asdict(evidence) | runs
     return {name: list(value) if isinstance(value, tuple) else value for name, value in document.items() if value}
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.audit.reasons import MAX_LENGTH, steady, without_numbers
 from orchestrator.config.waivers import Waiver, append_waivers, waivers_path
 from orchestrator.dispatch.context import Farm
+from orchestrator.ingest.text import storable
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, Rule, RunRef
@@ -36,8 +37,8 @@ def find_findings(farm: Farm, keys: Sequence[str], run: Run | None = None) -> tu
 
 def accept_findings(farm: Farm, run: Run, findings: Sequence[Finding], why: str, by: str) -> list[Finding]:
     """Records that these changes were meant, from this run on. Returns those that it settled."""
-    if not why.strip() or len(why) > MAX_WHY_LENGTH or not why.replace("\n", "").isprintable():
-        raise BadInput(f"--why: say why the change was meant, in up to {MAX_WHY_LENGTH:,} printable characters")
+    if not why.strip() or len(why) > MAX_WHY_LENGTH or storable(why) != why:
+        raise BadInput(f"--why: say why the change was meant, in up to {MAX_WHY_LENGTH:,} characters of UTF-8 text")
     chosen = _settleable(findings)
     now = datetime.now(UTC).replace(microsecond=0)
     with farm.database.write() as connection:

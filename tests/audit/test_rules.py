@@ -141,7 +141,12 @@ def test_the_rerun_of_a_built_environment_is_a_farm_run(nights):
 def test_a_finding_is_new_again_when_another_test_joins_it(nights):
     nights.add({"x": "passed", "y": "passed"})
     nights.add({"x": "skipped: no", "y": "passed"})
-    assert nights.finding(nights.add({"x": "skipped: no", "y": "skipped: no"}), "new-skip").state == "new"
+    run = nights.add({"x": "skipped: no", "y": "skipped: no"})
+    finding = nights.finding(run, "new-skip")
+    assert (finding.state, finding.evidence.joined) == ("new", ("tests/test_a.py::y",))
+    assert finding.summary == "2 tests that passed in run 2 or before are skipped: no"
+    nights.write_waivers('[[waiver]]\nsuite = "*"\ntests = "*y"\nwhy = "known"\nexpires = 2999-01-01')
+    assert [found.state for found in nights.audit(run).findings if found.alarming] == ["ongoing"]
 
 
 def test_an_explanation_lasts_as_long_as_its_finding(nights):
