@@ -49,7 +49,7 @@ class Leaser:
             self._renewed.pop(ticket, None)
             self._shift.activity.pop(ticket.job_id, None)
             store_lock(connection, ticket.job_id, lock)
-            jobs.update_job(connection, ticket.job_id, status=Status.RUNNING, detail="")
+            jobs.update_job(connection, ticket.job_id, status=Status.RUNNING, detail="", collected=None)
             return attempts.add_attempt(connection, ticket.job_id, ticket.spec.backend, self._name, gpus, cores)
 
     def keep_only(self, tickets: Collection[Ticket]) -> None:

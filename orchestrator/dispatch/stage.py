@@ -35,9 +35,9 @@ class Stage:
         self._staged: dict[Ticket, Future[Lock]] = {}
 
     def fill(self, host: Host, load: Load) -> None:
-        for ticket in list(self._staged):
-            if ticket not in self._shift.backlog or not self._shift.may_take(self._post, ticket):
-                self.drop(ticket)
+        for staged in list(self._staged):
+            if staged not in self._shift.backlog or not self._shift.may_take(self._post, staged):
+                self.drop(staged)
         with self._shift.backlog.lock:
             while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):
                 ticket.staged_on |= {self._post.name}

@@ -1,0 +1,136 @@
+import contextlib
+import sqlite3
+import time
+
+from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.records import RunKind
+from orchestrator.service.running import detached_runs, request_cancel, resume_run, wait_until_ended
+from orchestrator.store import jobs, queue
+from tests.support.farm import eventually
+from tests.support.hosts_scripted import ScriptedHost
+
+
+def line_of(scripted):
+    with scripted.open().database.read() as connection:
+        return queue.waiting_line(connection)
+
+
+def test_an_interactive_run_gets_the_gpu_before_a_sweep_that_waited_longer(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held = {"night1"}
+    sweep = scripted.start("sweep", "night1", "night2", kind=RunKind.SWEEP)
+    eventually(lambda: host.started and len(line_of(scripted)) == 1)
+    interactive = scripted.start("mine", "mine")
+    eventually(lambda: len(line_of(scripted)) == 2)
+    host.held = set()
+    sweep.result(120), interactive.result(120)
+    assert host.started == ["night1", "mine", "night2"]
+    assert not line_of(scripted)
+
+
+def test_the_next_job_is_prepared_meanwhile_and_waits_without_writing(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held = {"*"}
+    scripted.start("run", "one", "two", "three")
+    eventually(lambda: line_of(scripted) and scripted.jobs("run")[0]["counts"])
+    assert (host.started, host.prepared) == (["one"], ["one", "two"])
+    with contextlib.closing(sqlite3.connect(scripted.open().database.path, timeout=60)) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        polls = host.polls
+        eventually(lambda: host.polls > polls + 20, seconds=15)
+
+
+def test_an_idle_host_takes_a_job_that_is_ready_on_a_busy_one(scripted):
+    busy, idle = scripted.use(ScriptedHost("busy", "H100"), ScriptedHost("idle", "H100"))
+    busy.held = idle.held = {"*"}
+    scripted.start("run", "one", "two", "three", "four")
+    eventually(lambda: len(line_of(scripted)) == 2 and busy.started and idle.started)
+    idle.held = set()
+    eventually(lambda: len(idle.started) == 3)
+    assert len(busy.started) == 1
+    assert busy.prepared[1] in idle.started
+
+
+def test_the_longest_job_starts_first(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    suites = "short", "long", "middling"
+    earlier = scripted.run("earlier", *suites)
+    with scripted.open().database.write() as connection:
+        for job, seconds in zip(earlier, (10, 300, 100), strict=True):
+            jobs.update_job(connection, job["id"], seconds=seconds)
+    scripted.run("now", *suites)
+    assert host.started[3:] == ["long", "middling", "short"]
+
+
+def test_a_job_goes_to_the_host_that_holds_its_image(scripted):
+    cold, warm = scripted.use(ScriptedHost("cold", "H100"), ScriptedHost("warm", "H100"))
+    scripted.run("earlier", "one", host=("warm",))
+    survey = warm.survey
+    warm.survey = lambda: time.sleep(0.2) or survey()
+    scripted.run("now", "one")
+    assert (cold.prepared, warm.started) == ([], ["one", "one"])
+
+
+def test_a_build_that_fails_in_any_way_costs_only_its_job(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    prepare, errors = host.prepare, {"missing": Unavailable("no such package"), "odd": KeyError("surprise")}
+
+    def failing(spec, lock, say):
+        if error := errors.get(spec.suite.name):
+            raise error
+        return prepare(spec, lock, say)
+
+    host.prepare = failing
+    assert [(job["status"], job["detail"]) for job in scripted.run("run", "missing", "odd", "sound")] == [
+        ("not-run", "no such package"),
+        ("not-run", "Its preparation failed: KeyError('surprise')"),
+        ("complete", ""),
+    ]
+
+
+def test_a_cluster_gets_200_jobs_once_each_across_a_restart(scripted):
+    (cluster,) = scripted.use(ScriptedHost("cluster", "H100", cluster=True), poll_seconds=3600)
+    suites = [f"suite{number}" for number in range(200)]
+    first = scripted.start("burst", *suites)
+    eventually(lambda: len(cluster.started) >= 150)
+    scripted.shutting_down.set()
+    first.result(120)
+    assert cluster.polls == 0
+    (run,) = detached_runs(scripted.open())
+    assert {job["status"] for job in scripted.jobs("burst")} <= {"running", "queued"}
+
+    scripted.use(cluster, poll_seconds=1)
+    began = time.monotonic()
+    resume_run(scripted.open(), run, Watcher())
+    assert sorted(cluster.started) == sorted(suites)
+    assert cluster.polls <= 1 + time.monotonic() - began
+    assert all((job["counts"], len(job["attempts"])) == ({"passed": 2}, 1) for job in scripted.jobs("burst"))
+    assert not cluster.attempts
+
+
+def test_a_detached_run_survives_a_command_that_lacks_its_settings_and_can_be_cancelled(scripted):
+    (cluster,) = scripted.use(ScriptedHost("cluster", "H100", cluster=True))
+    cluster.held = {"*"}
+    thread = scripted.start("run", "one")
+    eventually(lambda: cluster.started)
+    scripted.shutting_down.set()
+    thread.result(120)
+    scripted.use()
+    assert scripted.jobs("run")[0]["status"] == "running"
+
+    scripted.use(cluster)
+    farm, run = scripted.open(), scripted.find("run")
+    assert request_cancel(farm, run) and wait_until_ended(farm, run)
+    assert (scripted.jobs("run")[0]["status"], cluster.attempts) == ("cancelled", {})
+
+
+def test_a_shutdown_stops_jobs_that_would_not_outlive_it(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held = {"*"}
+    thread = scripted.start("run", "one", "two")
+    eventually(lambda: host.started)
+    scripted.shutting_down.set()
+    thread.result(120)
+    assert [job["status"] for job in scripted.jobs("run")] == ["incomplete", "not-run"]
+    assert not host.attempts and not detached_runs(scripted.open())
