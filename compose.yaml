@@ -7,9 +7,11 @@ services:
       network: ${FARM_BUILD_NETWORK:-default}
       args:
         - BASE_IMAGE=${FARM_BASE_IMAGE:-debian:12-slim}
+        - FARM_EXTRAS
         - PIP_INDEX_URL
     environment:
       - FARM_TOKEN=${FARM_TOKEN:?put FARM_TOKEN=<a long random text> in .env}
+      - FARM_ALLOW_HOST
       - FARM_NOTIFY_URL
       - FARM_BASE_IMAGE
       - PIP_INDEX_URL

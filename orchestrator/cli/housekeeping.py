@@ -67,9 +67,9 @@ def _print_harvest(harvest: "Harvest") -> None:
 
     listed = [item for item in harvest.removed if item.kind != "record"]
     if listed:
-        rows = [(item.kind, item.host or "", item.name, decimal(item.size)) for item in listed]
+        rows = [(item.kind, item.host or "", item.name, decimal(item.size) if item.size else "") for item in listed]
         print_table(["kind", "host", "name", "size"], rows, right=["size"])
-    cached = decimal(sum(item.size for item in harvest.removed))
+    cached = decimal(sum(item.size or 0 for item in harvest.removed))
     verb = "Would remove" if harvest.dry_run else "Removed"
     say(f"{verb} {counted(len(harvest.runs), 'run')}, and {cached} of images and caches.")
     if harvest.database_freed:

@@ -57,13 +57,11 @@ class ImagePruner:
         """Docker refuses to remove it while a build has it."""
         with suppress(NotFound):
             created = self.engine.api.inspect_volume(CACHE_VOLUME)["CreatedAt"]
-            if datetime.fromisoformat(created).timestamp() >= self.cutoff:
-                return
-            for volume in self.engine.patient_api.df()["Volumes"] or ():
-                if volume["Name"] == CACHE_VOLUME and not volume["UsageData"]["RefCount"]:
-                    if not self.dry_run:
-                        self.engine.patient_api.remove_volume(CACHE_VOLUME)
-                    yield Pruned("package cache", CACHE_VOLUME, volume["UsageData"]["Size"], self.host)
+            in_use = self.engine.api.containers(all=True, filters={"volume": CACHE_VOLUME})
+            if datetime.fromisoformat(created).timestamp() < self.cutoff and not in_use:
+                if not self.dry_run:
+                    self.engine.patient_api.remove_volume(CACHE_VOLUME)
+                yield Pruned("package cache", CACHE_VOLUME, None, self.host)
 
     def _listing(self) -> dict[str, _Image]:
         return {

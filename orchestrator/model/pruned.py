@@ -8,6 +8,6 @@ from typing import Literal
 class Pruned:
     kind: Literal["image", "prefix", "source", "record", "package cache"]
     name: str
-    size: int
-    """In bytes. A file with several links counts for its share."""
+    size: int | None
+    """In bytes; a file with several links counts for its share. Docker sizes a volume only by walking all of them."""
     host: str | None = None

@@ -20,7 +20,7 @@ from orchestrator.store.sweeps import Announcement
 # Chat services cut a message at a few thousand characters.
 MAX_ITEMS = 6
 MAX_NAMED = 3
-MAX_LINE_LENGTH = 300
+MAX_LINE_LENGTH = 400
 
 _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[@!#])")
 
@@ -97,7 +97,8 @@ def _pointer(run: Run | None, dashboard: str | None) -> str:
 
 def _problem_line(problem: Problem, names: Mapping[str, str]) -> str:
     lead, where = problem.lead, _some_of([names[environment] for environment in problem.environments])
-    return f"{lead.severity} {problem.key}, {lead.suite} in {where}: {lead.summary}"
+    caught = "".join(f" (caught {handled.type}: {handled.message})" for handled in problem.handled[:1])
+    return f"{lead.severity} {problem.key}, {lead.suite} in {where}: {lead.summary}{caught}"
 
 
 def _recovery_lines(recoveries: Sequence[Announcement], names: Mapping[str, str]) -> Iterator[str]:

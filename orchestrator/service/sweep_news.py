@@ -63,7 +63,9 @@ def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcem
             yield Announcement(f"jobs of {job.suite}", job.suite, "", f"All jobs of {job.suite} are complete again", [])
     for finding in notable:
         # A medium finding also ends for reasons that are no recovery: a deleted test is reported only once.
-        recovery, tests = (f"was: {finding.summary}", list(finding.tests)) if finding.alarming else ("", [])
+        recovery, tests = (
+            (f"no longer true that {finding.summary}", list(finding.tests)) if finding.alarming else ("", [])
+        )
         yield Announcement(finding.key, finding.suite, finding.environment, recovery, tests)
 
 

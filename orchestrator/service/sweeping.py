@@ -59,6 +59,10 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
     try:
         run = _resume(farm, firing, watcher) if firing.run_id else _start(farm, sweep, firing, watcher, label)
         remarks = [] if watcher.detach() else follow_up(farm, sweep, run, watcher)
+    except KeyboardInterrupt:
+        # Concluded, or a server would take it for killed and run what somebody has just stopped.
+        announce(farm, sweep, _record(farm, firing, error="It was stopped by a signal"))
+        raise
     except Exception as error:
         announce(farm, sweep, _record(farm, firing, error=describe(error)))
         raise

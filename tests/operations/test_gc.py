@@ -45,7 +45,7 @@ def test_old_runs_go_but_baselines_and_open_findings_stay(farm, night):
 
     night("next", "2020-01-07", test_a="skipped")
     (still_open,) = [each for each in farm.document("audit", expect=1)["findings"] if each["rule"] == "new-skip"]
-    assert still_open["state"] == "ongoing"
+    assert still_open["evidence"]["baseline_run"] == findings[0]["evidence"]["baseline_run"]
 
 
 def test_what_running_and_resumable_runs_use_is_spared(farm, monkeypatch):
