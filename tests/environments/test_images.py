@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 
 import pytest
 
@@ -72,10 +73,8 @@ def test_a_runfiles_toolkit_is_moved_out_of_the_loaders_sight_in_custom_mode(tmp
     (tmp_path / "cuda.run").write_text(RUNFILE)
     backend = backend_in(tmp_path, toolkit={"13": {"runfile": "cuda.run"}})
     lock = backend.prepare(spec_for("custom"), None, quiet)
-    found = in_image(
-        lock, "ls /opt/vendor/gpu-sdk/lib64; ls /usr/local /run/farm | grep cuda; ldconfig -p | grep cuda; :"
-    )
-    assert found.split() == ["libnvrtc.so.13", "libxml2.so.2"]
+    assert "libnvrtc.so.13" in in_image(lock, "ls /opt/vendor/gpu-sdk/lib64")
+    assert not re.search(r"/cuda|gpu-sdk", in_image(lock, "ldconfig -p; ls -d /usr/local/*; find /run/farm"))
     remove_image(lock)
     (tmp_path / "cuda.run").write_text("exit 0")
     with pytest.raises(Unavailable, match="another runfile"):
