@@ -6,7 +6,7 @@ import linecache
 import sys
 import traceback
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from types import FrameType
 from typing import Any, NamedTuple
@@ -76,15 +76,13 @@ def watch_skips(enforce: Enforce) -> None:
     _watch_marks()
 
 
-def conditions_on(item: pytest.Item) -> list[Condition]:
+def conditions_on(item: pytest.Item) -> Iterator[Condition]:
     """The conditional skips that hold, in the order in which pytest and unittest look at them."""
-    found = []
     for mark in item.iter_markers("skipif"):
         evaluated = (evaluate_condition(item, mark, condition) for condition in _conditions_of(mark))
-        found += [replace(_origin(mark), reason=reason) for holds, reason in evaluated if holds]
+        yield from (replace(_origin(mark), reason=reason) for holds, reason in evaluated if holds)
     for owner in _owners(item):
-        found += reversed(getattr(owner, "__dict__", {}).get(_TAG, ()))
-    return found
+        yield from reversed(getattr(owner, "__dict__", {}).get(_TAG, ()))
 
 
 def unconditional_marks(item: pytest.Item) -> list[Condition]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import unittest
 from collections.abc import Generator
+from itertools import chain
 from typing import Any
 
 import pytest
@@ -59,7 +60,7 @@ def pytest_sessionfinish() -> None:
 
 
 def _declared_skip(item: pytest.Item) -> list[Place]:
-    for condition in (*conditions_on(item), *unconditional_marks(item)):
+    for condition in chain(conditions_on(item), unconditional_marks(item)):
         return list(dict.fromkeys(filter(None, [*condition.made, condition.applied])))
     path, line, _ = item.reportinfo()
     return [Place(str(path), line + 1, item.name)] if line is not None else []

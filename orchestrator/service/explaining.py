@@ -132,5 +132,5 @@ def _trace(farm: Farm, tests: Sequence[Skipped], watcher: Watcher) -> list[Scrat
 def _explanation(skipped: Skipped, scratch: Scratch) -> Explanation:
     rerun, notes = result_for(skipped.test, scratch.results), scratch.notes.get(INSTRUMENT, [])
     if not notes and scratch.job.status is not Status.COMPLETE:
-        raise FarmError(f"{skipped.test} couldn't be traced: {scratch.job.detail}")
+        raise FarmError(f"{skipped.test} couldn't be traced: {scratch.problem}")
     return explanation_from(skipped.test, skipped.job, skipped.result, rerun, notes)

@@ -1,9 +1,12 @@
 """The JSON of explanations and challenges."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
+from orchestrator.model.challenges import Challenge, StaleSkip, Trial, TrialVerdict
 from orchestrator.model.explanations import Explanation
 from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.audit_documents import run_reference
 from orchestrator.service.documents import Document
 
 
@@ -24,4 +27,28 @@ def explanation_document(explanation: Explanation) -> Document:
             asdict(each.handled) | {"at_import": each.at_import, "related": each.distance is not None}
             for each in explanation.caught
         ],
+    }
+
+
+def challenge_document(found: Sequence[Challenge]) -> Document:
+    def listed(challenge: Challenge, parts: Iterable[Trial | StaleSkip]) -> list[Document]:
+        return [asdict(part) | {"suite": challenge.suite, "environment": challenge.environment} for part in parts]
+
+    return {
+        "format": FORMAT_VERSION,
+        "jobs": list(map(_challenged_job, found)),
+        "stale": [skip for challenge in found for skip in listed(challenge, challenge.stale)],
+        "tests": [trial for challenge in found for trial in listed(challenge, challenge.trials)],
+    }
+
+
+def _challenged_job(challenge: Challenge) -> Document:
+    return {
+        "suite": challenge.suite,
+        "environment": challenge.environment,
+        "run": run_reference(challenge.run),
+        "challenged_at": challenge.at.isoformat(),
+        "scratch_run": challenge.scratch_run,
+        "counts": {verdict: challenge.count(verdict) for verdict in TrialVerdict},
+        "problem": challenge.problem,
     }

@@ -28,6 +28,11 @@ class Scratch:
     notes: dict[str, list[Any]]
     """By instrument."""
 
+    @property
+    def problem(self) -> str:
+        """Why it isn't complete, without the advice to resume it."""
+        return self.job.detail.partition("; `farm resume")[0]
+
 
 def origin_of(farm: Farm, job: Job) -> tuple[JobSpec, Lock]:
     """What it takes to run the job again. Raises `BadInput` where that can't be done."""
