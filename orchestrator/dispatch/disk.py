@@ -7,8 +7,8 @@ import shutil
 from orchestrator.config.home import Home
 from orchestrator.model.errors import FarmError
 
-# A disk that fills gradually is caught while the attempts under way can still be stored.
 MIN_FREE_BYTES = 2**20
+RESERVE_BYTES = 4 * 2**20
 _SIGNS = (os.strerror(errno.ENOSPC).lower(), "disk quota exceeded", "database or disk is full")
 
 
@@ -18,6 +18,18 @@ class DiskFull(FarmError):
             f"the disk that holds {home.root} is full. Nothing stored is lost:"
             f" free some space, then `farm resume {run_id}` runs the rest"
         )
+
+
+def keep_reserve(home: Home) -> None:
+    """Room that is given up when the disk is full, so that the attempts under way can still be stored."""
+    reserve = home.root / "reserve"
+    if not reserve.exists() and shutil.disk_usage(home.root).free > 4 * RESERVE_BYTES:
+        # Zeros would take no room on a file system that compresses.
+        reserve.write_bytes(os.urandom(RESERVE_BYTES))
+
+
+def release_reserve(home: Home) -> None:
+    (home.root / "reserve").unlink(missing_ok=True)
 
 
 def is_out_of_space(error: BaseException) -> bool:

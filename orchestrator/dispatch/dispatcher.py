@@ -10,13 +10,14 @@ from functools import partial
 from orchestrator.dispatch.background import in_background
 from orchestrator.dispatch.backlog import Ticket
 from orchestrator.dispatch.context import Farm
-from orchestrator.dispatch.disk import DiskFull, require_space
+from orchestrator.dispatch.disk import DiskFull, keep_reserve, release_reserve, require_space
 from orchestrator.dispatch.ending import Ending
 from orchestrator.dispatch.host_loop import HostLoop
 from orchestrator.dispatch.recovery import CANCELLED, goes_on_alone, recover_abandoned, stopped, wind_up
 from orchestrator.dispatch.shift import Post, Shift
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
+from orchestrator.plan.matrix import no_host
 from orchestrator.store import attempts, jobs, runs
 from orchestrator.store.database import Connection, StoreError
 
@@ -45,12 +46,16 @@ def dispatch(farm: Farm, run_id: int, watcher: Watcher) -> None:
     Where the database can't be written, the attempts are stopped all the same, and the next command stores them.
     """
     try:
+        keep_reserve(farm.config.home)
         stop = _see_through(farm, run_id, watcher)
         if not (watcher.detach() and goes_on_alone(farm, run_id)):
             wind_up(farm, run_id, stop)
     except BaseException as error:
         cause = _diagnosis(farm, run_id, error)
-        why = "The disk was full" if isinstance(cause, DiskFull) else f"The farm stopped: {error or repr(error)}"
+        why = f"The farm stopped: {str(error) or type(error).__name__}"
+        if isinstance(cause, DiskFull):
+            why = "The disk was full"
+            release_reserve(farm.config.home)
         with suppress(StoreError, OSError):
             wind_up(farm, run_id, stopped(run_id, why))
         raise cause from cause.__cause__
@@ -146,7 +151,6 @@ def _review_backlog(shift: Shift) -> None:
         reasons = {post: post.refusal(ticket) for post in shift.posts_for(ticket)}
         possible = [post for post, reason in reasons.items() if not reason]
         if not possible:
-            why = "; ".join(f"{post.backend} on {post.name}: {reason}" for post, reason in reasons.items())
-            shift.give_up(ticket, f"No host can take it. {why or 'Its hosts are no longer in farm.toml'}")
+            shift.give_up(ticket, no_host([f"{it.backend} on {it.name}: {why}" for it, why in reasons.items()]))
         elif all(post.silence for post in possible):
             shift.activity[ticket.job_id] = f"waiting for host {possible[0].name}: {possible[0].silence}"

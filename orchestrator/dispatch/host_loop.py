@@ -123,10 +123,11 @@ class HostLoop:
         if self._shift.over.is_set():
             return
         if self._failed_tries == 1:
-            health.note_failure(self._farm, post.backend, post.name, why)
+            self._shift.blame(post, why)
         self._stage.clear()
         self._leaser.keep_only(())
-        # A cluster's jobs run on while it can't be asked, so they are given up last.
-        if self._is_past_patience() or not self._farm.fleet.backend(post.backend, post.name).outlives_dispatcher:
+        # One refused call doesn't cost the host's other jobs. A cluster's run on while it can't be asked.
+        outlive = self._farm.fleet.backend(post.backend, post.name).outlives_dispatcher
+        if self._is_past_patience() or (self._failed_tries > 1 and not outlive):
             self.running.lose_all(why)
         self._read_standing()

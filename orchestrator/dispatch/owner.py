@@ -10,20 +10,22 @@ from orchestrator.config.home import Home
 
 
 @contextmanager
-def as_owner(home: Home) -> Iterator[str]:
+def as_owner(home: Home, prefix: str = "") -> Iterator[str]:
     """A token that counts as alive until the block ends or the process dies."""
-    token = secrets.token_hex(8)
+    token = prefix + secrets.token_hex(8)
     with FileLock(home.owners / token):
         yield token
     forget(home, token)
 
 
 def is_alive(home: Home, token: str) -> bool:
-    try:
-        with FileLock(home.owners / token, blocking=False):
-            return False
-    except Timeout:
-        return True
+    # One asker at a time, or each could take the other for the owner.
+    with FileLock(home.root / "owners.lock"):
+        try:
+            with FileLock(home.owners / token, blocking=False):
+                return False
+        except Timeout:
+            return True
 
 
 def forget(home: Home, token: str) -> None:

@@ -8,6 +8,7 @@ from functools import partial
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch.attempts import attempt_of, clear_attempt, store_attempt
 from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.disk import is_out_of_space
 from orchestrator.dispatch.ending import Ending, ending_of
 from orchestrator.dispatch.owner import as_owner, forget, is_alive
 from orchestrator.dispatch.shift import end_unstarted
@@ -19,6 +20,8 @@ from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import StoreError
 
 CANCELLED = Ending(Status.CANCELLED, "Cancelled")
+SETTLING = "settling-"
+"""Starts the token of an owner that only winds a dead process's run up, and will soon let go of it."""
 _CALLS_AT_ONCE = 8
 
 
@@ -37,7 +40,7 @@ def recover_abandoned(farm: Farm) -> None:
     with suppress(StoreError, OSError):
         for run in abandoned_runs(farm):
             if not goes_on_alone(farm, run.id):
-                with as_owner(farm.config.home) as owner:
+                with as_owner(farm.config.home, SETTLING) as owner:
                     if take_over(farm, run, owner):
                         killed = stopped(run.id, "The farm's process was killed or couldn't go on")
                         wind_up(farm, run.id, CANCELLED if run.cancel_requested else killed)
@@ -108,7 +111,12 @@ def _on_hosts(action: Callable[[AttemptRecord], None], records: Sequence[Attempt
 
 def _stop(farm: Farm, record: AttemptRecord) -> None:
     backend = farm.fleet.backend(record.backend, record.host)
-    backend.stop(attempt_of(farm, record))
+    try:
+        backend.stop(attempt_of(farm, record))
+    except (Unavailable, OSError) as error:
+        # The end of its journal finds no room here. It must leave the host all the same.
+        if not is_out_of_space(error):
+            raise
 
 
 def _store(farm: Farm, record: AttemptRecord, stop: Ending) -> None:

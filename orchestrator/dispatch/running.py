@@ -33,6 +33,7 @@ class _Watched:
     earlier: Counter[Outcome]
     """From the job's earlier attempts."""
     published: JobChanges | None = None
+    start_error: str = ""
 
     def progress(self, state: State) -> JobChanges:
         self.reader.advance()
@@ -70,7 +71,8 @@ class Running:
         try:
             lay_out(self._farm, record, watched.attempt, worker_count(ticket.spec, host))
             self._backend.start(watched.attempt)
-        except HostLost:
+        except HostLost as error:
+            watched.start_error = f"It couldn't start on {host.name}: {error}"
             raise
         except (Unavailable, OSError) as error:
             require_space(self._farm.config.home, self._shift.run.id, error)
@@ -85,7 +87,9 @@ class Running:
             if (state := states[watched.attempt.name]).phase in (Phase.ENDED, Phase.LOST):
                 # A journal that a full disk cut short isn't the job's or the host's fault.
                 require_space(self._farm.config.home, self._shift.run.id)
-                self._judge_host(watched.ticket, self._store(watched, state), state)
+                if state.phase is Phase.LOST and watched.start_error:
+                    state = State(Phase.LOST, watched.start_error)
+                self._judge_host(watched, self._store(watched, state), state)
                 clear_attempt(self._farm, watched.record)
         if time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_SECONDS
@@ -112,13 +116,16 @@ class Running:
         if ending.status is Status.QUEUED:
             ticket.setbacks[self._post.name] += 1
             self._shift.backlog.put(ticket)
-        self._shift.changed.set()
+        if not self._watched:
+            self._shift.changed.set()
         return journal
 
-    def _judge_host(self, ticket: Ticket, journal: Journal, state: State) -> None:
+    def _judge_host(self, watched: _Watched, journal: Journal, state: State) -> None:
+        post = self._post
         # Pre-emption and failed nodes are a cluster's daily business.
-        fault = None if self._backend.outlives_dispatcher else host_fault(ticket.spec, journal, state)
-        if fault:
-            health.note_failure(self._farm, self._post.backend, self._post.name, fault)
-        else:
-            health.note_success(self._farm, self._post.backend, self._post.name)
+        fault = None if self._backend.outlives_dispatcher else host_fault(watched.ticket.spec, journal, state)
+        if not fault:
+            health.note_success(self._farm, post.backend, post.name)
+        # One mishap counts once, however many attempts it took along.
+        elif not post.failed_at or post.failed_at < watched.record.started_at:
+            self._shift.blame(post, fault)

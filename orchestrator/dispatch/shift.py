@@ -3,7 +3,9 @@
 import threading
 import time
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
+from orchestrator.dispatch import health
 from orchestrator.dispatch.backlog import Backlog, Ticket
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.ending import Ending
@@ -27,6 +29,7 @@ class Post:
     set_aside: bool = False
     closed: str | None = None
     """Why no job should wait for it."""
+    failed_at: datetime | None = None
     wake: threading.Event = field(default_factory=threading.Event)
 
     def serves(self, ticket: Ticket) -> bool:
@@ -52,7 +55,7 @@ class Shift:
     """What each queued job is waiting for, by id."""
     over: threading.Event = field(default_factory=threading.Event)
     changed: threading.Event = field(default_factory=threading.Event)
-    """Wakes the dispatcher when a job may have ended."""
+    """Wakes the dispatcher when the run may have ended."""
 
     def posts_for(self, ticket: Ticket) -> list[Post]:
         return [post for post in self.posts if post.serves(ticket)]
@@ -62,6 +65,10 @@ class Shift:
         if not post.serves(ticket) or post.refusal(ticket):
             return False
         return post.is_trusted_with(ticket) or not any(it.is_trusted_with(ticket) for it in self.posts_for(ticket))
+
+    def blame(self, post: Post, why: str) -> None:
+        post.failed_at = datetime.now(UTC)
+        health.note_failure(self.farm, post.backend, post.name, why)
 
     def give_up(self, ticket: Ticket, why: str) -> None:
         if self.backlog.take(ticket):

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import partial
 
-from orchestrator.dispatch import health
 from orchestrator.dispatch.background import in_background
 from orchestrator.dispatch.backlog import Ticket
 from orchestrator.dispatch.disk import is_out_of_space
@@ -103,7 +102,7 @@ class Stage:
             raise error
         why = str(error) if isinstance(error, FarmError | OSError) else f"Its preparation failed: {error!r}"
         if is_out_of_space(error):
-            health.note_failure(self._shift.farm, self._post.backend, name, why)
+            self._shift.blame(self._post, why)
         if is_out_of_space(error) or ticket.staged_on:
             ticket.refusals[name] = why
         else:

@@ -77,6 +77,10 @@ def place_again(spec: JobSpec, pools: Sequence[Pool]) -> PlannedJob:
     return _place(spec, None if model == ANY_GPU else model, pools)
 
 
+def no_host(reasons: Sequence[str]) -> str:
+    return f"No host can take it. {'; '.join(reasons) or 'Its hosts are no longer in farm.toml'}"
+
+
 def _check_variants(choices: Choices, suites: Sequence[Suite]) -> None:
     known = {NO_VARIANT, *(name for suite in suites for name in suite.variants)}
     for name in choices.variant:
@@ -137,7 +141,7 @@ def _place(spec: JobSpec, model: str | None, pools: Sequence[Pool]) -> PlannedJo
             return PlannedJob(candidate, True, "; ".join([chosen, *(f"not {reason}" for reason in reasons)]))
         reasons += [f"{pool.backend} on {name}: {reason}" for name, reason in refusals.items()]
     usual = (it for pool, it in zip(pools, candidates, strict=True) if _would_take(pool, it))
-    return PlannedJob(next(usual, candidates[0]), False, f"No host can take it. {'; '.join(reasons)}")
+    return PlannedJob(next(usual, candidates[0]), False, no_host(reasons))
 
 
 def _candidate(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:

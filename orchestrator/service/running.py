@@ -8,7 +8,7 @@ from orchestrator.config.shipped import SUITES
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.owner import as_owner
-from orchestrator.dispatch.recovery import abandoned_runs, goes_on_alone, recover_abandoned, take_over
+from orchestrator.dispatch.recovery import SETTLING, abandoned_runs, goes_on_alone, recover_abandoned, take_over
 from orchestrator.environments.sources import is_experiment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import ACTIVE, Status
@@ -65,8 +65,7 @@ def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
         farm.fleet.backend(record.backend, record.host)
     placed = _place_unstarted(farm, run)
     with as_owner(farm.config.home) as owner:
-        if not take_over(farm, run, owner):
-            raise BadInput(f"{run.title} is still running; wait for it, or stop it with `farm cancel {run.id}`")
+        _take_over_once_settled(farm, run, owner)
         with farm.database.write() as connection:
             runs.set_cancel_requested(connection, run.id, False)
             _queue_again(connection, run, placed)
@@ -76,6 +75,15 @@ def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
 def detached_runs(farm: Farm) -> list[Run]:
     """The runs whose jobs go on in a cluster with no process to follow them. `resume_run` takes them up."""
     return [run for run in abandoned_runs(farm) if goes_on_alone(farm, run.id)]
+
+
+def _take_over_once_settled(farm: Farm, run: Run, owner: str) -> None:
+    while not take_over(farm, run, owner):
+        with farm.database.read() as connection:
+            other = runs.get_run(connection, run.id).owner
+        if other and not other.startswith(SETTLING):
+            raise BadInput(f"{run.title} is still running; wait for it, or stop it with `farm cancel {run.id}`")
+        time.sleep(0.2)
 
 
 def _place_unstarted(farm: Farm, run: Run) -> dict[int, PlannedJob]:

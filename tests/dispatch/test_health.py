@@ -5,7 +5,7 @@ import pytest
 
 from orchestrator.dispatch import dispatcher, health, host_loop
 from orchestrator.dispatch.dispatcher import Watcher
-from orchestrator.model.errors import Unavailable
+from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.service.hosts import forget_host, hosts_document, report_hosts, set_drained
 from orchestrator.service.running import resume_run
 from tests.support.farm import eventually
@@ -70,6 +70,35 @@ def test_the_only_host_is_used_though_set_aside_and_attempts_are_bounded(scripte
     assert (job["status"], len(job["attempts"]), listed(scripted)["a"]["health"]) == ("incomplete", 3, "set-aside")
     host.loses_attempts = False
     assert resume(scripted, "run")[0]["status"] == "complete"
+
+
+def test_a_refused_start_spares_the_hosts_other_jobs(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100", "H100"))
+    start, host.held = host.start, {"*"}
+
+    def refuse_the_second(attempt):
+        if host.started:
+            raise HostLost("the hook failed")
+        start(attempt)
+
+    host.start = refuse_the_second
+    thread = scripted.start("run", "one", "two")
+    eventually(lambda: "incomplete" in (job["status"] for job in scripted.jobs("run")))
+    host.held = set()
+    thread.result(120)
+    spared, refused = sorted(scripted.jobs("run"), key=lambda job: job["status"])
+    assert (spared["status"], len(spared["attempts"])) == ("complete", 1)
+    assert refused["detail"].startswith("It couldn't start on a: the hook failed")
+
+
+def test_one_mishap_counts_once(scripted):
+    (host,) = scripted.use(ScriptedHost("a", *["H100"] * 4))
+    host.held = {"*"}
+    scripted.start("run", *"abcd")
+    eventually(lambda: len(host.started) == 4)
+    host.attempts = {}
+    eventually(lambda: len(host.started) == 8)
+    assert listed(scripted)["a"]["failures"] == 1
 
 
 def test_a_host_with_a_full_disk_leaves_the_job_to_another(scripted):

@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 
 import psutil
 import pytest
@@ -84,3 +85,15 @@ def test_a_killed_payload_costs_an_attempt_and_no_result(farm, blocked):
     job = farm.only_job()
     assert (job["counts"], len(job["attempts"])) == ({"passed": 3}, 2)
     assert (farm.folder / "first-ran").read_text() == "x"
+
+
+def test_ctrl_c_while_a_host_hangs_in_planning_ends_at_once_and_stores_nothing(farm):
+    farm.write_suite("def test_nothing(): pass")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(120)
+        farm.write("farm.toml", f'[[host]]\nname = "silent"\nurl = "tcp://127.0.0.1:{silent.getsockname()[1]}"')
+        run = farm.spawn("run", "--suite", "sample.toml")
+        with silent.accept()[0]:
+            run.send_signal(signal.SIGINT)
+            assert run.communicate(timeout=120) == ("", "farm: stopped before any job had started\n")
+    assert (run.returncode, farm.document("runs")["runs"]) == (3, [])

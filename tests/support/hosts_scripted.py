@@ -34,7 +34,7 @@ def write_events(attempt, *events):
 
 
 class ScriptedHost:
-    """Each suite has the tests `first` and `second`. `first` passes at once, and `second` when the suite is released."""
+    """Each suite has the tests `first` and `second`. `first` passes at once, and `second` unless it is `held`."""
 
     def __init__(self, name, *models, cluster=False):
         self.name, self.models, self.outlives_dispatcher = name, models, cluster
