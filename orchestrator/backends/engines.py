@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from orchestrator.backends.protocol import Backend
 from orchestrator.config.hosts import HostTable
 from orchestrator.config.settings import Config
+from orchestrator.model.errors import BadInput
 
 LOCAL_HOST = "local"
 
@@ -31,8 +33,25 @@ def _docker(config: Config) -> dict[str, Backend]:
     return {host.name: DockerBackend(config, host) for host in config.settings.host or [HostTable(name=LOCAL_HOST)]}
 
 
+def _slurm(config: Config) -> dict[str, Backend]:
+    from orchestrator.backends.slurm import SlurmBackend
+
+    return {"slurm": SlurmBackend(config)}
+
+
+def _kubernetes(config: Config) -> dict[str, Backend]:
+    if not find_spec("kubernetes"):
+        raise BadInput("the kubernetes backend needs its client; install it with: pip install 'cuda-farm[kubernetes]'")
+    from orchestrator.backends.kubernetes import KubernetesBackend
+
+    return {"kubernetes": KubernetesBackend(config)}
+
+
 # Each is imported on use: an engine's client takes longer to import than a small job takes to run.
 ENGINES = {
     "native": Engine(_native, poll_seconds=0.05),
     "docker": Engine(_docker),
+    # Journals are read this often. Slurm itself is asked only as often as its table says.
+    "slurm": Engine(_slurm, poll_seconds=1, patience_seconds=1800),
+    "kubernetes": Engine(_kubernetes, poll_seconds=2, patience_seconds=1800),
 }

@@ -9,7 +9,7 @@ from orchestrator.config.files import suggest
 from orchestrator.model.environment import CUDA_MAJORS, PLATFORMS, Mode
 from orchestrator.model.value import Value
 
-BACKENDS = ("auto", "docker", "native")
+BACKENDS = ("auto", "docker", "native", "slurm", "kubernetes")
 
 
 def _listed(value: Any) -> Any:

@@ -1,0 +1,135 @@
+"""The few calls that the farm makes to one namespace, with their failures put in the farm's terms."""
+
+import contextlib
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kubernetes import client, config, stream
+from urllib3.exceptions import HTTPError
+from websocket import WebSocketException
+
+from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, CONTAINER, Object
+from orchestrator.config.kubernetes import KubernetesTable
+from orchestrator.environments.redaction import complaint
+from orchestrator.model.errors import HostLost, Unavailable
+
+_SECONDS = 60
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_DENIED, _NOT_FOUND, _EXISTS, _INVALID = 403, 404, 409, (400, 422)
+
+
+class PodUnreachable(Exception):
+    """The API server may be well, but the pod has just gone or its node doesn't answer."""
+
+
+class Namespace:
+    def __init__(self, table: KubernetesTable, folder: Path) -> None:
+        self._table = table
+        self._kubeconfig = str(folder / table.kubeconfig.expanduser()) if table.kubeconfig else None
+
+    def jobs(self, name: str | None = None) -> list[Object]:
+        return self._list("jobs", client.BatchV1Api(self._client).list_namespaced_job, label_selector=_selector(name))
+
+    def pods(self, name: str | None = None) -> list[Object]:
+        return self._list("pods", client.CoreV1Api(self._client).list_namespaced_pod, label_selector=_selector(name))
+
+    def refusals(self) -> dict[str, str]:
+        """Why the pods of Jobs weren't admitted, by the Job's name."""
+        call = client.CoreV1Api(self._client).list_namespaced_event
+        events = self._list("events", call, field_selector="reason=FailedCreate,involvedObject.kind=Job")
+        return {event["involvedObject"]["name"]: event.get("message", "") for event in events}
+
+    def create_job(self, job: Object) -> None:
+        with _doing("create the job"):
+            try:
+                self._call(client.BatchV1Api(self._client).create_namespaced_job, body=job)
+            except client.ApiException as error:
+                if error.status in (_DENIED, _NOT_FOUND, *_INVALID):
+                    raise Unavailable(f"Kubernetes refused the job: {_words(error)}") from error
+                if error.status != _EXISTS:
+                    raise
+
+    def delete_job(self, name: str) -> None:
+        with _doing("delete the job"):
+            try:
+                call = client.BatchV1Api(self._client).delete_namespaced_job
+                self._call(call, name=name, propagation_policy="Background")
+            except client.ApiException as error:
+                if error.status != _NOT_FOUND:
+                    raise
+
+    def log(self, pod: str, seconds: int | None = None) -> bytes:
+        """With `seconds`, only of so many last."""
+        call = client.CoreV1Api(self._client).read_namespaced_pod_log
+        try:
+            return self._call(call, name=pod, container=CONTAINER, since_seconds=seconds)
+        except (client.ApiException, HTTPError, OSError) as error:
+            raise PodUnreachable(f"can't read the pod's log: {_words(error)}") from error
+
+    def execute(self, pod: str, command: Sequence[str], blocks: Iterable[bytes] = ()) -> None:
+        # `stream` changes the client that it is given for a while, so it can't be the one that threads share.
+        call = client.CoreV1Api(client.ApiClient(self._access[0])).connect_get_namespaced_pod_exec
+        channels = {"stdin": True, "stdout": True, "stderr": True, "tty": False, "_preload_content": False}
+        try:
+            opened = stream.stream(call, pod, self._access[1], container=CONTAINER, command=list(command), **channels)
+            with contextlib.closing(opened) as line:
+                line.sock.settimeout(_SECONDS)
+                for block in blocks:
+                    line.write_stdin(block)
+                line.run_forever(timeout=_SECONDS)
+                if json.loads(line.read_channel(stream.ws_client.ERROR_CHANNEL) or "{}").get("status") != "Success":
+                    raise PodUnreachable(complaint(line.read_all()) or "the pod didn't answer")
+        except (client.ApiException, WebSocketException, OSError) as error:
+            raise PodUnreachable(_words(error)) from error
+
+    @cached_property
+    def _access(self) -> tuple[Any, str]:
+        """The client's settings and the namespace's name."""
+        table, settings = self._table, client.Configuration()
+        settings.retries = 0
+        file = self._kubeconfig or os.environ.get("KUBECONFIG")
+        try:
+            if not (file or table.context) and _OWN_NAMESPACE.exists():
+                config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
+                return settings, table.namespace or _OWN_NAMESPACE.read_text(encoding="utf-8").strip()
+            config.load_kube_config(file, table.context, settings, persist_config=False)  # type: ignore[no-untyped-call]
+            contexts, current = config.list_kube_config_contexts(file)  # type: ignore[no-untyped-call]
+        except Exception as error:  # The client lets through whatever a wrong file causes in it or in its parser.
+            raise HostLost(f"no usable kubeconfig ({complaint(error)}); check [kubernetes] kubeconfig") from error
+        chosen = next((context for context in contexts if context["name"] == table.context), current)
+        return settings, table.namespace or chosen["context"].get("namespace", "default")
+
+    @cached_property
+    def _client(self) -> Any:
+        return client.ApiClient(self._access[0])
+
+    def _list(self, kind: str, call: Callable[..., Any], **filters: str) -> list[Object]:
+        with _doing(f"list {kind}"):
+            return list(json.loads(self._call(call, **filters))["items"])
+
+    def _call(self, call: Callable[..., Any], **arguments: object) -> bytes:
+        """The answer as it came: the client's own models take seconds to build for a few hundred pods."""
+        answer = call(namespace=self._access[1], _preload_content=False, _request_timeout=_SECONDS, **arguments)
+        return bytes(answer.data)
+
+
+def _selector(name: str | None) -> str:
+    return f"{ATTEMPT_LABEL}={name}" if name else ATTEMPT_LABEL
+
+
+@contextlib.contextmanager
+def _doing(task: str) -> Iterator[None]:
+    try:
+        yield
+    except (client.ApiException, HTTPError, OSError) as error:
+        raise HostLost(f"Kubernetes can't {task}: {_words(error)}") from error
+
+
+def _words(error: Exception) -> str:
+    with contextlib.suppress(ValueError, TypeError, LookupError):
+        return complaint(json.loads(getattr(error, "body", ""))["message"])
+    return complaint(getattr(error, "reason", None) or error)

@@ -1,0 +1,109 @@
+"""Decides what the status of a Job and its pod means for an attempt."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from orchestrator.backends.exits import state_after
+from orchestrator.backends.kubernetes_jobs import CONTAINER, Object
+from orchestrator.backends.kubernetes_pod import NO_INPUTS
+from orchestrator.backends.protocol import Phase, State
+from orchestrator.environments.redaction import complaint
+
+_FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "RegistryUnavailable", "ImageInspectError")
+_FAILED_STARTS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
+_PULL_FIX = "push the image with `farm build --push`, or check [kubernetes] registry and pull_secrets"
+
+
+@dataclass(frozen=True)
+class Sight:
+    """An attempt as the API server shows it."""
+
+    job: Object | None = None
+    pod: Object | None = None
+
+    @property
+    def pod_name(self) -> str:
+        return str((self.pod or {})["metadata"]["name"])
+
+    @property
+    def status(self) -> Object:
+        return dict((self.pod or {}).get("status", {}))
+
+    @property
+    def container(self) -> Object:
+        """Its one key is `waiting`, `running` or `terminated`."""
+        return next((it["state"] for it in self.status.get("containerStatuses", ()) if it["name"] == CONTAINER), {})
+
+    @property
+    def is_running(self) -> bool:
+        return "running" in self.container and not self.is_over
+
+    @property
+    def has_log(self) -> bool:
+        return "running" in self.container or bool(self.container.get("terminated", {}).get("containerID"))
+
+    @property
+    def is_over(self) -> bool:
+        if self.pod:
+            return self.status.get("phase") in ("Succeeded", "Failed")
+        return not self.job or any(_condition(self.job, kind) for kind in ("Complete", "Failed"))
+
+
+def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending_seconds: float) -> State:
+    """`refusal` is why the Job's pod wasn't admitted."""
+    waiting = sight.container.get("waiting", {})
+    reason, told = waiting.get("reason"), _told(waiting)
+    # The kubelet's own limit on pulls refuses some of a burst, and lets them through later.
+    if reason in _FAILED_PULLS and "QPS exceeded" not in told:
+        return State(Phase.LOST, f"its image can't be pulled ({told}); {_PULL_FIX}")
+    if reason in _FAILED_STARTS:
+        return State(Phase.LOST, f"its container can't start ({told})")
+    if refusal and "exceeded quota" not in refusal:
+        return State(Phase.ENDED, f"its pod isn't admitted ({complaint(refusal)})")
+    unplaced = _condition(sight.pod, "PodScheduled", "False")
+    if not (refusal or unplaced):
+        return State(Phase.WAITING, "its pod is starting")
+    why = _told(unplaced) if unplaced else complaint(refusal)
+    created = datetime.fromisoformat((sight.job or sight.pod or {})["metadata"]["creationTimestamp"])
+    if (now - created).total_seconds() > pending_seconds:
+        return State(Phase.ENDED, f"its pod got no node within [kubernetes] pending_seconds ({why})")
+    return State(Phase.WAITING, f"its pod is waiting ({why})")
+
+
+def state_at_end(sight: Sight, journal: Path) -> State:
+    ended = sight.container.get("terminated", {})
+    if ended.get("reason") == "OOMKilled":
+        return State(Phase.ENDED, "it was killed for using too much memory (OOMKilled); raise [kubernetes] memory")
+    if state_after(None, journal).phase is Phase.ENDED:
+        return State(Phase.ENDED)
+    if sight.status.get("reason") == "DeadlineExceeded":
+        return State(
+            Phase.ENDED, "its pod reached its deadline (DeadlineExceeded); raise [kubernetes] deadline_seconds"
+        )
+    if disruption := _disruption(sight):
+        return State(Phase.LOST, f"its pod was evicted ({disruption})")
+    if not sight.pod:
+        return State(Phase.LOST, "its pod is gone")
+    if ended.get("reason") in _FAILED_STARTS or not ended:
+        return State(Phase.LOST, f"its pod failed ({_told(ended or sight.status)})")
+    if ended["exitCode"] == NO_INPUTS:
+        return State(Phase.LOST, "its pod gave up waiting for its files")
+    return state_after(ended["exitCode"], journal)
+
+
+def _disruption(sight: Sight) -> str | None:
+    if sight.status.get("reason") == "Evicted":
+        return _told(sight.status)
+    if condition := _condition(sight.pod, "DisruptionTarget"):
+        return _told(condition)
+    return "DisruptionTarget" if _condition(sight.job, "Failed").get("reason") == "PodFailurePolicy" else None
+
+
+def _condition(subject: Object | None, kind: str, status: str = "True") -> Object:
+    conditions = (subject or {}).get("status", {}).get("conditions", ())
+    return next((it for it in conditions if (it["type"], it["status"]) == (kind, status)), {})
+
+
+def _told(status: Object) -> str:
+    return complaint(": ".join(filter(None, [status.get("reason"), status.get("message")])))
