@@ -16,6 +16,8 @@ class Access:
     on_loopback: bool = True
     allowed_hosts: frozenset[str] = frozenset()
     """The names under which a proxy or a published port offers the server."""
+    public_host: str | None = None
+    """The name in the links that notifications carry."""
 
     def has_token(self, headers: Headers) -> bool:
         scheme, _, given = headers.get("authorization", "").partition(" ")
@@ -28,12 +30,14 @@ class Access:
         if not self.on_loopback and not self.allowed_hosts:
             return True
         name = host_name(headers.get("host", "localhost"))
-        return _is_localhost(name) or _is_address(name) or name in self.allowed_hosts or self.has_token(headers)
+        is_known = _is_localhost(name) or _is_address(name) or name in (self.public_host, *self.allowed_hosts)
+        return is_known or self.has_token(headers)
 
     def shows_raw(self, headers: Headers) -> bool:
-        """Reports, logs and tracebacks can hold secrets. A proxy takes a server off loopback, even an unannounced one."""
+        """Reports, logs and tracebacks can hold secrets. Any sign of a proxy counts as being off loopback."""
         proxied = self.allowed_hosts or any(header in headers for header in _PROXY_HEADERS)
-        return (self.on_loopback and not proxied) or self.has_token(headers)
+        is_local = self.on_loopback and not proxied and is_loopback(host_name(headers.get("host", "localhost")))
+        return is_local or self.has_token(headers)
 
 
 def host_name(host: str) -> str:

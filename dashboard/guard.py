@@ -11,8 +11,7 @@ from dashboard.access import Access, host_name
 
 MIB = 1024 * 1024
 BODY_BYTES = MIB
-UPLOAD_BYTES = 256 * MIB
-UPLOAD_PATHS = ("/api/imports", "/api/pushes")
+UPLOAD_BYTES = {"/api/imports": 64 * MIB, "/api/pushes": 256 * MIB}
 
 _POLICY = {
     "Content-Security-Policy": (
@@ -35,8 +34,9 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        limit = UPLOAD_BYTES if scope["path"] in UPLOAD_PATHS else BODY_BYTES
+            await self._app(scope, receive, send)
+            return
+        limit = UPLOAD_BYTES.get(scope["path"], BODY_BYTES)
         app = self._app
         if refusal := self._refusal(scope["method"], Headers(scope=scope), limit):
             app = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)

@@ -1,0 +1,94 @@
+"""Renders templates, and gives them their links and their ways to word numbers and times."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote, urlencode
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from dashboard import charts
+from dashboard.site import site_of
+from orchestrator.model.claims import Verdict
+from orchestrator.model.findings import Rule, Severity, State
+from orchestrator.model.job import ACTIVE
+from orchestrator.model.results import FAILING, Outcome
+
+_UNITS = (("d", 2 * 86400, 86400), ("h", 3600, 3600), ("min", 60, 60))
+
+
+def render(request: Request, template: str, **context: Any) -> HTMLResponse:
+    path, asked = request.scope["path"], dict(request.query_params)
+
+    def here(**changes: object) -> str:
+        return link(path, **(asked | {"page": None} | changes))
+
+    site = site_of(request)
+    twin = link("/api/overview" if path == "/" else f"/api{path}", **asked)
+    demo_home = site.farm.config.home.root if site.is_demo else None
+    shared = {"path": path, "asked": asked, "here": here, "twin": twin, "demo_home": demo_home}
+    return HTMLResponse(_templates.get_template(template).render(shared | context))
+
+
+def link(path: str, /, **parameters: object) -> str:
+    """Users' text travels only in parameters, where no `/`, `?` or `..` can change the route."""
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    return f"{quote(path)}?{urlencode(given, safe='/:')}" if given else quote(path)
+
+
+def count_of(counts: Mapping[Outcome, int], what: str) -> int:
+    """Of an outcome, of `failing` or of `all`."""
+    outcomes = FAILING if what == "failing" else counts if what == "all" else [Outcome(what)]
+    return sum(counts.get(outcome, 0) for outcome in outcomes)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def moment(value: datetime | str) -> datetime:
+    return datetime.fromisoformat(value) if isinstance(value, str) else value
+
+
+def age(value: datetime | str) -> str:
+    seconds = (datetime.now(UTC) - moment(value)).total_seconds()
+    return next((f"{seconds // size:.0f} {unit} ago" for unit, least, size in _UNITS if seconds >= least), "just now")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    return f"{seconds:.1f} s" if seconds < 100 else f"{seconds / 60:.0f} min"
+
+
+_templates = Environment(
+    loader=PackageLoader("dashboard"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_templates.filters |= {
+    # Jinja's own gives an undefined value for an empty list, which a strict template may not even test.
+    "first": lambda items: next(iter(items), None),
+    "number": "{:,}".format,
+    "signed": "{:+,}".format,
+    "count_of": count_of,
+    "counted": counted,
+    "moment": moment,
+    "age": age,
+    "duration": duration,
+}
+_templates.globals |= {
+    "link": link,
+    "charts": charts,
+    "ACTIVE": ACTIVE,
+    "OUTCOMES": list(Outcome),
+    "RULES": list(Rule),
+    "SEVERITIES": list(Severity),
+    "STATES": list(State),
+    "VERDICTS": list(Verdict),
+}

@@ -1,0 +1,1 @@
+"""The routes, which only read parameters and call the service."""

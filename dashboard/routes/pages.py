@@ -1,0 +1,112 @@
+"""The pages that show one view each, and their JSON twins."""
+
+from collections.abc import Callable
+from typing import Annotated, TypeVar
+
+from fastapi import APIRouter, Depends, Query, Request
+from fastapi.responses import HTMLResponse
+
+from dashboard.rendering import render
+from dashboard.site import ShowsRaw, TheFarm
+from orchestrator.service.views import (
+    comparison,
+    finding,
+    grids,
+    history,
+    overview,
+    problems,
+    results,
+    skips,
+    toolkits,
+    trends,
+)
+from orchestrator.service.views.parts import View
+from orchestrator.service.views.scopes import BranchScope, Scope
+
+Shows = TypeVar("Shows", bound=Callable[..., View])
+router = APIRouter(tags=["Twins of the pages"])
+
+
+def page(path: str, template: str, twin: str | None = None) -> Callable[[Shows], Shows]:
+    """Both routes call the same function, so a page and its twin can't disagree."""
+
+    def register(view_of: Shows) -> Shows:
+        def rendered(request: Request, view: Annotated[View, Depends(view_of)]) -> HTMLResponse:
+            return render(request, template, view=view)
+
+        router.add_api_route(twin or f"/api{path}", view_of)
+        router.add_api_route(path, rendered, include_in_schema=False)
+        return view_of
+
+    return register
+
+
+@page("/", "overview.html", twin="/api/overview")
+def get_overview(farm: TheFarm, query: Annotated[BranchScope, Query()]) -> overview.OverviewView:
+    """A branch's open problems, its sweeps, and the matrix of suites and environments."""
+    return overview.overview_view(farm, query)
+
+
+@page("/findings", "findings.html")
+def list_findings(farm: TheFarm, query: Annotated[problems.FindingsQuery, Query()]) -> problems.FindingsView:
+    """Findings, folded into problems."""
+    return problems.findings_view(farm, query)
+
+
+@page("/findings/{key}", "finding.html")
+def get_finding(farm: TheFarm, key: str, query: Annotated[finding.FindingQuery, Query()]) -> finding.FindingView:
+    """One problem or finding: its tests, its evidence, and the commands that reproduce and settle it."""
+    return finding.finding_view(farm, key, query)
+
+
+@page("/tests", "tests.html")
+def list_tests(farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> results.TestsView:
+    """The tests behind a number."""
+    return results.tests_view(farm, query)
+
+
+@page("/history", "history.html")
+def get_history(farm: TheFarm, raw: ShowsRaw, query: Annotated[history.HistoryQuery, Query()]) -> history.HistoryView:
+    """One test through time. Off loopback, its traceback needs the token."""
+    return history.history_view(farm, query, raw=raw)
+
+
+@page("/compare", "compare.html")
+def compare(farm: TheFarm, query: Annotated[comparison.ComparisonQuery, Query()]) -> comparison.ComparisonView:
+    """Two runs or environments: each test whose outcome differs, and the facts that do."""
+    return comparison.comparison_view(farm, query)
+
+
+@page("/grid/environments", "grid.html")
+def get_environment_grid(farm: TheFarm, query: Annotated[grids.EnvironmentGridQuery, Query()]) -> grids.GridView:
+    """One suite's tests by environments, folded by file."""
+    return grids.environment_grid(farm, query)
+
+
+@page("/grid/runs", "grid.html")
+def get_run_grid(farm: TheFarm, query: Annotated[grids.RunGridQuery, Query()]) -> grids.GridView:
+    """One suite's tests in one environment by runs, folded by file."""
+    return grids.run_grid(farm, query)
+
+
+@page("/skips", "skips.html")
+def list_skips(farm: TheFarm, query: Annotated[skips.SkipsQuery, Query()]) -> skips.SkipsView:
+    """Skip reasons, ranked, with their verdicts; and the skips that a challenge found stale."""
+    return skips.skips_view(farm, query)
+
+
+@page("/toolkits", "toolkits.html")
+def list_toolkits(farm: TheFarm, query: Annotated[Scope, Query()]) -> toolkits.ToolkitsView:
+    """Each environment's libraries, with their versions and the routes by which they were found."""
+    return toolkits.toolkits_view(farm, query)
+
+
+@page("/trends", "trends.html")
+def list_trends(farm: TheFarm, query: Annotated[trends.TrendsQuery, Query()]) -> trends.TrendsView:
+    """Each environment's counts over time."""
+    return trends.trends_view(farm, query)
+
+
+@router.get("/docs", include_in_schema=False)
+def docs(request: Request) -> HTMLResponse:
+    return render(request, "docs.html", api=request.app.openapi(), twin="/openapi.json")

@@ -1,0 +1,114 @@
+"""The routes that change something. The guard has checked their token before they are reached."""
+
+import shutil
+import tempfile
+import threading
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field
+
+from dashboard.site import RunName, TheFarm, site_of
+from orchestrator.config.choices import Choices
+from orchestrator.model.errors import BadInput
+from orchestrator.model.names import checked_name
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.audit_documents import finding_document
+from orchestrator.service.browsing import find_run
+from orchestrator.service.documents import Document, run_document
+from orchestrator.service.importing import Destination, import_report
+from orchestrator.service.receiving import receive_parcel
+from orchestrator.service.remote import PushAnswer
+from orchestrator.service.running import request_cancel
+from orchestrator.service.settling import accept_findings, find_findings
+
+router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(description="The server's FARM_TOKEN"))])
+# A report takes many times its size in memory while it is read.
+_one_upload = threading.Lock()
+MAX_FILE_NAME = 50
+
+
+class RunRequest(Choices):
+    """The options of `farm run`, by their names. Paths are the server's, and start at its farm.toml."""
+
+    label: str | None = None
+
+
+class Acceptance(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    why: str
+    by: str = Field("an API client", description="Who decided.")
+    run: str | None = Field(None, description="Default: the newest run that has the key.")
+
+
+@router.post("/api/imports")
+def import_a_report(
+    farm: TheFarm,
+    response: Response,
+    report: UploadFile,
+    suite: Annotated[str, Form()],
+    env: Annotated[str, Form()],
+    facts: UploadFile | None = None,
+    label: Annotated[str | None, Form()] = None,
+    branch: Annotated[str | None, Form()] = None,
+    partial: Annotated[bool, Form()] = False,
+    time: Annotated[datetime | None, Form()] = None,
+) -> Document:
+    """Store a report, as `farm import` does. Answers with the run."""
+    to = Destination(suite, env, label, branch, partial, time and time.replace(tzinfo=time.tzinfo or UTC))
+    with _one_upload, tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        facts_file = _saved(facts, folder / "facts") if facts else None
+        try:
+            stored = import_report(farm, _saved(report, folder / "report"), facts_file, to)
+        except BadInput as error:
+            raise BadInput(str(error).replace(str(folder), "").lstrip("/\\")) from error
+    response.headers["Location"] = f"/api/runs/{stored.run.id}"
+    return run_document(farm, stored.run) | {"changed": stored.changed}
+
+
+@router.post("/api/pushes")
+def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
+    """Store a whole run that `farm push` sends."""
+    with _one_upload:
+        received = receive_parcel(farm, parcel.file)
+    run = received.run
+    return PushAnswer(format=FORMAT_VERSION, id=run.id, label=run.label, branch=run.branch, changed=received.changed)
+
+
+@router.post("/api/runs", status_code=202)
+def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunRequest) -> Document:
+    """Start a run in the background. Answers with the run once it is planned."""
+    run_id = site_of(request).launcher.start(asked, asked.label)
+    response.headers["Location"] = f"/api/runs/{run_id}"
+    return run_document(farm, find_run(farm, str(run_id)))
+
+
+@router.post("/api/runs/{run:path}/cancel", status_code=202)
+def cancel_a_run(farm: TheFarm, run: RunName) -> Document:
+    """Tell a run to stop, keeping what has finished. `stopping` is false where it had ended."""
+    found = find_run(farm, run)
+    return {"format": FORMAT_VERSION, "id": found.id, "stopping": request_cancel(farm, found)}
+
+
+@router.post("/api/findings/{key}/accept")
+def accept_a_finding(farm: TheFarm, key: str, acceptance: Acceptance) -> Document:
+    """Record that a change was meant, as `farm accept` does."""
+    run, findings = find_findings(farm, [key], find_run(farm, acceptance.run) if acceptance.run else None)
+    accepted = accept_findings(farm, run, findings, acceptance.why, checked_name("by", acceptance.by))
+    return {"format": FORMAT_VERSION, "run": run.id, "accepted": list(map(finding_document, accepted))}
+
+
+def _saved(upload: UploadFile, folder: Path) -> Path:
+    """Under its own name, which is stored with it, as far as that is harmless."""
+    own = (upload.filename or "").replace("\\", "/").rpartition("/")[2][-MAX_FILE_NAME:]
+    name = "".join(letter if letter.isalnum() or letter in "._-" else "-" for letter in own).strip(".")
+    folder.mkdir()
+    path = folder / (name or folder.name)
+    with path.open("wb") as file:
+        shutil.copyfileobj(upload.file, file)
+    return path

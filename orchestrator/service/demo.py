@@ -1,0 +1,78 @@
+"""Fills a farm of its own by really running the example suite, night after night."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from orchestrator.config.choices import Choices
+from orchestrator.config.home import Home
+from orchestrator.config.settings import Config, Settings
+from orchestrator.config.shipped import SUITES
+from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.model.errors import FarmError
+from orchestrator.model.job import Status
+from orchestrator.model.records import MAIN, Job, Run, RunKind
+from orchestrator.model.suite import Overlay
+from orchestrator.plan.matrix import Plan, PlannedJob
+from orchestrator.service.browsing import find_jobs
+from orchestrator.service.opening import Farm, open_farm
+from orchestrator.service.planning import Request, plan_request
+from orchestrator.service.running import queued
+from orchestrator.store import timelines
+
+ENVIRONMENTS = {
+    "wheel-cu13": {"DEMO_CUDA": "13", "DEMO_HEADERS": "1"},
+    "wheel-cu12": {"DEMO_CUDA": "12", "DEMO_HEADERS": "1"},
+    "conda-cu13": {"DEMO_CUDA": "13"},
+}
+NIGHTS = ("1.4.0", "1.4.0", "1.4.0", "2.0.0", "2.0.0")
+"""The release of the made-up dependency that each night resolves to. The second one breaks the suite's probe."""
+
+
+@dataclass(frozen=True)
+class Night:
+    run: Run
+    jobs: list[Job]
+
+
+def demo_farm(folder: Path, tell: Callable[[Night], None]) -> Farm:
+    """`folder` is empty, and becomes its home."""
+    example = shutil.copytree(SUITES / "demo", folder / "example", ignore=shutil.ignore_patterns("__pycache__"))
+    # Or the waivers of the current folder would apply.
+    (folder / "waivers.toml").touch()
+    farm = open_farm(Config(Settings(), folder, Home(folder)))
+    for number, release in enumerate(NIGHTS, 1):
+        _install(example / "site", release)
+        run = _run_night(farm, example, f"night-{number}", datetime.now(UTC) - timedelta(days=len(NIGHTS) - number))
+        its_jobs = find_jobs(farm, run)
+        if broken := next((job for job in its_jobs if job.status is not Status.COMPLETE), None):
+            raise FarmError(f"the demo's suite couldn't run in {sys.executable}: {broken.detail}")
+        tell(Night(run, its_jobs))
+    return farm
+
+
+def _install(site: Path, release: str) -> None:
+    metadata = site / "tinypool.dist-info" / "METADATA"
+    metadata.parent.mkdir(exist_ok=True)
+    metadata.write_text(f"Metadata-Version: 2.1\nName: tinypool\nVersion: {release}\n")
+
+
+def _run_night(farm: Farm, example: Path, label: str, started_at: datetime) -> Run:
+    choices = Choices(suites=("demo.toml",), python=sys.executable, env="demo")
+    (planned,) = plan_request(farm, Request(choices, example)).jobs
+    plan = Plan([_in_environment(planned, name) for name in ENVIRONMENTS], [])
+    with queued(farm, plan, RunKind.RUN, label, MAIN) as run:
+        with farm.database.write() as connection:
+            timelines.backdate_run(connection, run.id, started_at)
+        dispatch(farm, run.id, Watcher())
+    return run
+
+
+def _in_environment(planned: PlannedJob, name: str) -> PlannedJob:
+    spec = planned.spec
+    suite = spec.suite.overlaid(Overlay(env=ENVIRONMENTS[name]))
+    environment = spec.environment.model_copy(update={"name": name})
+    return replace(planned, spec=spec.model_copy(update={"suite": suite, "environment": environment}))

@@ -1,0 +1,160 @@
+"""One problem or finding in full: its tests, its evidence, and what to type next."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.audit.ids import parts_of
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.errors import NotFound
+from orchestrator.model.findings import Finding, Handled, Rule
+from orchestrator.model.records import Job
+from orchestrator.model.results import Outcome
+from orchestrator.service.audit_documents import finding_document
+from orchestrator.service.auditing import fold, headline, read_waivers
+from orchestrator.service.documents import Document
+from orchestrator.service.subjects import Subjects
+from orchestrator.service.views.excerpts import Excerpt, excerpt_at
+from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
+from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
+from orchestrator.service.views.scopes import Scope, Scoped
+from orchestrator.store import jobs
+from orchestrator.store.database import Connection
+
+TESTS_ON_A_PAGE = 50
+EXCERPTS_SHOWN = 3
+
+
+class FindingQuery(Scope, Searched):
+    pass
+
+
+@dataclass(frozen=True)
+class Part:
+    """One rule's finding in one job."""
+
+    job: JobBrief
+    headline: str
+    test_count: int
+    finding: Document
+    """As `farm audit --json` gives it, without its tests."""
+    waiver: Document | None
+
+
+@dataclass(frozen=True)
+class FlaggedTest:
+    id: str
+    rules: list[Rule]
+    environments: list[str]
+    moved_from: str | None
+
+
+@dataclass(frozen=True)
+class Commands:
+    """Each is null where it doesn't apply."""
+
+    reproduce: str | None = None
+    rerun: str | None = None
+    """With the baseline's versions of the packages that changed."""
+    explain: str | None = None
+    accept: str | None = None
+    waive: str | None = None
+    resume: str | None = None
+
+
+@dataclass(frozen=True)
+class FindingView(View):
+    scope: Scoped
+    key: str
+    problem: ProblemBrief
+    parts: list[Part]
+    """The gravest first."""
+    handled: list[Handled]
+    excerpts: list[Excerpt]
+    commands: Commands
+    tests: list[FlaggedTest]
+    paging: Paging
+
+
+def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
+    """`key` is that of a finding, or its part before the dash for the whole problem."""
+    scoped, every = findings_in(farm, query)
+    job_of = {(finding.key, finding.suite): job for job, finding in every}
+    problems = fold(finding for _, finding in every if key in (finding.key, finding.problem))
+    if not problems:
+        where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
+        raise NotFound(f"no open finding {key!r:.80} {where}; it was fixed or accepted, or belongs to another run")
+    placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
+    lead_job, lead = placed[0]
+    with farm.database.read() as connection:
+        briefs = job_briefs(connection, [job for job, _ in placed])
+        excerpts = _excerpts(farm, connection, lead_job, [finding for job, finding in placed if job == lead_job])
+        # A problem's key would also settle the environments that the scope hides.
+        keys = " ".join(dict.fromkeys(finding.key for _, finding in placed)) if query.env else key
+        commands = _commands(Subjects(farm, connection), keys, lead_job, lead)
+    parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
+    tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
+    return FindingView(scoped, key, problem_briefs(placed)[0], parts, problems[0].handled, excerpts, commands, *tests)
+
+
+def _part(farm: Farm, job: JobBrief, finding: Finding) -> Part:
+    document = finding_document(finding)
+    del document["tests"]
+    waivers = read_waivers(farm)[finding.waiver - 1 : finding.waiver] if finding.waiver else ()
+    waiver = next((it.model_dump(mode="json", include={"why", "owner", "expires"}) for it in waivers), None)
+    return Part(job, headline(finding), len(finding.tests), document, waiver)
+
+
+def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
+    """Those of the gravest finding first."""
+    found: dict[str, tuple[dict[Rule, None], dict[str, None]]] = {}
+    for (_, finding), job in zip(placed, briefs, strict=True):
+        for test in finding.tests:
+            rules, environments = found.setdefault(test, ({}, {}))
+            rules[finding.rule] = environments[job.short_environment] = None
+    moves = {new: old for _, finding in placed for new, old in finding.evidence.moved_from.items()}
+    return [FlaggedTest(test, list(rules), list(names), moves.get(test)) for test, (rules, names) in found.items()]
+
+
+def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[Finding]) -> list[Excerpt]:
+    spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
+    if not (spec and lock and lock.source):
+        return []
+    root = lock.source.folder / (spec.suite.source.subdir if spec.suite.source else ".")
+    locations = [
+        *(finding.evidence.location for finding in findings),
+        *(f"{handled.file}:{handled.line}" for finding in findings for handled in finding.evidence.handled),
+    ]
+    excerpts: list[Excerpt] = []
+    for location in dict.fromkeys(filter(None, locations)):
+        found = excerpt_at(location, root, farm.config.home.cache)
+        if found and not any(
+            it.file == found.file and 0 <= found.line - it.first_line < len(it.lines) for it in excerpts
+        ):
+            excerpts.append(found)
+    return excerpts[:EXCERPTS_SHOWN]
+
+
+def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Commands:
+    spec = jobs.spec_of(subjects.connection, job.id)
+    in_run = f"--run {job.run_id}"
+    if lead.rule is Rule.INCOMPLETE:
+        return Commands(resume=f"farm resume {job.run_id}" if spec else None)
+    subject = subjects.load(job)
+    # One function shows it as well as all would, and its parameter cases may be what vanished.
+    parts = parts_of(lead.tests[0])
+    by_name = ["-k", parts.function or parts.file.rpartition("/")[2]]
+    targets = by_name if subject.pyargs else ["::".join(filter(None, [parts.file, parts.names]))]
+    if subject.command:
+        reproduce = [*subject.command, "--"]
+    else:
+        reproduce = [str(spec.interpreter), "-m", "pytest", "-rs"] if spec and spec.interpreter else ["pytest", "-rs"]
+    first = subject.result_for(lead.tests[0])
+    explainable = spec and first and first.outcome is Outcome.SKIPPED
+    return Commands(
+        reproduce=shlex.join([*reproduce, *targets]),
+        rerun=lead.evidence.rerun,
+        explain=f"farm explain {shlex.quote(lead.tests[0])} {in_run}" if explainable else None,
+        accept=f"farm accept {keys} {in_run} --why 'why this was meant'",
+        waive=None if lead.waived else f"farm waive {keys} {in_run} --expires 30d --why 'why this can wait'",
+    )

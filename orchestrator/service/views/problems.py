@@ -1,0 +1,148 @@
+"""The findings that are open in a scope, folded into problems."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.audits import AuditedJob
+from orchestrator.model.environment import short_names
+from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
+from orchestrator.model.job import ACTIVE
+from orchestrator.model.records import Job
+from orchestrator.service.audit_documents import run_reference
+from orchestrator.service.auditing import audit_run, fold, headline
+from orchestrator.service.documents import Document
+from orchestrator.service.views.parts import Paging, Searched, View, page_of
+from orchestrator.service.views.scopes import Line, Scope, Scoped, jobs_in, lines_in
+from orchestrator.store import results, runs
+
+PROBLEMS_ON_A_PAGE = 50
+Placed = tuple[Job, Finding]
+
+
+class FindingsQuery(Scope, Searched):
+    severity: Severity | None = None
+    rule: Rule | None = None
+    state: State | None = None
+    waived: bool | None = None
+
+
+@dataclass(frozen=True)
+class ProblemBrief:
+    key: str
+    severity: Severity
+    state: State
+    waived: bool
+    suite: str
+    headline: str
+    reason: str
+    rules: list[Rule]
+    environments: list[str]
+    """By their short names."""
+    test_count: int
+    first_run: Document | None
+    handled: Handled | None
+    """The first of the exceptions that were caught on the way to the skip."""
+    fact: str | None
+    """What refutes the reason."""
+
+
+@dataclass(frozen=True)
+class FindingsView(View):
+    scope: Scoped
+    problems: list[ProblemBrief]
+    paging: Paging
+
+
+class Audits:
+    """Reads each run's audit once, however many of its jobs a view asks about."""
+
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._of_run = cache(self._read)
+
+    def of(self, run_id: int, job_id: int) -> tuple[AuditedJob, list[Finding]]:
+        return self._of_run(run_id)[job_id]
+
+    def open_in(self, line: Line) -> Iterator[Placed]:
+        """A narrowed or incomplete job closes only the findings whose tests it ran."""
+        keys: set[str] = set()
+        seen: set[str] = set()
+        for age, point in enumerate(line.ended):
+            audited, findings = self.of(point.run, point.job)
+            for finding in findings:
+                lives_on = finding.rule is not Rule.INCOMPLETE and not seen.issuperset(finding.tests)
+                if not age or (lives_on and finding.key not in keys):
+                    yield audited.job, finding
+            if point.is_full:
+                return
+            keys.update(finding.key for finding in findings)
+            with self._farm.database.read() as connection:
+                seen.update(results.settled_ids(connection, point.job))
+
+    def _read(self, run_id: int) -> dict[int, tuple[AuditedJob, list[Finding]]]:
+        with self._farm.database.read() as connection:
+            run = runs.get_run(connection, run_id)
+        audit = audit_run(self._farm, run)
+        by_series: dict[tuple[str, str], list[Finding]] = {}
+        for finding in audit.findings:
+            by_series.setdefault((finding.suite, finding.environment), []).append(finding)
+        return {it.job.id: (it, by_series.get((it.job.suite, it.job.environment.name), [])) for it in audit.jobs}
+
+
+def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
+    """Without those that only say that a job is still running."""
+    audits = Audits(farm)
+    if scope.run is None:
+        with farm.database.read() as connection:
+            scoped, lines = lines_in(connection, scope)
+        return scoped, [placed for line in lines for placed in audits.open_in(line)]
+    with farm.database.read() as connection:
+        scoped, chosen = jobs_in(connection, scope)
+    ended = (job for job in chosen if job.status not in ACTIVE)
+    return scoped, [(job, finding) for job in ended for finding in audits.of(job.run_id, job.id)[1]]
+
+
+def findings_view(farm: Farm, query: FindingsQuery) -> FindingsView:
+    scoped, placed = findings_in(farm, query)
+    named = {finding.problem for _, finding in placed if _is_named(finding, query)}
+    chosen = [
+        problem
+        for problem in problem_briefs([(job, finding) for job, finding in placed if finding.problem in named])
+        if query.severity in (None, problem.severity)
+        and query.state in (None, problem.state)
+        and query.waived in (None, problem.waived)
+    ]
+    return FindingsView(scoped, *page_of(chosen, query.page, PROBLEMS_ON_A_PAGE))
+
+
+def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
+    short = short_names(list({job.id: job.environment for job, _ in placed}.values()))
+    return [
+        ProblemBrief(
+            key=problem.key,
+            severity=problem.lead.severity,
+            state=problem.state,
+            waived=problem.lead.waived,
+            suite=problem.lead.suite,
+            headline=headline(problem.lead),
+            reason=problem.lead.reason,
+            rules=problem.rules,
+            environments=[short[name] for name in problem.environments],
+            test_count=len(problem.tests),
+            first_run=_first_run(problem.grave),
+            handled=next(iter(problem.handled), None),
+            fact=next((it.evidence.fact for it in problem.findings if it.rule is Rule.CONTRADICTED), None),
+        )
+        for problem in fold(finding for _, finding in placed)
+    ]
+
+
+def _first_run(findings: Iterable[Finding]) -> Document | None:
+    first = min(filter(None, (finding.evidence.first_run for finding in findings)), default=None)
+    return run_reference(first) if first else None
+
+
+def _is_named(finding: Finding, query: FindingsQuery) -> bool:
+    return query.rule in (None, finding.rule) and query.finds(finding.key, finding.summary, *finding.tests)

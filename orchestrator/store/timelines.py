@@ -1,0 +1,76 @@
+"""Short, indexed walks back in time, whose cost doesn't depend on how much history is stored."""
+
+import json
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from sqlalchemy import Connection, select, update
+
+from orchestrator.model.job import Status
+from orchestrator.model.records import RunKind
+from orchestrator.model.results import Outcome
+from orchestrator.store.tables import jobs, runs
+
+RUNS_SEARCHED_FOR_BRANCHES = 200
+_OUTCOMES = {outcome.value: outcome for outcome in Outcome}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One job of a series, as far as a chart needs it."""
+
+    job: int
+    run: int
+    label: str | None
+    started_at: datetime
+    status: Status
+    partial: bool
+    counts: dict[Outcome, int]
+
+    @property
+    def is_full(self) -> bool:
+        return self.status is Status.COMPLETE and not self.partial
+
+
+def timeline(connection: Connection, series_id: int, branch: str, limit: int, offset: int = 0) -> list[Point]:
+    """Newest first."""
+    rows = connection.exec_driver_sql(
+        "SELECT jobs.id, run_id, label, jobs.started_at, status, partial, counts"
+        " FROM jobs CROSS JOIN runs ON runs.id = run_id WHERE series_id = ? AND jobs.branch = ?"
+        " ORDER BY jobs.started_at DESC, run_id DESC LIMIT ? OFFSET ?",
+        (series_id, branch, limit, offset),
+    )
+    return [
+        Point(job, run, label, datetime.fromtimestamp(at, UTC), Status(status), bool(partial), _counts(counts))
+        for job, run, label, at, status, partial, counts in rows
+    ]
+
+
+def series_on(connection: Connection, branch: str) -> dict[int, tuple[str, str]]:
+    """The suite and environment of each series that has a job on the branch."""
+    rows = connection.exec_driver_sql(
+        "SELECT id, suite, environment FROM series"
+        " WHERE EXISTS (SELECT 1 FROM jobs WHERE series_id = series.id AND branch = ?) ORDER BY suite, environment",
+        (branch,),
+    )
+    return {series_id: (suite, environment) for series_id, suite, environment in rows}
+
+
+def recent_branches(connection: Connection) -> list[str]:
+    """The most recently used first."""
+    newest = select(runs.c.branch).where(runs.c.kind != RunKind.SCRATCH).order_by(runs.c.started_at.desc())
+    return list(dict.fromkeys(connection.scalars(newest.limit(RUNS_SEARCHED_FOR_BRANCHES))))
+
+
+def runs_started_at(connection: Connection, moment: datetime) -> list[int]:
+    return list(connection.scalars(select(runs.c.id).where(runs.c.started_at == moment)))
+
+
+def backdate_run(connection: Connection, run_id: int, moment: datetime) -> None:
+    """Only before any of its jobs has ended, since audits follow the order of runs."""
+    connection.execute(update(runs).where(runs.c.id == run_id).values(started_at=moment))
+    connection.execute(update(jobs).where(jobs.c.run_id == run_id).values(started_at=moment))
+
+
+def _counts(stored: str) -> dict[Outcome, int]:
+    return {_OUTCOMES[outcome]: count for outcome, count in json.loads(stored).items()}
