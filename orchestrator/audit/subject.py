@@ -36,6 +36,8 @@ class Subject:
     """The `farm run` that builds its environment, where the farm can."""
     pyargs: bool = False
     """Its tests ship in a package, so their ids aren't paths."""
+    stripped: bool = False
+    """`--without` removed a package, so the tests that need it are meant to skip."""
     _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

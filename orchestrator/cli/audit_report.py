@@ -7,6 +7,7 @@ from orchestrator.cli.terminal import Cell, say, styled
 from orchestrator.cli.text import shortened
 from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Problem, Rule, Severity
+from orchestrator.model.records import RunKind
 from orchestrator.service.auditing import fold, headline
 
 MAX_IN_FULL = 10
@@ -41,7 +42,7 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         say(styled("accepted", "dim"), f" by {acceptance.by}: {acceptance.why}")
     for caveat in words.caveats(audit):
         say(caveat)
-    if any(problem.lead.rule is not Rule.INCOMPLETE for problem in high):
+    if audit.run.kind is not RunKind.SCRATCH and any(problem.lead.rule is not Rule.INCOMPLETE for problem in high):
         run = audit.run.id
         say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
 

@@ -25,7 +25,6 @@ def audit(
     from orchestrator.cli.audit_formats import FORMATS
     from orchestrator.cli.audit_report import print_audit
     from orchestrator.cli.terminal import print_json
-    from orchestrator.config.files import suggest
     from orchestrator.service.audit_documents import audit_document
     from orchestrator.service.auditing import audit_run
     from orchestrator.service.baselines import run_baselines
@@ -33,12 +32,7 @@ def audit(
     from orchestrator.service.refreshing import rebuild_audits
     from orchestrator.service.verdict import audit_exit_code
 
-    if form is not None and form not in FORMATS:
-        raise BadInput(
-            f"--format: unknown value {form!r}; {'use --json' if form == 'json' else suggest(form, FORMATS)}"
-        )
-    if form and as_json:
-        raise BadInput("--format and --json both choose the output; give one")
+    require_format(form, as_json=as_json)
     farm = farm_of(context)
     audited = find_run(farm, run)
     other = None if against is None else find_run(farm, against)
@@ -54,3 +48,15 @@ def audit(
     else:
         print_audit(found, everything=everything)
     raise typer.Exit(audit_exit_code(found))
+
+
+def require_format(form: str | None, *, as_json: bool) -> None:
+    from orchestrator.cli.audit_formats import FORMATS
+    from orchestrator.config.files import suggest
+
+    if form is not None and form not in FORMATS:
+        raise BadInput(
+            f"--format: unknown value {form!r}; {'use --json' if form == 'json' else suggest(form, FORMATS)}"
+        )
+    if form and as_json:
+        raise BadInput("--format and --json both choose the output; give one")

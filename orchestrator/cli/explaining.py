@@ -8,6 +8,7 @@ from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, farm_of
 
 if TYPE_CHECKING:
     from orchestrator.dispatch.dispatcher import Watcher
+    from orchestrator.model.baselines import Baseline
     from orchestrator.model.records import Run
     from orchestrator.service.opening import Farm
 
@@ -43,7 +44,9 @@ def explain(
         print_explanation(explanation)
 
 
-def explain_run(farm: "Farm", run: "Run", watcher: "Watcher", seconds: int | None) -> None:
+def explain_run(
+    farm: "Farm", run: "Run", watcher: "Watcher", seconds: int | None, baselines: "list[Baseline] | None" = None
+) -> None:
     """Between a run's last job and its report."""
     from dataclasses import replace
     from functools import cache
@@ -52,5 +55,6 @@ def explain_run(farm: "Farm", run: "Run", watcher: "Watcher", seconds: int | Non
     from orchestrator.service.explaining import explain_new_skips
 
     announce = cache(lambda: say("Tracing the new skips to their causes", stderr=True))
-    for line in explain_new_skips(farm, run, replace(watcher, show=lambda jobs, activity: announce()), seconds):
+    quiet = replace(watcher, show=lambda jobs, activity: announce())
+    for line in explain_new_skips(farm, run, quiet, seconds, baselines):
         say(line, stderr=True)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from orchestrator.ingest import json_report, junit, verbose_log
+from orchestrator.ingest import json_report, junit, plugin_report, verbose_log
 from orchestrator.ingest.errors import NotAReport
 from orchestrator.model.results import Account
 
@@ -16,6 +16,7 @@ class Format(NamedTuple):
 
 # Where reports of one run disagree on a reason, the earlier format wins.
 FORMATS = (
+    Format(plugin_report.recognises, plugin_report.read),
     Format(json_report.recognises, json_report.read),
     Format(junit.recognises, junit.read, exact_ids=False),
     Format(verbose_log.recognises, verbose_log.read),

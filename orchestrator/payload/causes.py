@@ -128,6 +128,7 @@ def _location(error: BaseException | None) -> str | None:
 def _suite_location(error: BaseException | None) -> str | None:
     """The last line of the suite's code that the exception passed through."""
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__ if error is not None else None))):
-        if file := suite_files().relative(frame.f_code.co_filename):
+        # A user's own checkout may hold a virtual environment.
+        if (file := suite_files().relative(frame.f_code.co_filename)) and "/site-packages/" not in file:
             return f"{file}:{line}"
     return None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +33,16 @@ def round_folder() -> Path:
     return own_events().path.parent
 
 
-@cache
+_own: Plan | None = None
+
+
+def use_plan(plan: Plan) -> Plan:
+    """Called directly in a pytest that no runner started."""
+    global _own
+    _own = plan
+    return plan
+
+
 def own_plan() -> Plan:
     """The plan of the run that this pytest process belongs to."""
-    return Plan(**json.loads((round_folder() / PLAN_FILE).read_text(encoding="utf-8")))
+    return _own or use_plan(Plan(**json.loads((round_folder() / PLAN_FILE).read_text(encoding="utf-8"))))

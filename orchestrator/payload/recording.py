@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Generator
 from time import perf_counter
 from typing import Any
-from unittest import SkipTest
 
 import pytest
 
@@ -81,10 +80,7 @@ class Recording:
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         raised = call.excinfo
         report = yield
-        # pytest swaps a SkipTest for a skip of its own, which has lost the context.
-        excinfo = raised if raised and isinstance(raised.value, SkipTest) else call.excinfo
-        if excinfo:
-            error = self._unittest.original(excinfo.value)
+        if (error := self._unittest.error_of(raised, call.excinfo)) is not None:
             # On the report, because plugins copy reports and log them later or in another process.
             vars(report)["farm_details"] = (report.outcome, describe_phase(report, error))
         return report
@@ -94,7 +90,7 @@ class Recording:
         made_as, details = vars(report).pop("farm_details", (None, {}))
         if str(report.outcome) == "rerun":
             self._reruns.append(details)
-        elif _decides(report):
+        elif decides(report):
             details = details if made_as == report.outcome else describe_phase(report, None)
             self._verdict = weightier(self._verdict, details)
 
@@ -118,7 +114,7 @@ class Recording:
         self._events.emit("retired", why=why, gpu_fault=gpu_fault)
 
 
-def _decides(report: pytest.TestReport) -> bool:
+def decides(report: pytest.TestReport) -> bool:
     if report.failed:
         return True
     if type(report).__name__.lower() == "subtestreport":  # pytest's own class, and that of pytest-subtests

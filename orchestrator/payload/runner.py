@@ -15,6 +15,7 @@ from .plan import Plan
 from .probing import Probe
 from .processes import adopt_descendants, describe_exit, kill_descendants, reap_orphans, spawn
 from .rounds import Round
+from .shell import SHELL, prepare_shell
 from .stopping import Stop, StopWatch
 from .workspace import Workspace
 
@@ -65,6 +66,8 @@ class Job:
             self._ledger.problem(f"The source has no folder {self._order.subdir!r} (source.subdir)")
             return
         is_set_up = all(self._set_up(number, command) for number, command in enumerate(self._order.setup))
+        if SHELL in self._order.instruments:
+            self._hold_shell()
         # After the set-up, which may install packages, and beside pytest, to save time.
         probe = self._probe = Probe(workspace.folder, workspace.scratch / "facts", workspace.env)
         if is_set_up:
@@ -85,6 +88,13 @@ class Job:
             self._stop_watch.check()
             reap_orphans()
             time.sleep(min(_LONGEST_TICK, _SHORTEST_TICK + (time.monotonic() - began) / 100))
+
+    def _hold_shell(self) -> None:
+        """Until the job is stopped. A failed set-up is a good reason to look around, so it is only reported."""
+        del self._order.instruments[SHELL]
+        prepare_shell(self._workspace, self._plan(None))
+        self._journal.write("note", name=SHELL, value=self._ledger.problems)
+        self._wait(lambda: False)
 
     def _relay_facts(self) -> None:
         if self._probe:

@@ -10,6 +10,8 @@ from unittest import SkipTest
 
 import pytest
 
+Raised = pytest.ExceptionInfo[BaseException]
+
 
 class UnittestCauses:
     def __init__(self) -> None:
@@ -37,7 +39,13 @@ class UnittestCauses:
                 patch.setattr(SkipTest, "__init__", note_skip)
             yield
 
-    def original(self, error: BaseException) -> BaseException:
+    def error_of(self, raised: Raised | None, reported: Raised | None) -> BaseException | None:
+        """From a phase's exception before and after its report was made."""
+        # pytest swaps a SkipTest for a skip of its own, which has lost the context.
+        excinfo = raised if raised and isinstance(raised.value, SkipTest) else reported
+        return self._original(excinfo.value) if excinfo else None
+
+    def _original(self, error: BaseException) -> BaseException:
         """What the test raised, where `error` is pytest's stand-in. Nothing is kept, as frames hold GPU memory."""
         expected_failure, skip = self._expected_failure, self._skip
         self._expected_failure = self._skip = None

@@ -16,6 +16,8 @@ from orchestrator.investigate.explaining import (
     results_like,
     tracing_spec,
 )
+from orchestrator.model.audits import Audit
+from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.explanations import Explanation
 from orchestrator.model.findings import Finding, Rule, State
@@ -64,20 +66,24 @@ def explain(farm: Farm, skipped: Skipped, watcher: Watcher) -> Explanation:
     return _explanation(skipped, scratch)
 
 
-def explain_new_skips(farm: Farm, run: Run, watcher: Watcher, seconds: float | None = None) -> list[str]:
+def explain_new_skips(
+    farm: Farm, run: Run, watcher: Watcher, seconds: float | None = None, baselines: Sequence[Baseline] | None = None
+) -> list[str]:
     """Explains one test of each new-skip finding within the budget. Never raises; returns a line for what is left."""
     budget = farm.config.settings.investigate.explain_seconds if seconds is None else seconds
     try:
         with farm.database.read() as connection:
             was_stopped = runs.get_run(connection, run.id).cancel_requested or watcher.stop(run.id)
-        return [] if was_stopped or not budget else _explain_findings(farm, run, _within(budget, watcher))
+        if was_stopped or not budget:
+            return []
+        return _explain_findings(farm, audit_run(farm, run, baselines), _within(budget, watcher))
     except Exception as error:
         return [f"The new skips weren't explained: {error if isinstance(error, FarmError) else repr(error)}"]
 
 
-def _explain_findings(farm: Farm, run: Run, watcher: Watcher) -> list[str]:
-    waiting, problems = _unexplained(farm, run), []
-    while waiting and not (watcher.stop(run.id) or watcher.detach()):
+def _explain_findings(farm: Farm, audit: Audit, watcher: Watcher) -> list[str]:
+    waiting, problems = _unexplained(farm, audit), []
+    while waiting and not (watcher.stop(audit.run.id) or watcher.detach()):
         # A scratch run holds one job for each suite and environment.
         batch = list({skipped.job.id: (finding, skipped) for finding, skipped in reversed(waiting)}.values())
         waiting = [pair for pair in waiting if pair not in batch]
@@ -94,10 +100,9 @@ def _explain_findings(farm: Farm, run: Run, watcher: Watcher) -> list[str]:
     return problems
 
 
-def _unexplained(farm: Farm, run: Run) -> list[tuple[Finding, Skipped]]:
+def _unexplained(farm: Farm, audit: Audit) -> list[tuple[Finding, Skipped]]:
     """One environment of every problem comes before the second of any."""
-    audit = audit_run(farm, run)
-    findings = [finding for finding in audit.findings if finding.rule is Rule.NEW_SKIP and not finding.waived]
+    findings = [finding for finding in audit.findings if finding.rule is Rule.NEW_SKIP and finding.alarming]
     first_runs = {finding.key: finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
     with farm.database.read() as connection:
         known = audits.explanations_of(connection, set(first_runs.values()))
@@ -105,7 +110,7 @@ def _unexplained(farm: Farm, run: Run) -> list[tuple[Finding, Skipped]]:
     leads: dict[str, Finding] = {}
     found = []
     for finding in sorted(findings, key=lambda finding: finding.state is not State.NEW):
-        has_grown = finding.state is State.NEW and first_runs[finding.key] != run.id
+        has_grown = finding.state is State.NEW and first_runs[finding.key] != audit.run.id
         if has_grown or (first_runs[finding.key], finding.key) not in known:
             leads.setdefault(finding.problem, finding)
             job, test = jobs[finding.suite, finding.environment], finding.tests[0]

@@ -1,8 +1,9 @@
-"""The JSON of explanations and challenges."""
+"""The JSON of explanations, challenges and removed packages."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 
+from orchestrator.investigate.removals import Removal
 from orchestrator.model.challenges import Challenge, StaleSkip, Trial, TrialVerdict
 from orchestrator.model.explanations import Explanation
 from orchestrator.model.value import FORMAT_VERSION
@@ -51,4 +52,14 @@ def _challenged_job(challenge: Challenge) -> Document:
         "scratch_run": challenge.scratch_run,
         "counts": {verdict: challenge.count(verdict) for verdict in TrialVerdict},
         "problem": challenge.problem,
+    }
+
+
+def removal_document(removal: Removal) -> Document:
+    return {
+        "suite": removal.job.suite,
+        "environment": removal.job.environment.name,
+        "packages": list(removal.packages),
+        "skipped": [result.id for result in removal.skipped],
+        "broken": [result.id for result in removal.broken],
     }

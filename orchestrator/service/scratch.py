@@ -30,8 +30,12 @@ class Scratch:
 
     @property
     def problem(self) -> str:
-        """Why it isn't complete, without the advice to resume it."""
-        return self.job.detail.partition("; `farm resume")[0]
+        return problem_of(self.job)
+
+
+def problem_of(job: Job) -> str:
+    """Why a scratch job isn't complete, without the advice to resume it."""
+    return job.detail.partition("; `farm resume")[0]
 
 
 def origin_of(farm: Farm, job: Job) -> tuple[JobSpec, Lock]:
@@ -49,14 +53,18 @@ def origin_of(farm: Farm, job: Job) -> tuple[JobSpec, Lock]:
     return spec, lock
 
 
-def run_scratch(farm: Farm, work: Sequence[tuple[JobSpec, Lock | None]], watcher: Watcher) -> Run:
+def run_scratch(farm: Farm, work: Sequence[tuple[JobSpec, Lock]], watcher: Watcher) -> Run:
     """At most one job for each suite and environment. They are stored in the order given."""
     plan = Plan([PlannedJob(spec, runnable=True, detail="") for spec, _ in work], [])
+    return run_scratch_plan(farm, plan, watcher, [lock for _, lock in work])
+
+
+def run_scratch_plan(farm: Farm, plan: Plan, watcher: Watcher, locks: Sequence[Lock] = ()) -> Run:
+    """Without locks, the jobs resolve their own."""
     with queued(farm, plan, RunKind.SCRATCH, None, LOCAL) as run:
         with farm.database.write() as connection:
-            for job, (_, lock) in zip(jobs.jobs_of(connection, run.id), work, strict=True):
-                if lock:
-                    jobs.set_lock(connection, job.id, lock)
+            for job, lock in zip(jobs.jobs_of(connection, run.id), locks, strict=False):
+                jobs.set_lock(connection, job.id, lock)
         # Nobody takes up a scratch run again, so it is stopped where another run would be left to its cluster.
         dispatch(farm, run.id, Watcher(watcher.show, lambda run_id: watcher.stop(run_id) or _detached(watcher)))
     return run

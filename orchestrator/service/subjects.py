@@ -55,6 +55,7 @@ class Subjects:
             definitions=audits.definitions_of(connection, source) if source else None,
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
+            stripped=bool(spec and spec.without_packages),
             pyargs=bool(suite and "--pyargs" in suite.pytest.args),
         )
 

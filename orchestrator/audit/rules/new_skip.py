@@ -10,7 +10,7 @@ from orchestrator.model.results import Outcome
 def flags(case: Case) -> Iterator[Flag]:
     for result, past in case.having(Outcome.SKIPPED):
         if past.passed:
-            yield Flag(result.id, Severity.HIGH, result, past.passed)
+            yield Flag(result.id, Severity.INFO if case.subject.stripped else Severity.HIGH, result, past.passed)
 
 
 def summary(finding: Finding) -> str:

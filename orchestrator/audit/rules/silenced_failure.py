@@ -10,7 +10,8 @@ from orchestrator.model.results import Outcome
 def flags(case: Case) -> Iterator[Flag]:
     for result, past in case.having(Outcome.SKIPPED, Outcome.XFAILED):
         if past.failed:
-            yield Flag(result.id, Severity.HIGH, result, past.failed)
+            is_meant = case.subject.stripped and result.outcome is Outcome.SKIPPED
+            yield Flag(result.id, Severity.INFO if is_meant else Severity.HIGH, result, past.failed)
 
 
 def summary(finding: Finding) -> str:
