@@ -22,7 +22,8 @@ def load_suite(name_or_file: str, folder: Path) -> Suite:
             hint = suggest(name_or_file, built_in_suites())
             raise BadInput(f"suite {name_or_file!r} is neither built in nor a .toml file; {hint}")
     suite = load_toml(path, Suite)
-    if suite.source and suite.source.path:
-        source = suite.source.model_copy(update={"path": (path.parent / suite.source.path.expanduser()).resolve()})
-        suite = suite.model_copy(update={"source": source})
-    return suite
+    if suite.source is None:
+        return suite
+    folders = {"path": suite.source.path, "support": suite.source.support}
+    absolute = {key: (path.parent / given.expanduser()).resolve() for key, given in folders.items() if given}
+    return suite.model_copy(update={"source": suite.source.model_copy(update=absolute)})

@@ -31,7 +31,7 @@ def snapshot(folder: Path, suite: Suite, home: Home) -> Source:
 
 
 def support_files(table: SourceTable, home: Home) -> Files:
-    files = list_files(SUITES / table.support, home) if table.support else {}
+    files = list_files(table.support, home) if table.support else {}
     return {f"{SUPPORT_FOLDER}/{name}": path for name, path in files.items()}
 
 
