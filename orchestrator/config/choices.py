@@ -117,7 +117,7 @@ class Choices(Matrix):
             "--platform": self.platform,
             "--with": self.with_,
             "--without": self.without,
-            "--backend": self.backend == "docker",
+            "--backend": self.backend in ("docker", "kubernetes"),
         }
         if self.python is not None and (clash := next((option for option, given in built.items() if given), None)):
             raise ValueError(f"{clash} doesn't go with --python, which installs nothing; drop one of them")

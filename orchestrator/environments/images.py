@@ -46,17 +46,26 @@ def prepare_image(spec: JobSpec, lock: Lock | None, config: Config, engine: Engi
     return lock
 
 
+def resolve_without_engine(spec: JobSpec, config: Config, say: Callable[[str], None]) -> Lock:
+    """The lock of an image, short of the exact bytes of its base image and runfile."""
+    target = Target.of(spec.environment)
+    toolkit = own_toolkit(config, target)
+    lock = Resolver(spec, target, Indexes.of(config), config.home, say).lock(own_toolkit=toolkit is not None)
+    additions = {
+        "base_image": (toolkit and toolkit.image) or base_image(config),
+        "system": tuple(sorted({*spec.suite.install.system, *steps.compilers_for(lock)})),
+    }
+    return keyed(lock.model_copy(update=additions), target)
+
+
 def _resolve(
     spec: JobSpec, target: Target, config: Config, engine: Engine, indexes: Indexes, say: Callable[[str], None]
 ) -> Lock:
-    toolkit, runfile = own_toolkit(config, target), runfile_of(config, target)
-    lock = Resolver(spec, target, indexes, config.home, say).lock(own_toolkit=toolkit is not None)
-    base = (toolkit and toolkit.image) or base_image(config)
+    runfile = runfile_of(config, target)
+    lock = resolve_without_engine(spec, config, say)
     additions = {
-        "base_image": base,
-        "base_image_id": obtain(engine, base, say),
+        "base_image_id": obtain(engine, str(lock.base_image), say),
         "runfile": runfile and _runfile_digest(runfile, indexes.cache),
-        "system": tuple(sorted({*spec.suite.install.system, *steps.compilers_for(lock)})),
     }
     return keyed(lock.model_copy(update=additions), target)
 

@@ -26,10 +26,10 @@ _FOR_BUILDS = ("HOME", "USERPROFILE", "NETRC", "CC", "CXX", "CFLAGS", "CXXFLAGS"
 
 
 def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path, say: Callable[[str], None]) -> Lock:
-    """The prefix is `root / lock.key`."""
+    """The prefix is `root / lock.key`. In system mode it holds no toolkit: the machine brings its own."""
     target, indexes = Target.of(spec.environment), Indexes.of(config)
     if lock is None:
-        lock = Resolver(spec, target, indexes, config.home, say).lock()
+        lock = Resolver(spec, target, indexes, config.home, say).lock(own_toolkit=True)
         if system := ", ".join(spec.suite.install.system):
             note = f"[install] system applies to containers only; this machine must have {system}"
             lock = lock.model_copy(update={"notes": (*lock.notes, note)})

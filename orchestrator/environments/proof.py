@@ -44,7 +44,7 @@ def _of_routes(spec: JobSpec, mode: Mode, facts: Facts) -> Iterator[str]:
     if not libraries.get("nvrtc") and not spec.without_packages:
         yield f"the probe found no NVRTC, so nothing proves {mode} mode"
     found = {name: library for name in TOOLKIT_LIBRARIES if (library := libraries.get(name))}
-    strays = [f"{name} via {it.get('found_via')}" for name, it in found.items() if not _came_by(mode, it)]
+    strays = [f"{name} via {it.get('found_via')}" for name, it in found.items() if not _came_by(mode, it, found)]
     wheels = sorted(filter(_TOOLKIT_WHEEL.fullmatch, facts.get("packages", {}))) if mode != Mode.WHEEL else []
     if wheels:
         yield (
@@ -55,12 +55,21 @@ def _of_routes(spec: JobSpec, mode: Mode, facts: Facts) -> Iterator[str]:
         yield f"the probe found {', '.join(strays)}, but {mode} mode finds the toolkit via {_ROUTES[mode][0]}"
 
 
-def _came_by(mode: Mode, library: LibraryFacts) -> bool:
+def _came_by(mode: Mode, library: LibraryFacts, found: dict[str, LibraryFacts]) -> bool:
     route = library.get("found_via")
     # A suite may point CUDA_HOME at the system's toolkit. That is still the system's toolkit.
     if mode == Mode.SYSTEM and route in _ROUTES[Mode.CUSTOM]:
-        return (library.get("path") or "").startswith(SYSTEM_TOOLKIT)
+        return _is_in_usual_place(library) or _is_site_toolkit(found.get("nvrtc", {}))
     return route in _ROUTES[mode]
+
+
+def _is_in_usual_place(library: LibraryFacts) -> bool:
+    return (library.get("path") or "").startswith(SYSTEM_TOOLKIT)
+
+
+def _is_site_toolkit(nvrtc: LibraryFacts) -> bool:
+    """A cluster's module tells the loader of a toolkit elsewhere, and leaves its NVVM to CUDA_HOME."""
+    return nvrtc.get("found_via") in _ROUTES[Mode.SYSTEM] and not _is_in_usual_place(nvrtc)
 
 
 def _of_version(cuda: str | None, nvrtc: LibraryFacts | None) -> Iterator[str]:

@@ -3,15 +3,12 @@
 from collections.abc import Callable
 
 from orchestrator.config.settings import Config
-from orchestrator.environments.base_images import base_image, own_toolkit
 from orchestrator.environments.cache import digest, exclusive
 from orchestrator.environments.engine import Engine
-from orchestrator.environments.image_steps import compilers_for
-from orchestrator.environments.images import image_tag, prepare_image
-from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.images import image_tag, prepare_image, resolve_without_engine
 from orchestrator.environments.recipes import Target, recipes_digest
 from orchestrator.environments.redaction import complaint
-from orchestrator.environments.resolve import Resolver, check_frozen, keyed
+from orchestrator.environments.resolve import check_frozen
 from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
@@ -50,16 +47,7 @@ def provide_image(repository: str, spec: JobSpec, lock: Lock | None, config: Con
     try:
         return push_image(repository, spec, lock, config, say)
     except HostLost as error:
-        lock = lock or _resolve_without_engine(spec, config, say)
+        lock = lock or resolve_without_engine(spec, config, say)
         check_frozen(lock)
         note = f"counted on `farm build --push` for {image_reference(repository, spec, lock)}, since {error}"
         return lock.model_copy(update={"notes": (*lock.notes, note)})
-
-
-def _resolve_without_engine(spec: JobSpec, config: Config, say: Say) -> Lock:
-    target = Target.of(spec.environment)
-    toolkit = own_toolkit(config, target)
-    lock = Resolver(spec, target, Indexes.of(config), config.home, say).lock(own_toolkit=toolkit is not None)
-    system = tuple(sorted({*spec.suite.install.system, *compilers_for(lock)}))
-    base = (toolkit and toolkit.image) or base_image(config)
-    return keyed(lock.model_copy(update={"base_image": base, "system": system}), target)

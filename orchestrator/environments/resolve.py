@@ -41,7 +41,7 @@ class Resolver:
     say: Callable[[str], None]
 
     def lock(self, *, own_toolkit: bool = False) -> Lock:
-        """With `own_toolkit`, a system or custom toolkit comes from the user's image or runfile."""
+        """With `own_toolkit`, a system or custom toolkit comes from the user's image, runfile or cluster."""
         mode, spec = self.target.mode, self.spec
         # The source comes first: where it can't be had, nothing else is worth waiting for.
         source, tested = self._source()

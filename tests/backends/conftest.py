@@ -1,5 +1,6 @@
 """The engines under test. A new one joins with a fixture that returns a `Rig`, and its name in `ENGINES`."""
 
+import contextlib
 import json
 import os
 import signal
@@ -15,21 +16,27 @@ import psutil
 import pytest
 
 from orchestrator.backends.docker import DockerBackend
+from orchestrator.backends.kubernetes import KubernetesBackend
 from orchestrator.backends.native import NativeBackend
 from orchestrator.backends.protocol import Attempt, Phase
+from orchestrator.backends.slurm import SlurmBackend
 from orchestrator.config.hosts import HostTable
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.job import JobSpec
 from orchestrator.payload.order import Order
-from orchestrator.payload.staging import stage
+from orchestrator.payload.staging import ENTRY, stage
 from tests.support.docker_engine import config_in, docker, quiet, require_docker, shared_cache, spec_for  # noqa: F401
 from tests.support.docker_ssh import SshServer
 from tests.support.farm import eventually
+from tests.support.kubernetes_cluster import kubernetes_cluster  # noqa: F401
+from tests.support.slurm_cluster import slurm_cluster, slurm_session  # noqa: F401
 
 ENGINES = [
     "native",
     pytest.param("local_docker", marks=[pytest.mark.docker, pytest.mark.indexes]),
     pytest.param("ssh_docker", marks=[pytest.mark.docker, pytest.mark.indexes]),
+    pytest.param("slurm", marks=pytest.mark.slurm),
+    pytest.param("kubernetes", marks=[pytest.mark.kubernetes, pytest.mark.docker, pytest.mark.indexes]),
 ]
 
 
@@ -109,8 +116,12 @@ def _rig(request, *arguments):
 
 
 def _processes_in(attempt):
+    return _processes_under(attempt.folder)
+
+
+def _processes_under(folder):
     everyone = psutil.process_iter(["cwd", "cmdline"])
-    return [process for process in everyone if Path(process.info["cwd"] or "/").is_relative_to(attempt.folder)]
+    return [process for process in everyone if Path(process.info["cwd"] or "/").is_relative_to(folder)]
 
 
 @pytest.fixture
@@ -151,3 +162,35 @@ def sshd(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def ssh_docker(request, tmp_path, sshd):
     return _docker_rig(request, tmp_path, sshd.url)
+
+
+@pytest.fixture
+def slurm(request, tmp_path):
+    request.getfixturevalue("slurm_cluster")
+
+    def processes(attempt):
+        return _processes_under(tmp_path / "shared/attempts" / attempt.name)
+
+    def kill(attempt):
+        # All of them, as a cgroup would end them: this cluster follows a job's processes only by their parents.
+        for process in processes(attempt):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if "slurmstepd" not in process.name():
+                    process.kill()
+
+    connect = partial(SlurmBackend, config_in(tmp_path, slurm={"folder": "shared", "poll_seconds": 0.2}))
+    return _rig(request, connect, spec_for(None, None, interpreter=Path(sys.executable)), tmp_path, kill, processes)
+
+
+@pytest.fixture
+def kubernetes(request, tmp_path):
+    cluster = request.getfixturevalue("kubernetes_cluster")
+    request.getfixturevalue("shared_cache")
+    table = {"kubeconfig": cluster.kubeconfig, "registry": f"{cluster.registry.address}/farm"}
+
+    def kill(attempt):
+        (payload,) = [process for process in cluster.processes() if process.cmdline()[1:] == [ENTRY]]
+        payload.kill()
+
+    connect = partial(KubernetesBackend, config_in(tmp_path, kubernetes=table))
+    return _rig(request, connect, spec_for(), tmp_path, kill, lambda attempt: cluster.processes())
