@@ -90,6 +90,7 @@ def _attempt(attempt: AttemptRecord) -> Document:
         "backend": attempt.backend,
         "host": attempt.host,
         "gpus": attempt.gpus,
+        "cores": attempt.cores,
         "started_at": attempt.started_at.isoformat(timespec="milliseconds"),
         "ended_at": attempt.ended_at and attempt.ended_at.isoformat(timespec="milliseconds"),
         "detail": attempt.detail,
