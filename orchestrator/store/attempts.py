@@ -5,10 +5,13 @@ from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
 
+from orchestrator.model.fleet import Timing
+from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord
 from orchestrator.store.tables import attempts, jobs, leases, runs
 
 _RECENT_JOBS = 4
+_TIMED_JOBS = 200
 
 
 def add_attempt(
@@ -53,6 +56,16 @@ def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozen
     recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_RECENT_JOBS)
     query = select(attempts.c.host).where(attempts.c.job_id.in_(recent), attempts.c.backend == backend)
     return frozenset(connection.scalars(query))
+
+
+def recent_timings(connection: Connection, series_id: int, backend: str) -> list[Timing]:
+    """Newest first, and only of jobs that did the usual work: the whole suite, at one go, with its own arguments."""
+    recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_TIMED_JOBS)
+    usual = jobs.c.status == Status.COMPLETE, ~jobs.c.partial, func.json_extract(jobs.c.spec, "$.pytest_args").is_(None)
+    query = select(attempts.c.host, attempts.c.cores, jobs.c.seconds).join_from(jobs, attempts)
+    query = query.where(jobs.c.id.in_(recent), attempts.c.backend == backend, *usual)
+    rows = connection.execute(query.group_by(jobs.c.id).having(func.count() == 1).order_by(jobs.c.id.desc()))
+    return [Timing(*row) for row in rows]
 
 
 def lease_holders(connection: Connection) -> list[AttemptRecord]:
