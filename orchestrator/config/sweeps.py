@@ -45,6 +45,7 @@ class Sweep(Choices):
     cron: Annotated[str, AfterValidator(_cron)]
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     catch_up_hours: Annotated[float, Field(ge=0, le=24 * 31, strict=True)] = 12
+    challenge: bool = False
     row: tuple[Choices, ...] = ()
 
     @model_validator(mode="after")

@@ -26,7 +26,7 @@ from orchestrator.service.auditing import audit_run
 from orchestrator.service.baselines import run_baselines
 from orchestrator.service.browsing import find_jobs
 from orchestrator.service.planning import Request, chosen_suites, plan_request, source_folders
-from orchestrator.service.scratch import problem_of, run_scratch, run_scratch_plan
+from orchestrator.service.scratch import problem_of, run_scratch, run_scratch_plan, was_stopped
 from orchestrator.service.verdict import audit_exit_code
 from orchestrator.store import jobs
 
@@ -49,7 +49,7 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
     change_plan = plan_request(farm, request)
     commit, base_plan = _plan_base(farm, request, ref)
     change = run_scratch_plan(farm, change_plan, watcher)
-    if watcher.stop(change.id):
+    if was_stopped(farm, change, watcher):
         raise FarmError("stopped before the base had run")
     base_specs = {(job.spec.suite.name, job.spec.environment.name): job.spec for job in base_plan.jobs}
     with farm.database.read() as connection:

@@ -26,8 +26,8 @@ from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Outcome, Result
 from orchestrator.service.auditing import attach_explanation, audit_run
 from orchestrator.service.browsing import find_jobs, results_of
-from orchestrator.service.scratch import Scratch, origin_of, run_scratch, scratches_of
-from orchestrator.store import audits, runs
+from orchestrator.service.scratch import Scratch, origin_of, run_scratch, scratches_of, was_stopped
+from orchestrator.store import audits
 
 MOST_NAMED = 5
 
@@ -72,9 +72,7 @@ def explain_new_skips(
     """Explains one test of each new-skip finding within the budget. Never raises; returns a line for what is left."""
     budget = farm.config.settings.investigate.explain_seconds if seconds is None else seconds
     try:
-        with farm.database.read() as connection:
-            was_stopped = runs.get_run(connection, run.id).cancel_requested or watcher.stop(run.id)
-        if was_stopped or not budget:
+        if not budget or was_stopped(farm, run, watcher):
             return []
         return _explain_findings(farm, audit_run(farm, run, baselines), _within(budget, watcher))
     except Exception as error:

@@ -16,7 +16,7 @@ from orchestrator.model.results import Result
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.service.browsing import files_of, find_jobs, results_of
 from orchestrator.service.running import queued
-from orchestrator.store import jobs
+from orchestrator.store import jobs, runs
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,12 @@ def run_scratch_plan(farm: Farm, plan: Plan, watcher: Watcher, locks: Sequence[L
         # Nobody takes up a scratch run again, so it is stopped where another run would be left to its cluster.
         dispatch(farm, run.id, Watcher(watcher.show, lambda run_id: watcher.stop(run_id) or _detached(watcher)))
     return run
+
+
+def was_stopped(farm: Farm, run: Run, watcher: Watcher) -> bool:
+    """Whoever stops a run doesn't want more jobs on its account."""
+    with farm.database.read() as connection:
+        return runs.get_run(connection, run.id).cancel_requested or bool(watcher.stop(run.id)) or watcher.detach()
 
 
 def scratches_of(farm: Farm, run: Run) -> list[Scratch]:

@@ -19,6 +19,7 @@ from orchestrator.service.firings import claim
 from orchestrator.service.opening import recover
 from orchestrator.service.planning import Request, plan_request
 from orchestrator.service.running import queued, resume_run
+from orchestrator.service.sweep_investigations import investigate
 from orchestrator.service.sweep_messages import describe
 from orchestrator.service.sweep_news import announce
 from orchestrator.store import runs, sweeps
@@ -58,7 +59,7 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
     """None where the watcher detached, which leaves the firing to the next scheduler. An error is announced too."""
     try:
         run = _resume(farm, firing, watcher) if firing.run_id else _start(farm, sweep, firing, watcher, label)
-        remarks = [] if watcher.detach() else follow_up(farm, sweep, run, watcher)
+        remarks = [] if watcher.detach() else investigate(farm, sweep, run, watcher)
     except KeyboardInterrupt:
         # Concluded, or a server would take it for killed and run what somebody has just stopped.
         announce(farm, sweep, _record(farm, firing, error="It was stopped by a signal"))
@@ -71,14 +72,6 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
         return None
     announce(farm, sweep, _record(farm, firing, run_id=run.id), remarks)
     return run
-
-
-def follow_up(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
-    """The place for work after a sweep's jobs and before its message, which carries the lines returned.
-
-    It runs again if the farm is stopped in the middle of it.
-    """
-    return []
 
 
 def plan_sweep(farm: Farm, sweep: Sweep) -> Plan:

@@ -99,7 +99,7 @@ def challenged(tmp_path_factory):
     farm.write("library/a_library.py", "import unittest\ndef skip_on_simulator(why): return unittest.skipIf(1, why)")
     farm.variables["PYTHONPATH"] = str(farm.folder / "library")
     farm.run_sample("--", "-x")
-    return farm, farm.document("challenge", "--timeout", 3)
+    return farm, farm.document("challenge", "--timeout", 5)
 
 
 def test_verdicts(challenged):

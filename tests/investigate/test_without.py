@@ -1,6 +1,5 @@
 """A job without an optional package, from its results to the verdict."""
 
-
 from orchestrator.config.home import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.environment import Environment

@@ -1,0 +1,31 @@
+import sys
+
+from orchestrator.config.home import Home
+from orchestrator.config.settings import Config, Settings
+from orchestrator.service.challenging import stale_skips
+from orchestrator.service.opening import open_farm
+
+TESTS = """
+    import os, pytest
+
+    def has_feature():
+        try:
+            return os.getpid() > 0
+        except Exception:
+            return False
+
+    @pytest.mark.skipif(not has_feature(), reason="feature not available")
+    def test_probed(): pass
+"""
+
+
+def test_a_sweep_explains_its_new_skips_and_challenges_them(farm):
+    farm.write_suite(TESTS)
+    farm.run_sample()
+    farm.write_suite(TESTS.replace("getpid", "get_pid"))
+    sweep = f"name = 'weekly'\ncron = '@weekly'\nsuites = ['sample.toml']\npython = '{sys.executable}'\nenv = 'local'"
+    farm.write("farm.toml", f"[[sweep]]\n{sweep}\nchallenge = true")
+
+    assert "AttributeError at tests/test_sample.py:5" in farm.command("sweep", "weekly", expect=1).stdout
+    (latest,) = stale_skips(open_farm(Config(Settings(), farm.folder, Home(farm.home))))
+    assert [(skip.file, skip.line) for skip in latest.stale] == [("tests/test_sample.py", 9)]
