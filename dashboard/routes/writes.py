@@ -1,5 +1,6 @@
 """The routes that change something. The guard has checked their token before they are reached."""
 
+import re
 import shutil
 import tempfile
 import threading
@@ -9,7 +10,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dashboard.site import RunName, TheFarm, site_of
 from orchestrator.config.choices import Choices
@@ -29,12 +30,24 @@ router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(descriptio
 # A report takes many times its size in memory while it is read.
 _one_upload = threading.Lock()
 MAX_FILE_NAME = 50
+_UNTYPABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class RunRequest(Choices):
     """The options of `farm run`, by their names. Paths are the server's, and start at its farm.toml."""
 
+    model_config = ConfigDict(defer_build=False)
+
     label: str | None = None
+
+    @field_validator("*")
+    @classmethod
+    def _could_be_typed(cls, value: object) -> object:
+        """JSON can hold what no command line can, and what the options therefore never check for."""
+        words = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, tuple) else [value]
+        if any(isinstance(word, str) and _UNTYPABLE.search(word) for word in words):
+            raise ValueError("holds a NUL or half a Unicode character")
+        return value
 
 
 class Acceptance(BaseModel):

@@ -12,6 +12,9 @@ def audit(
     context: typer.Context,
     run: RunName = None,
     against: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this one run only.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="URL", help="Compare with main on the `farm serve` at this address.")
+    ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
     form: Annotated[
         str | None, typer.Option("--format", metavar="FORMAT", help="For CI: markdown, github, junit or csv.")
@@ -28,11 +31,13 @@ def audit(
     from orchestrator.service.audit_documents import audit_document
     from orchestrator.service.auditing import audit_run
     from orchestrator.service.baselines import run_baselines
-    from orchestrator.service.browsing import find_run
+    from orchestrator.service.browsing import find_jobs, find_run
     from orchestrator.service.refreshing import rebuild_audits
     from orchestrator.service.verdict import audit_exit_code
 
     require_format(form, as_json=as_json)
+    if baseline is not None and against is not None:
+        raise BadInput("--against and --baseline both choose what to compare with; give one")
     farm = farm_of(context)
     audited = find_run(farm, run)
     other = None if against is None else find_run(farm, against)
@@ -40,7 +45,12 @@ def audit(
         raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")
     if rebuild:
         rebuild_audits(farm)
-    found = audit_run(farm, audited, run_baselines(farm, other) if other else None)
+    baselines = run_baselines(farm, other) if other else None
+    if baseline is not None:
+        from orchestrator.service.remote import Remote
+
+        baselines = Remote(baseline).baselines(find_jobs(farm, audited))
+    found = audit_run(farm, audited, baselines)
     if as_json:
         print_json(audit_document(found))
     elif form:

@@ -23,13 +23,15 @@ from orchestrator.service.planning import Request, plan_request
 from orchestrator.service.running import queued
 from orchestrator.store import timelines
 
+NIGHTS = 5
+FIRST_BROKEN_NIGHT = 4
+OLD, NEW = "1.4.0", "2.0.0"
+"""Releases of the made-up dependency. The new one breaks the suite's probe, and reaches only the wheels."""
 ENVIRONMENTS = {
     "wheel-cu13": {"DEMO_CUDA": "13", "DEMO_HEADERS": "1"},
     "wheel-cu12": {"DEMO_CUDA": "12", "DEMO_HEADERS": "1"},
     "conda-cu13": {"DEMO_CUDA": "13"},
 }
-NIGHTS = ("1.4.0", "1.4.0", "1.4.0", "2.0.0", "2.0.0")
-"""The release of the made-up dependency that each night resolves to. The second one breaks the suite's probe."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,10 @@ def demo_farm(folder: Path, tell: Callable[[Night], None]) -> Farm:
     # Or the waivers of the current folder would apply.
     (folder / "waivers.toml").touch()
     farm = open_farm(Config(Settings(), folder, Home(folder)))
-    for number, release in enumerate(NIGHTS, 1):
-        _install(example / "site", release)
-        run = _run_night(farm, example, f"night-{number}", datetime.now(UTC) - timedelta(days=len(NIGHTS) - number))
+    for release in (OLD, NEW):
+        _publish(example / "releases" / release, release)
+    for night in range(1, NIGHTS + 1):
+        run = _run_night(farm, example, night)
         its_jobs = find_jobs(farm, run)
         if broken := next((job for job in its_jobs if job.status is not Status.COMPLETE), None):
             raise FarmError(f"the demo's suite couldn't run in {sys.executable}: {broken.detail}")
@@ -54,25 +57,26 @@ def demo_farm(folder: Path, tell: Callable[[Night], None]) -> Farm:
     return farm
 
 
-def _install(site: Path, release: str) -> None:
-    metadata = site / "tinypool.dist-info" / "METADATA"
-    metadata.parent.mkdir(exist_ok=True)
+def _publish(folder: Path, release: str) -> None:
+    metadata = folder / "tinypool.dist-info" / "METADATA"
+    metadata.parent.mkdir(parents=True)
     metadata.write_text(f"Metadata-Version: 2.1\nName: tinypool\nVersion: {release}\n")
 
 
-def _run_night(farm: Farm, example: Path, label: str, started_at: datetime) -> Run:
+def _run_night(farm: Farm, example: Path, night: int) -> Run:
     choices = Choices(suites=("demo.toml",), python=sys.executable, env="demo")
     (planned,) = plan_request(farm, Request(choices, example)).jobs
-    plan = Plan([_in_environment(planned, name) for name in ENVIRONMENTS], [])
-    with queued(farm, plan, RunKind.RUN, label, MAIN) as run:
+    plan = Plan([_in_environment(planned, name, night) for name in ENVIRONMENTS], [])
+    with queued(farm, plan, RunKind.RUN, f"night-{night}", MAIN) as run:
         with farm.database.write() as connection:
-            timelines.backdate_run(connection, run.id, started_at)
+            timelines.backdate_run(connection, run.id, datetime.now(UTC) - timedelta(days=NIGHTS - night))
         dispatch(farm, run.id, Watcher())
     return run
 
 
-def _in_environment(planned: PlannedJob, name: str) -> PlannedJob:
+def _in_environment(planned: PlannedJob, name: str, night: int) -> PlannedJob:
+    release = NEW if night >= FIRST_BROKEN_NIGHT and name.startswith("wheel") else OLD
     spec = planned.spec
-    suite = spec.suite.overlaid(Overlay(env=ENVIRONMENTS[name]))
+    suite = spec.suite.overlaid(Overlay(env=ENVIRONMENTS[name] | {"PYTHONPATH": f"{{source}}/releases/{release}"}))
     environment = spec.environment.model_copy(update={"name": name})
     return replace(planned, spec=spec.model_copy(update={"suite": suite, "environment": environment}))

@@ -11,7 +11,7 @@ from orchestrator.model.records import RunKind
 from orchestrator.model.results import Outcome
 from orchestrator.store.tables import jobs, runs
 
-RUNS_SEARCHED_FOR_BRANCHES = 200
+RUNS_SEARCHED_FOR_BRANCHES = 50
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 
 

@@ -94,8 +94,7 @@ def comparison_view(farm: Farm, query: ComparisonQuery) -> ComparisonView:
         suites=sorted({job.suite for job in every}),
         environments=sorted({job.environment.name for job in every}),
         pairs=[
-            Pair(briefs[it.before.id], briefs[it.after.id], _tallies(it), it.unchanged, it.differences)
-            for it in diffs
+            Pair(briefs[it.before.id], briefs[it.after.id], _tallies(it), it.unchanged, it.differences) for it in diffs
         ],
         unpaired=[briefs[job.id] for job in diff.unpaired],
         changes=changes,

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.audit.ids import parts_of
+from orchestrator.config.suites import built_in_suites
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Rule
@@ -44,6 +45,8 @@ class Part:
 @dataclass(frozen=True)
 class FlaggedTest:
     id: str
+    job: int
+    """That of its gravest finding."""
     rules: list[Rule]
     environments: list[str]
     moved_from: str | None
@@ -107,13 +110,16 @@ def _part(farm: Farm, job: JobBrief, finding: Finding) -> Part:
 
 def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
     """Those of the gravest finding first."""
-    found: dict[str, tuple[dict[Rule, None], dict[str, None]]] = {}
+    found: dict[str, tuple[int, dict[Rule, None], dict[str, None]]] = {}
     for (_, finding), job in zip(placed, briefs, strict=True):
         for test in finding.tests:
-            rules, environments = found.setdefault(test, ({}, {}))
+            _, rules, environments = found.setdefault(test, (job.id, {}, {}))
             rules[finding.rule] = environments[job.short_environment] = None
     moves = {new: old for _, finding in placed for new, old in finding.evidence.moved_from.items()}
-    return [FlaggedTest(test, list(rules), list(names), moves.get(test)) for test, (rules, names) in found.items()]
+    return [
+        FlaggedTest(test, job_id, list(rules), list(names), moves.get(test))
+        for test, (job_id, rules, names) in found.items()
+    ]
 
 
 def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[Finding]) -> list[Excerpt]:
@@ -145,10 +151,20 @@ def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Command
     parts = parts_of(lead.tests[0])
     by_name = ["-k", parts.function or parts.file.rpartition("/")[2]]
     targets = by_name if subject.pyargs else ["::".join(filter(None, [parts.file, parts.names]))]
-    if subject.command:
-        reproduce = [*subject.command, "--"]
-    else:
-        reproduce = [str(spec.interpreter), "-m", "pytest", "-rs"] if spec and spec.interpreter else ["pytest", "-rs"]
+    reproduce = [*subject.command, "--"] if subject.command else ["pytest", "-rs"]
+    if spec and spec.interpreter:
+        suite = job.suite if job.suite in built_in_suites() else f"{job.suite}.toml"
+        reproduce = [
+            "farm",
+            "run",
+            "--suite",
+            suite,
+            "--python",
+            str(spec.interpreter),
+            "--env",
+            job.environment.name,
+            "--",
+        ]
     first = subject.result_for(lead.tests[0])
     explainable = spec and first and first.outcome is Outcome.SKIPPED
     return Commands(
