@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
+from orchestrator.backends.protocol import Attempt
 from orchestrator.config.cluster import ClusterGpu
 from orchestrator.model.environment import gpu_device
 from orchestrator.model.errors import Unavailable
@@ -18,6 +19,11 @@ def gpus_on_offer(models: Sequence[ClusterGpu]) -> tuple[Gpu, ...]:
         for model in models
         for index in range(model.count)
     )
+
+
+def passable(attempt: Attempt) -> dict[str, str]:
+    """The caller's variables, without those that would override the scheduler's choice of GPUs."""
+    return {name: value for name, value in attempt.variables.items() if not name.endswith("_VISIBLE_DEVICES")}
 
 
 def model_for(spec: JobSpec, models: Sequence[Model]) -> Model:

@@ -37,6 +37,14 @@ class _Contact:
     unreachable_since: float | None = None
     ended: bool = False
 
+    def out_of_reach(self, error: PodUnreachable) -> State:
+        self.unreachable_since = self.unreachable_since or time.monotonic()
+        if time.monotonic() < self.unreachable_since + _UNREACHABLE_SECONDS:
+            return State(Phase.RUNNING, f"its pod is out of reach ({error})")
+        # A node that is cut off may run on, but nothing that it finds can get into the journal any more.
+        self.ended = True
+        return State(Phase.LOST, f"its pod was out of reach ({error})")
+
 
 class KubernetesBackend:
     outlives_dispatcher = True
@@ -118,12 +126,9 @@ class KubernetesBackend:
             self._exchange(attempt, sight, contact)
             contact.unreachable_since = None
         except PodUnreachable as error:
-            contact.unreachable_since = contact.unreachable_since or time.monotonic()
-            if time.monotonic() < contact.unreachable_since + _UNREACHABLE_SECONDS:
-                return State(Phase.RUNNING, f"its pod is out of reach ({error})")
-            # A node that is cut off may run on, but nothing that it finds can get into the journal any more.
-            contact.ended = True
-            return State(Phase.LOST, f"its pod was out of reach ({error})")
+            # An eviction takes the log along, so there is nothing to wait for.
+            if not (sight.is_over and sight.eviction):
+                return contact.out_of_reach(error)
         if sight.is_over:
             contact.ended = True
             state = state_at_end(sight, attempt.journal)

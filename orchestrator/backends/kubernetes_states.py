@@ -49,6 +49,14 @@ class Sight:
             return self.status.get("phase") in ("Succeeded", "Failed")
         return not self.job or any(_condition(self.job, kind) for kind in ("Complete", "Failed"))
 
+    @property
+    def eviction(self) -> str | None:
+        if self.status.get("reason") == "Evicted":
+            return _told(self.status)
+        if condition := _condition(self.pod, "DisruptionTarget"):
+            return _told(condition)
+        return "DisruptionTarget" if _condition(self.job, "Failed").get("reason") == "PodFailurePolicy" else None
+
 
 def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending_seconds: float) -> State:
     """`refusal` is why the Job's pod wasn't admitted."""
@@ -81,8 +89,8 @@ def state_at_end(sight: Sight, journal: Path) -> State:
         return State(
             Phase.ENDED, "its pod reached its deadline (DeadlineExceeded); raise [kubernetes] deadline_seconds"
         )
-    if disruption := _disruption(sight):
-        return State(Phase.LOST, f"its pod was evicted ({disruption})")
+    if sight.eviction:
+        return State(Phase.LOST, f"its pod was evicted ({sight.eviction})")
     if not sight.pod:
         return State(Phase.LOST, "its pod is gone")
     if ended.get("reason") in _FAILED_STARTS or not ended:
@@ -90,14 +98,6 @@ def state_at_end(sight: Sight, journal: Path) -> State:
     if ended["exitCode"] == NO_INPUTS:
         return State(Phase.LOST, "its pod gave up waiting for its files")
     return state_after(ended["exitCode"], journal)
-
-
-def _disruption(sight: Sight) -> str | None:
-    if sight.status.get("reason") == "Evicted":
-        return _told(sight.status)
-    if condition := _condition(sight.pod, "DisruptionTarget"):
-        return _told(condition)
-    return "DisruptionTarget" if _condition(sight.job, "Failed").get("reason") == "PodFailurePolicy" else None
 
 
 def _condition(subject: Object | None, kind: str, status: str = "True") -> Object:

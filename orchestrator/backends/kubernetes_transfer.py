@@ -7,6 +7,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from orchestrator.backends.clusters import passable
 from orchestrator.backends.kubernetes_api import Namespace
 from orchestrator.backends.kubernetes_pod import DELIVERED, FOLDER, LAUNCH
 from orchestrator.backends.protocol import Attempt
@@ -57,5 +58,5 @@ def _launch(attempt: Attempt) -> bytes:
     """The passed variables may be secrets, so they are neither in the pod's description nor on this disk."""
     spec = attempt.spec
     variables = image_variables(Target.of(spec.environment), cuda_home=spec.suite.cuda_home)
-    variables |= {"HOME": f"{FOLDER}/home", "USER": "farm", **attempt.variables}
+    variables |= {"HOME": f"{FOLDER}/home", "USER": "farm", **passable(attempt)}
     return json.dumps({"entry": ENTRY, "variables": variables}).encode()

@@ -21,7 +21,8 @@ _UNREACHABLE = re.compile(
     "Unable to contact|timed out|Connection refused|Zero Bytes|Transport endpoint|authentication error|standby mode"
 )
 _QUEUE_FULL = re.compile(r"MaxSubmit|GrpSubmit|temporarily unavailable|MaxJobCount")
-_QUEUE_FIELDS = "JobID:|,State:|,RestartCnt:|,Name:|,Reason:"
+_QUEUE_FIELDS = "JobID:|,State:|,RestartCnt:|,Name:|,Partition:|,Reason:"
+_QUEUE_LINE = re.compile(r"^(\d+)\|(\w+)\|(\d+)\|([\w-]+)\|([^|\n]*)\|(.*)$", re.M)
 
 
 class QueueFull(Unavailable):
@@ -36,6 +37,7 @@ class Entry:
     state: str
     restarts: int = 0
     reason: str = ""
+    partitions: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,8 @@ def queue() -> dict[str, list[Entry]]:
     """This user's jobs by name, with those that ended in the last few minutes."""
     listing = _ask("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "-O", _QUEUE_FIELDS)
     entries: dict[str, list[Entry]] = {}
-    for job, state, restarts, name, reason in re.findall(r"^(\d+)\|(\w+)\|(\d+)\|([\w-]+)\|(.*)$", listing, re.M):
-        entries.setdefault(name, []).append(Entry(job, state, int(restarts), reason.strip()))
+    for job, state, restarts, name, partitions, reason in _QUEUE_LINE.findall(listing):
+        entries.setdefault(name, []).append(Entry(job, state, int(restarts), reason.strip(), partitions))
     return entries
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.backends.clusters import passable
 from orchestrator.backends.protocol import Attempt
 from orchestrator.backends.slurm_commands import CLIENT_VARIABLES
 from orchestrator.config.slurm import SlurmGpu, SlurmTable
@@ -46,7 +47,7 @@ def script(attempt: Attempt, launch: Launch) -> str:
 
 def passed_variables(attempt: Attempt) -> dict[str, str]:
     """They may be secrets, so they travel with sbatch and stay off the shared disk. Renamed, they can't steer it."""
-    return {f"{_PASSED}{n}": f"{name}={value}" for n, (name, value) in enumerate(attempt.variables.items())}
+    return {f"{_PASSED}{n}": f"{name}={value}" for n, (name, value) in enumerate(passable(attempt).items())}
 
 
 def sbatch_options(attempt: Attempt, table: SlurmTable, gpu: SlurmGpu | None, folder: Path) -> list[str]:

@@ -29,7 +29,7 @@ _LAST_WORDS = {
     "CANCELLED AT": _CAUSES["CANCELLED"],
 }
 # Slurm accepts a job that asks for more than any job may have, and lets it wait for ever.
-_HOPELESS = re.compile(r"Partition(TimeLimit|NodeLimit|Config)|BadConstraints|Invalid(Account|QOS)|\w*Max\w*PerJob\w*")
+_HOPELESS = re.compile(r"Partition(TimeLimit|Config)|BadConstraints|Invalid(Account|QOS)|\w*Max\w*PerJob\w*")
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,8 @@ def state_in_queue(entry: Entry) -> State | None:
         return None
     if entry.state not in _WAITING:
         return State(Phase.RUNNING, f"Slurm job {entry.id}" + " is suspended" * (entry.state == "SUSPENDED"))
-    if _HOPELESS.fullmatch(entry.reason):
+    # The reason is of one partition, and another may take the job.
+    if _HOPELESS.fullmatch(entry.reason) and "," not in entry.partitions:
         return State(Phase.ENDED, f"Slurm would never start it ({entry.reason}); check [slurm] in farm.toml")
     reason = "" if entry.reason in ("", "None") else f" ({entry.reason})"
     return State(Phase.WAITING, f"Slurm job {entry.id} is waiting{reason}")

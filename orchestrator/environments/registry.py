@@ -50,4 +50,5 @@ def provide_image(repository: str, spec: JobSpec, lock: Lock | None, config: Con
         lock = lock or resolve_without_engine(spec, config, say)
         check_frozen(lock)
         note = f"counted on `farm build --push` for {image_reference(repository, spec, lock)}, since {error}"
+        say(note)
         return lock.model_copy(update={"notes": (*lock.notes, note)})

@@ -62,7 +62,7 @@ class SlurmFarm(Farm):
         self.write("farm.toml", head + textwrap.dedent(settings))
 
     def write_gated(self):
-        self.write_suite(GATED, f'workers = 0\n[env]\nGATE = "{self.folder}"')
+        self.write_suite(GATED, f'workers = 0\n[env]\nGATE = "{self.folder}"\nPYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"')
 
     def start_gated(self):
         self.write_gated()

@@ -52,6 +52,7 @@ def test_a_job_that_had_finished_is_not_spoilt_by_what_befell_it_later():
         (Entry("1", "PENDING", reason="QOSMaxGRESPerUser"), Phase.WAITING),
         (Entry("1", "PENDING", reason="QOSMaxJobsPerUserLimit"), Phase.WAITING),
         (Entry("1", "PENDING", reason="QOSMaxWallDurationPerJobLimit"), Phase.ENDED),
+        (Entry("1", "PENDING", reason="PartitionTimeLimit", partitions="short,long"), Phase.WAITING),
         (Entry("1", "COMPLETING", restarts=1), Phase.RUNNING),
         (Entry("1", "SUSPENDED"), Phase.RUNNING),
     ],

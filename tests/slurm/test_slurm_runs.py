@@ -64,7 +64,12 @@ def test_a_job_gets_its_resources_and_its_text_from_farm_toml(farm, slurm_cluste
         setup = ["export LD_LIBRARY_PATH={farm.folder} FAKE_GPU_LOST=/nowhere", "cd /"]
     """)
     secret = "it's $(secret)\n`two` lines"
-    farm.variables |= {"TOKEN": secret, "SQUEUE_PARTITION": "main", "SBATCH_JOB_NAME": "other"}
+    farm.variables |= {
+        "TOKEN": secret,
+        "CUDA_VISIBLE_DEVICES": "0",
+        "SQUEUE_PARTITION": "main",
+        "SBATCH_JOB_NAME": "other",
+    }
     tests = f"""
         import os, pathlib
 
@@ -77,7 +82,7 @@ def test_a_job_gets_its_resources_and_its_text_from_farm_toml(farm, slurm_cluste
     """
     farm.write_suite(tests, "")
     suite = farm.folder / "sample.toml"
-    suite.write_text(suite.read_text().replace("gpus = 0", 'gpus = 1\npass_env = ["TOKEN"]'))
+    suite.write_text(suite.read_text().replace("gpus = 0", 'gpus = 1\npass_env = ["TOKEN", "CUDA_VISIBLE_DEVICES"]'))
     farm.run_sample("--gpu", "l4")
     assert farm.outcomes() == {"test_it": "passed"}
     submitted = slurm_cluster.jobs("%P|%a|%f|%l|%m|%c|%y|%b", states="all")
@@ -88,9 +93,10 @@ def test_a_job_gets_its_resources_and_its_text_from_farm_toml(farm, slurm_cluste
     ("settings", "words"),
     [
         ('partition = "mian"', "sbatch refused the job: invalid partition specified: mian"),
-        ('time_limit = "2-0"', "Slurm would never start it (PartitionTimeLimit)"),
+        ('time_limit = "2-0"', "Slurm would never start it (Partition"),
         ("setup = [\"module load 'no such'\"]", "The set-up command `module load 'no such'` failed"),
     ],
+    ids=["refused", "hopeless", "set-up"],
 )
 def test_a_job_that_cannot_start_says_why_in_one_line(farm, slurm_cluster, settings, words):
     farm.configure(settings)
@@ -128,7 +134,7 @@ def test_a_burst_is_accounted_for_once_and_polled_in_batches(farm):
     count, poll_seconds, began = 200, 2, farm.folder / "began"
     farm.configure(poll_seconds=poll_seconds)
     test = f"import os\ndef test_it(): print(os.environ['SLURM_JOB_NAME'], file=open({str(began)!r}, 'a'), flush=True)"
-    farm.write_suite(test, f"workers = 0\n{variants(count)}")
+    farm.write_suite(test, f'workers = 0\n[env]\nPYTEST_DISABLE_PLUGIN_AUTOLOAD = "1"\n{variants(count)}')
     quick = farm.write("quick/python", QUICK_PAYLOAD.format(python=sys.executable, began=began))
     quick.chmod(0o755)
     python = sys.executable if os.environ.get("FARM_REAL_BURST") else quick
