@@ -2,33 +2,72 @@
 
 import argparse
 import os
+import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import gpu
-from benchmarks.measuring import BenchmarkError
-from benchmarks.table import markdown
+from benchmarks import commands, gpu, history, importing, sweep
+from benchmarks.bench import Bench
+from benchmarks.measuring import BenchmarkError, say
+from benchmarks.table import Row, markdown
 from orchestrator.model.errors import FarmError
+
+GPU = "gpu"
+BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
+    "empty": commands.measure_empty,
+    "cached": commands.measure_cached,
+    "import": importing.measure,
+    "history": history.measure,
+    "help": commands.measure_help,
+    "sweep": sweep.measure,
+}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("name", choices=["gpu"])
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--python", required=True, help="an interpreter that holds what the suite needs")
-    parser.add_argument("--source", required=True, type=Path, help="a checkout with the suite's tests")
-    parser.add_argument("--suite", default="cuda_core")
-    parser.add_argument("--serial-rounds", type=int, default=1)
-    parser.add_argument("--history", type=int, default=1, help="runs of the farm before the measured ones")
-    given = parser.parse_args()
-    python = Path(os.path.abspath(given.python))
-    trial = gpu.Trial(given.suite, python, given.source, given.rounds, given.serial_rounds, max(1, given.history))
+    given = _arguments()
+    rows = []
     try:
         with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-            print(markdown(gpu.measure(trial, Path(scratch))))
+            for row in _measure(given, Bench(Path(scratch), given.rounds, given.scale)):
+                say(f"{row.what}: {row.result}")
+                rows.append(row)
     except (BenchmarkError, FarmError) as error:
         sys.exit(f"benchmarks: {error}")
+    print(markdown(rows))
+
+
+def _measure(given: argparse.Namespace, bench: Bench) -> Iterator[Row]:
+    for name in dict.fromkeys(given.names or BENCHMARKS):
+        if name == GPU:
+            python = Path(os.path.abspath(given.python))
+            trial = gpu.Trial(given.suite, python, given.source, given.rounds, given.serial_rounds, given.history)
+            yield from gpu.measure(trial, bench.folder(GPU))
+        else:
+            yield from BENCHMARKS[name](bench)
+
+
+def _arguments() -> argparse.Namespace:
+    names = ", ".join([*BENCHMARKS, GPU])
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names}; default: all but {GPU}")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5; quick rows take four times as many")
+    parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of tests and results")
+    group = parser.add_argument_group(GPU)
+    group.add_argument("--python", type=shutil.which, help="an interpreter that holds what the suite needs")
+    group.add_argument("--source", type=Path, help="a checkout with the suite's tests")
+    group.add_argument("--suite", default="cuda_core", help="default: cuda_core")
+    group.add_argument("--serial-rounds", type=int, default=1, help="default: 1")
+    group.add_argument("--history", type=int, default=4, help="runs of the farm before the measured ones; default: 4")
+    given = parser.parse_args()
+    if unknown := set(given.names) - {*BENCHMARKS, GPU}:
+        parser.error(f"no benchmark {min(unknown)}; choose from {names}")
+    if min(given.rounds, given.history, given.scale) <= 0:
+        parser.error("--rounds, --history and --scale must be above 0")
+    if GPU in given.names and not (given.python and given.source):
+        parser.error(f"{GPU} needs --source, and --python with an interpreter that exists")
+    return given
 
 
 if __name__ == "__main__":

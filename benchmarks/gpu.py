@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.measuring import FARM, BenchmarkError, Sample, farm_variables, run, say, time_command, typical
+from benchmarks.suites import TESTS_RAN, pytest_of
 from benchmarks.table import Row, faster
 from orchestrator.config.suites import load_suite
 from orchestrator.environments.interpreter import interpreter_variables
 from orchestrator.ingest.reports import read_reports
 
 HAND_TUNED = ("-n16", "--dist", "worksteal")
-_TESTS_RAN = (0, 1)
-# As the `pytest` command: `-m pytest` would let the checkout's own package hide the installed one.
-_PYTEST = "import sys; del sys.path[0]; import pytest; sys.exit(pytest.main())"
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ class Contest:
         suite = Path(self._trial.suite)
         choices = ["--suite", str(suite.resolve() if suite.is_file() else suite), "--branch", "main"]
         choices += ["--source", f"{self.suite.name}=for-farm", "--python", str(self._trial.python), "--env", "bench"]
-        sample = time_command([FARM, "run", *choices], scratch, variables, _TESTS_RAN)
+        sample = time_command([FARM, "run", *choices], scratch, variables, TESTS_RAN)
         [job] = json.loads(run([FARM, "show", "--tests", "--json"], scratch, variables))["jobs"]
         attempt = job["attempts"][-1]
         self._gpus = attempt["gpus"]
@@ -87,10 +85,10 @@ class Contest:
     def pytest(self, title: str, options: tuple[str, ...]) -> Sample:
         start, report = self._scratch / "for-pytest" / self._subdir, self._scratch / "report.json"
         report.unlink(missing_ok=True)
-        command = [str(self._trial.python), "-c", _PYTEST, *self.suite.pytest.args, "--rootdir=.", *options]
+        command = [*pytest_of(self._trial.python), *self.suite.pytest.args, "--rootdir=.", *options]
         command += [f"--ignore={left.path}" for left in self.suite.leave_out]
         command += ["--json-report", f"--json-report-file={report}"]
-        sample = time_command(command, start, self._pytest_variables(start), _TESTS_RAN)
+        sample = time_command(command, start, self._pytest_variables(start), TESTS_RAN)
         say(f"{title}: {sample.wall:.1f} s")
         self._compare({result.id: result.outcome for result in read_reports(report).account.results})
         return sample

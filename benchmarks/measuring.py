@@ -50,7 +50,8 @@ def time_command(command: Command, folder: Path, variables: Mapping[str, str], e
 
 
 def farm_variables(home: Path) -> dict[str, str]:
-    return {**os.environ, "FARM_HOME": str(home)}
+    """Bytecode is written, as an installer would have done."""
+    return {**os.environ, "FARM_HOME": str(home), "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def in_turns(sides: Sequence[Callable[[], Sample]], rounds: int) -> list[Sample]:
