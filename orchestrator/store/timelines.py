@@ -1,14 +1,16 @@
 """Short, indexed walks back in time, whose cost doesn't depend on how much history is stored."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from sqlalchemy import Connection, select, update
 
 from orchestrator.model.job import Status
-from orchestrator.model.records import RunKind
+from orchestrator.model.records import Job, RunKind
 from orchestrator.model.results import Outcome
+from orchestrator.store.jobs import SELECT_JOBS, job_from_row
 from orchestrator.store.tables import jobs, runs
 
 RUNS_SEARCHED_FOR_BRANCHES = 50
@@ -60,6 +62,13 @@ def recent_branches(connection: Connection) -> list[str]:
     """The most recently used first."""
     newest = select(runs.c.branch).where(runs.c.kind != RunKind.SCRATCH).order_by(runs.c.started_at.desc())
     return list(dict.fromkeys(connection.scalars(newest.limit(RUNS_SEARCHED_FOR_BRANCHES))))
+
+
+def jobs_by_run(connection: Connection, run_ids: Sequence[int]) -> dict[int, list[Job]]:
+    found: dict[int, list[Job]] = {run_id: [] for run_id in run_ids}
+    for row in connection.execute(SELECT_JOBS.where(jobs.c.run_id.in_(run_ids))):
+        found[row.run_id].append(job_from_row(row))
+    return found
 
 
 def runs_started_at(connection: Connection, moment: datetime) -> list[int]:

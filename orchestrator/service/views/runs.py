@@ -8,12 +8,11 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Artifact, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome
 from orchestrator.service.auditing import audit_run
-from orchestrator.service.browsing import list_runs
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
-from orchestrator.store import artifacts, timelines
+from orchestrator.store import artifacts, runs, timelines
 
-RUNS_ON_A_PAGE = 25
+RUNS_ON_A_PAGE = 20
 
 
 class RunsQuery(Paged):
@@ -55,13 +54,15 @@ class RunView:
 
 
 def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
-    listed = list_runs(farm, branch=query.branch, limit=RUNS_ON_A_PAGE + 1, offset=(query.page - 1) * RUNS_ON_A_PAGE)
+    with farm.database.read() as connection:
+        offset = (query.page - 1) * RUNS_ON_A_PAGE
+        listed = runs.list_runs(connection, branch=query.branch, limit=RUNS_ON_A_PAGE + 1, offset=offset)
+        its_jobs = timelines.jobs_by_run(connection, [run.id for run in listed[:RUNS_ON_A_PAGE]])
+        branches = timelines.recent_branches(connection)
     rows = [
         RunRow(run, overall_status(jobs), len(jobs), sorted({job.suite for job in jobs}), total_counts(jobs))
-        for run, jobs in listed[:RUNS_ON_A_PAGE]
+        for run, jobs in zip(listed, its_jobs.values(), strict=False)
     ]
-    with farm.database.read() as connection:
-        branches = timelines.recent_branches(connection)
     return RunsView(rows, branches, Paging(query.page, RUNS_ON_A_PAGE, more=len(listed) > RUNS_ON_A_PAGE))
 
 
