@@ -8,7 +8,7 @@ from orchestrator.model.findings import Difference
 from orchestrator.model.lock import Lock
 
 PACKAGES = "packages."
-_PLAIN = ("os", "arch", "python", "simulator", "driver", "driver_cuda")
+_PLAIN = ("os", "wsl", "arch", "python", "simulator", "driver", "driver_cuda")
 # Lists that are complete, so that a name missing from one is absent and not unknown.
 _COMPLETE = (PACKAGES, "conda.")
 _FIRST = ("revision", "source", "driver", "env.", PACKAGES)

@@ -14,7 +14,7 @@ from orchestrator.model.skips import Text
 from orchestrator.model.value import Value
 
 FILE_NAME = "waivers.toml"
-_SINGLE_FACTS = ("os", "arch", "python", "simulator", "gpus", "driver", "driver_cuda", "revision", "base_image")
+_SINGLE_FACTS = ("os", "wsl", "arch", "python", "simulator", "gpus", "driver", "driver_cuda", "revision", "base_image")
 _FACT_GROUPS = ("gpu.", "libraries.", "binaries.", "packages.", "conda.", "env.")
 
 

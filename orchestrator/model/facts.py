@@ -20,6 +20,7 @@ class LibraryFacts(TypedDict, total=False):
 class Facts(TypedDict, total=False):
     format: int
     os: str
+    wsl: bool
     arch: str
     python: str
     simulator: bool

@@ -56,6 +56,7 @@ def _interpreter_facts(order: Order) -> dict[str, Any]:
     return {
         "format": FACTS_FORMAT,
         "os": platform.system().lower(),
+        "wsl": bool(re.search("microsoft|wsl", platform.release(), re.IGNORECASE)),
         "arch": {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine),
         "python": platform.python_version(),
         "simulator": order.simulator or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"),

@@ -16,7 +16,7 @@ from orchestrator.store import audits, jobs, lineage, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 """Raise it when a rule or a claim improves: stored audits are then computed again when they are next read."""
 
 

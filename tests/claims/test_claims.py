@@ -85,6 +85,17 @@ CONTRADICTED = """
     neither CUDA_HOME nor CUDA_PATH is set
     no GPU or cupy is not installed
     streams are not supported in the simulator
+    insufficient compute capability (need >= 8.0)
+    compute capability 7.0 is too low, need 8.0
+    compute capability 7.5 is less than required 9.0
+    minimum compute capability is 7.0
+    bulk copies are available on Hopper and newer
+    requires: numpy>=1.7
+    $CUDA_HOME is undefined
+    unsupported platform: win32
+    Windows does not support fork
+    needs nvcc to build the helper
+    needs CC 8.0+ to use async copies
 """
 CONFIRMED = """
     needs Blackwell
@@ -96,6 +107,8 @@ CONFIRMED = """
     broken on Hopper
     needs two or more GPUs with NVLink
     only one GPU found
+    not enough GPUs
+    torch.cuda.device_count() < 2
     multi-GPU is not supported
     needs GPUs with peer access
     needs a GPU with 120 GB of memory
@@ -131,6 +144,11 @@ NOT_CONTRADICTED = """
     needs NVRTC 13.0.88
     needs NVVM 12.0+
     needs Volta or Turing
+    needs sm_70 to sm_80
+    needs CUDA 11.0 to CUDA 12.4
+    needs NVRTC to emit tile IR
+    needs the GPU to itself
+    the GPU is required to be idle
     only works on sm_80
     fails on CUDA 12.4
     needs a GPU with NVLink
@@ -204,6 +222,17 @@ def test_without_facts_everything_is_unknown():
         ("needs CC 8.0+", {"gpus": [HOPPER, TURING]}, "confirmed"),
         ("needs CC 8.0+", {"gpus": [HOPPER, {"name": "unknown"}]}, "unknown"),
         ("needs CC 8.0+", {"gpus": []}, "confirmed"),
+        ("compute capability is below 8.0", {"gpus": []}, "unknown"),
+        ("broken on Hopper", {"gpus": []}, "unknown"),
+        ("not enough GPUs", {"gpus": [HOPPER] * 2}, "unknown"),
+        ("not enough CUDA devices: need 2, have 1", {"gpus": [HOPPER] * 2}, "contradicted"),
+        ("insufficient number of GPUs (4 required)", {"gpus": [HOPPER] * 2}, "confirmed"),
+        ("only 1 GPU available, need 2", {"gpus": [HOPPER] * 2}, "contradicted"),
+        ("not supported on WSL", {"wsl": False}, "contradicted"),
+        ("not supported on WSL", {"wsl": True}, "confirmed"),
+        ("not supported on WSL", {"wsl": False, "os": "windows"}, "unknown"),
+        ("not supported on Windows", {"wsl": True}, "unknown"),
+        ("Linux only", {"wsl": True}, "unknown"),
         ("needs Hopper", {"gpus": [{"compute_capability": "10.0"}]}, "unknown"),
         ("needs 2 GPUs", {"gpus": [HOPPER] * 4}, "contradicted"),
         ("needs 2 GPUs with peer access", {"gpus": [HOPPER] * 2}, "unknown"),
@@ -291,6 +320,13 @@ def test_unreadable_needs_is_refused(needs):
 @pytest.mark.parametrize("name", built_in_suites())
 def test_built_in_meanings_are_readable(name, tmp_path):
     check_meanings(load_suite(name, tmp_path).skips, name)
+
+
+@pytest.mark.parametrize(("wsl", "expected"), [(False, "contradicted"), (True, "confirmed")])
+def test_cuda_cores_ipc_helper_is_caught_without_history(wsl, expected, tmp_path):
+    facts = FACTS | {"wsl": wsl, "gpus": [HOPPER | {"attributes": {"mempool_supported_handle_types": 9}}]}
+    reason = "Driver rejects IPC-enabled mempool creation on this platform"
+    assert judge(reason, facts, load_suite("cuda_core", tmp_path).skips).verdict == expected
 
 
 def test_only_the_start_of_a_long_reason_is_read():

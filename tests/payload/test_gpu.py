@@ -57,6 +57,7 @@ def test_the_probe_sees_usable_gpus_and_listed_variables_only(gpu, monkeypatch):
     assert found["attributes"]["managed_memory"] == 1
     assert "multicast_supported" not in found["attributes"]
     assert (facts["format"], facts["python"], facts["driver_cuda"]) == (1, platform.python_version(), "13.1")
+    assert facts["wsl"] == ("microsoft" in platform.release().lower())
     assert facts["packages"]["pytest"] == pytest.__version__
     assert facts["env"]["CUDA_HOME"] == "/opt/odd"
     assert "secret-value" not in str(facts)

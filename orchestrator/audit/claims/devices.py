@@ -10,5 +10,6 @@ def each_gpu(facts: Facts, observe: Callable[[str, GpuFacts], Reading]) -> list[
     """`observe` gets a GPU's name and its facts."""
     gpus = facts.get("gpus")
     if gpus == []:
-        return [Reading(False, "there is no GPU")]
+        # That confirms "requires Hopper", but refutes nothing that a reason says of the GPU: "too old", "broken on".
+        return [Reading(False, "there is no GPU"), Reading(None)]
     return [observe(gpu.get("name") or "the GPU", gpu) for gpu in gpus or []]

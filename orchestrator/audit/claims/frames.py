@@ -34,7 +34,8 @@ _RUNS = (
 )
 _DEVICE = r"(?:the |this |current |the current )?(?:cuda )?(?:device|gpu|hardware)(?: \d+)?"
 _MISSING = (
-    rf"(?:not (?:be )?{PRESENT}|could not be (?:{PRESENT}|imported)|missing|unavailable|absent|unset|not(?= [io]n ))"
+    rf"(?:not (?:be )?{PRESENT}|could not be (?:{PRESENT}|imported)|missing|unavailable|absent|unset|undefined"
+    r"|not(?= [io]n ))"
 )
 _PURPOSE = r"(?: (?:to|for) [a-z_ ()-]+)?"
 _ABOUT_THE_TEST = re.compile(
@@ -138,8 +139,9 @@ def _unsupported(clause: Clause, match: re.Match[str]) -> Claim:
     return _exclusion(clause, match) if clause.sorts(match["phrase"]) <= {Sort.PLATFORM, Sort.OLDER} else UNREAD
 
 
-def _simulator_limit(clause: Clause, match: re.Match[str]) -> Claim:
-    return _exclusion(clause, match) if clause.term(match["phrase"]).required is SIMULATOR else UNREAD
+def _platform_limit(clause: Clause, match: re.Match[str]) -> Claim:
+    """`Windows has no fork` claims that this is Windows."""
+    return _exclusion(clause, match) if clause.term(match["phrase"]).sort is Sort.PLATFORM else UNREAD
 
 
 def _simulator_mention(clause: Clause, match: re.Match[str]) -> Claim:
@@ -180,7 +182,7 @@ _FRAMES = _frames(
         rf"{_HEAD}(?:requires?|requiring|needs?|depends on|assumes|must have|must be run (?:on|with)) {_PHRASE}",
         _requirement,
     ),
-    (rf"{_PHRASE}{_BE} (?:required|needed|necessary)(?: (?:for|to|by|in) .*)?", _requirement),
+    (rf"{_PHRASE}{_BE} (?:required|needed|necessary)(?: (?:for|to(?! (?:be|have) )|by|in) .*)?", _requirement),
     (rf"{_PHRASE} (?:must|needs to|has to) be {PRESENT}{HERE}{_PURPOSE}", _requirement),
     (rf"(?:please )?(?:set|install|export) {_PHRASE} to (?:run|enable|test)\b.*", _requirement),
     (
@@ -211,7 +213,7 @@ _FRAMES = _frames(
     (rf"{_PHRASE}{_BE} (?:not (?:yet )?supported|unsupported)(?: yet)?", _unsupported),
     (rf"{_HEAD}(?:{_UNFIT}|not support) {_PHRASE}(?: yet)?", _unsupported),
     (rf"{_PHRASE}{_BE} not supported", _doubtful(_lacking_device)),
-    (rf"(?:the )?(?P<phrase>{TERM}) (?:does|can|will) not .*", _simulator_limit),
+    (rf"(?:the )?(?P<phrase>{TERM}) (?:(?:does|can|will) not|has no|lacks) .*", _platform_limit),
     (r".*", _simulator_mention),
 )
 _CONDITIONAL_FRAMES = _frames(

@@ -37,8 +37,10 @@ _QUALIFIER = re.compile(
     r"|with|of|on|having|supporting|(?:that|which) (?:supports?|has|have)) (?P<phrase>.+)"
 )
 _PURPOSE = re.compile(r" (?:for|in order to|to(?! (?:be|not|have|support|lack|fail|point|contain|match)\b)) .*")
+_BEHAVIOUR = re.compile(r" to (?!(?:run|test|work|execute|exercise|enable|check|verify|build|compile|launch)\b)")
 _MORE_DEMANDS = re.compile(
-    rf"(?:\b(?:and|or|with|plus)\b|,).*(?:{TERM}|\d)|\b(?:and|or) (?:an?|the) |^ for (?:each|every|all|{TERM})"
+    rf"(?:\b(?:and|or|with|plus)\b|,).*(?:{TERM}|\d)|\b(?:and|or) (?:an?|the) "
+    rf"|^ for (?:each|every|all)|^ (?:for|to) {TERM}"
 )
 _OR = re.compile(r",? or ")
 _AND = re.compile(r",? and |, | \+ | & | plus | as well as ")
@@ -89,9 +91,13 @@ class PhraseReader:
         purpose = _PURPOSE.search(phrase)
         if not purpose or " support for " in f" {phrase}":
             return self._joined(phrase)
-        if not _MORE_DEMANDS.search(purpose[0]):
-            return self._joined(phrase[: purpose.start()])
-        return UNREAD if _OR.search(purpose[0]) else all_of([self._joined(phrase[: purpose.start()]), UNREAD])
+        needed = phrase[: purpose.start()]
+        if _MORE_DEMANDS.search(purpose[0]):
+            return UNREAD if _OR.search(purpose[0]) else all_of([self._joined(needed), UNREAD])
+        # "Needs NVRTC to emit tile IR" may be about what NVRTC does, and not about its presence.
+        if _BEHAVIOUR.match(purpose[0]) and Sort.NEWER not in self.clause.sorts(needed):
+            return all_of([self._joined(needed), UNREAD])
+        return self._joined(needed)
 
     def operands(self, phrase: str) -> list[Claim]:
         """The members of a list, for sentences in which "and" and "or" come to the same."""

@@ -11,6 +11,11 @@ _QUANTITY_FOLLOWS = rf"(?= (?:[a-z][\w.-]* ){{0,3}}(?:[a-z_]*\d|{_ARCHITECTURE})
 _HIGHER = r"(?:later|newer|higher|greater|above|up|more|better|beyond|larger)"
 _LOWER = r"(?:earlier|older|lower|less|below|fewer|smaller)"
 _SINCE = r"(?:since|from|starting(?: with| from| in| at)?)"
+_NEEDS = r"(?:needs?|needed|requires?|required)"
+_NEEDED = rf"(?:{_NEEDS}:? (?:>= )?({_VERSION})\+?|(?:>= )?({_VERSION})\+? (?:are |is )?{_NEEDS})"
+_FOUND = rf"(?:(?:only )?(?:have|has|found|got):? {_VERSION}|(?:only )?{_VERSION} (?:found|available))"
+_SHORTFALL = rf"(?: \(|[,;:.] ) ?(?:{_FOUND}, )?{_NEEDED}(?:,(?: but)? {_FOUND})?\)?\.?$"
+"""Follows a complaint, and gives the number without saying again of what: `(need 2, have 1)`."""
 _TOO_OLD = r"(?:too (?:old|low)|(?:not )?(?:new|recent) enough|outdated)"
 
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
@@ -23,6 +28,10 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\b(do|does|did|is|are|was|could|has|have)n'?t\b", r"\1 not"),
     (r"[`\"'\u2018\u2019\u201c\u201d]", ""),
     (r"≥|=>", ">="),
+    (
+        rf"^(?:the )?minimum (?:required |supported )?([a-z ]+?)(?: required)?(?: is|:) ({_VERSION})$",
+        r"requires \1 >= \2",
+    ),
     (r"≤", "<="),
     (r"\((\d+), ?(\d+)\)", r"\1.\2"),
     (rf"(?<=\d)or_?{_HIGHER}\b", "+"),
@@ -36,11 +45,25 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         rf"(?<!not )\b(?:only )?(supported|available|works) {_SINCE}{_QUANTITY_FOLLOWS}",
         r"only \1 on >=",
     ),
+    (r"\b(is|are) ((?:supported|available) (?:on|in|with) [^,;]*\+)$", r"\1 only \2"),
     (r"\bexactly\b", "=="),
+    (r"\b(requires?|needs?): ", r"\1 "),
+    (r"^unsupported (?:platform|os|operating system|architecture): ", "unsupported on "),
     (rf" ?({OPERATOR}) ?", r" \1 "),
     (r" +", " "),
     (r">= >=", ">="),
     (r"\bmore >", ">"),
+    (
+        rf"^(?:not enough|too few|insufficient|only \d+)(?: number of)? ((?:cuda )?(?:gpu|device))s?"
+        rf"(?: available| found)?{_SHORTFALL}",
+        r"requires >= \2\3 \1s",
+    ),
+    (rf"^insufficient ([a-z ]+?){_SHORTFALL}", r"requires \1 >= \2\3"),
+    (rf"^([a-z ]+?) \(?{_VERSION}\)? (?:is )?{_TOO_OLD}{_SHORTFALL}", r"requires \1 >= \2\3"),
+    (
+        rf"^([a-z ]+?) \(?{_VERSION}\)? (?:is )?(?:<|below) (?:the )?(?:required|>=)(?: required)? ({_VERSION})$",
+        r"requires \1 >= \2",
+    ),
     (
         rf"^(.*?)(?: is| was)?(?: (?:not usable, maybe )?(?:not (?:installed|found|available)|missing) or(?: is)?)?"
         rf" {_TOO_OLD}(?: \(|[,;:] ) ?(?:(?:needs?|requires?) )?(?:(>)|>=|<)? ?({_VERSION})\+?\)?\.?$",

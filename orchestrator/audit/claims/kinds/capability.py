@@ -98,7 +98,7 @@ def _by_model(match: re.Match[str]) -> Term:
     return Term(Sort.POINT, Condition(f"GPU model {model}", met, unmet, lambda facts: each_gpu(facts, observe), True))
 
 
-_MAKER = r"(?:(?:nvidia|cuda|gpu|device) ){0,2}"
+_MAKER = r"(?:(?:nvidia|cuda|gpu|device|major) ){0,2}"
 _SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itecture)?)"
 _OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
 _NOUNS = r"(?:[ -](?:class|generation|arch|architectures?|gpus?|devices?|hardware|cards?|compute capability)){0,2}"

@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.audit.claims.bounds import AFTER, BEFORE, OPERATOR, Bound, sort_of, written_operator
-from orchestrator.audit.claims.logic import Claim, Condition, Reading, all_of, negate
+from orchestrator.audit.claims.logic import Claim, Condition, Reading, all_of, irrefutable, negate
 from orchestrator.audit.claims.terms import Sort, Term, Wording
 from orchestrator.model.facts import Facts
 
@@ -69,15 +69,17 @@ _PEER_ACCESS = Condition(
 _COUNT = rf"(?P<count>\d{{1,4}}|{'|'.join(NUMBERS)})"
 _QUALITY = r"(?:(?:visible|available|local|physical|real|actual|nvidia|cuda|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
 _GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?)"
+_NUMBER_OF_GPUS = r"(?:(?:torch\.cuda\.)?(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)"
 _MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
 _NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
 
 WORDINGS = (
     Wording(rf"only (?:one|1|a single) {_GPUS}", lambda _: Term(Sort.OLDER, _compared("<", 2))),
     Wording(rf"{BEFORE}{_COUNT}{AFTER}x? {_GPUS}", _by_number),
+    Wording(rf"{_NUMBER_OF_GPUS}(?: is)? (?P<between>{OPERATOR}) {_COUNT}", _by_number),
     Wording(
-        rf"(?:(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)(?: is)? (?P<between>{OPERATOR}) {_COUNT}",
-        _by_number,
+        rf"(?:not enough|too few|insufficient)(?: number of)? {_QUALITY}(?:gpus|devices)(?: available| found)?$",
+        lambda _: Term(Sort.OLDER, irrefutable(_compared("<", 2))),
     ),
     Wording(
         rf"(?:multi|multiple|several|second|another|dual)[ -]?{_GPUS}{_MACHINE}",

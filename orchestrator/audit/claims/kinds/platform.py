@@ -1,6 +1,7 @@
 """Claims about the operating system, the processor's architecture and the Python version."""
 
 import re
+from functools import partial
 
 from orchestrator.audit.claims.bounds import (
     AFTER,
@@ -30,17 +31,19 @@ def _named(table: dict[str, str], text: str) -> str | None:
     return next((name for name, pattern in table.items() if re.fullmatch(pattern, text, re.IGNORECASE)), None)
 
 
-def _is_system(name: str, actual: str) -> bool | None:
-    if name == "WSL":
-        return None if actual in {"Linux", "Windows"} else False  # The facts don't tell WSL from its two halves.
-    return actual != "Windows" if name == "Unix" else actual == name
+def _observe_system(name: str, facts: Facts) -> list[Reading]:
+    actual, wsl = _named(SYSTEMS, facts.get("os") or ""), facts.get("wsl")
+    if actual is None:
+        return []
+    if wsl and name in {"Linux", "Windows"}:
+        return []  # Authors count WSL as either.
+    if name == "WSL" and actual in {"Linux", "Windows"}:
+        return [] if wsl is None or actual == "Windows" else [Reading(wsl, f"this is {'' if wsl else 'not '}WSL")]
+    return [Reading(actual != "Windows" if name == "Unix" else actual == name, f"the OS is {actual}")]
 
 
 def _system(name: str) -> Condition:
-    def observe(facts: Facts) -> list[Reading]:
-        actual = _named(SYSTEMS, facts.get("os") or "")
-        return [Reading(_is_system(name, actual), f"the OS is {actual}")] if actual else []
-
+    observe = partial(_observe_system, name)
     return Condition(name, f"the OS is {name}", f"the OS is not {name}", observe, avoided=f"an OS other than {name}")
 
 
