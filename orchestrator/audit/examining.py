@@ -32,7 +32,7 @@ def examine(
 ) -> list[Finding]:
     case = Case(subject, combined(taken, subject), taken.moves, siblings)
     shapes = shapes_of(case.results.values())
-    settled = _settled(subject, taken, acceptances)
+    settled = _settled(case, taken, acceptances)
     findings = []
     for rule, module in RULES.items():
         groups: dict[tuple[str, str], list[Flag]] = defaultdict(list)
@@ -45,9 +45,10 @@ def examine(
     return findings
 
 
-def _settled(subject: Subject, taken: Inheritance, acceptances: Iterable[Acceptance]) -> set[tuple[str, str]]:
+def _settled(case: Case, taken: Inheritance, acceptances: Iterable[Acceptance]) -> set[tuple[str, str]]:
     """The keys and tests that an acceptance closes, beyond the baselines that it has reset on its own branch."""
-    new_ids = {old: new for new, old in taken.moves.items()}
+    subject = case.subject
+    new_ids = {old: test for test, past in case.pasts.items() for old in past.former_ids if old not in subject.results}
     settled: set[tuple[str, str]] = set()
     for acceptance in acceptances:
         tests: Iterable[str] = acceptance.tests

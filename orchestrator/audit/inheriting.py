@@ -78,6 +78,8 @@ def _renamed(pasts: Pasts, moves: dict[str, str]) -> Pasts:
     renamed = dict(pasts)
     for new, old in moves.items():
         before, since = renamed.pop(old), renamed.get(new)
+        if old not in before.former_ids:
+            before = before._replace(former_ids=(*before.former_ids, old))
         renamed[new] = _over(since._replace(unplaced=False), before) if since and not since.gone else before
     return renamed
 
@@ -96,6 +98,7 @@ def _over(near: Past, far: Past) -> Past:
         passed_on=near.passed_on or far.passed_on,
         failed_on=near.failed_on or far.failed_on,
         body=far.body if near.body is None else near.body,
+        former_ids=tuple(dict.fromkeys([*far.former_ids, *near.former_ids])),
         flagged=near.flagged if near.flagged or near.ran else far.flagged,
     )
 

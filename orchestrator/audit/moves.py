@@ -8,6 +8,7 @@ from orchestrator.audit.definitions import TRIVIAL, body_of
 from orchestrator.audit.ids import Parts, collector_hiding, parts_of
 from orchestrator.audit.subject import Subject
 from orchestrator.model.baselines import Pasts
+from orchestrator.model.results import PASSING
 
 _MAX_PAIRS_RANKED = 10_000
 
@@ -74,7 +75,8 @@ def find_moves(pasts: Pasts, subject: Subject) -> dict[str, str]:
         return {}
     functions_now = {parts_of(test)[:2] for test in subject.results}
     left = [test for test in absent if _has_left(test, pasts[test].body, functions_now, subject)]
-    lasting = _classes(subject.results) & _classes(test for test, past in pasts.items() if not past.unplaced)
+    sizes = _classes(subject.results)
+    lasting = sizes & _classes(test for test, past in pasts.items() if not past.unplaced)
 
     def described(test: str, body: str | None) -> _Test:
         parts = parts_of(test)
@@ -82,7 +84,12 @@ def find_moves(pasts: Pasts, subject: Subject) -> dict[str, str]:
 
     old = [described(test, pasts[test].body) for test in left]
     new = [described(test, body_of(test, subject.definitions)) for test in arrived]
-    return _match(old, new)
+    moves = _match(old, new)
+    taken = set(moves.values())
+    old, new = [test for test in old if test.id not in taken], [test for test in new if test.id not in moves]
+    moves |= _regrouped(old, new, sizes)
+    cases = [test for test in arrived if test not in moves and test in subject.executed]
+    return dict(sorted((moves | _parametrized(set(absent) - set(moves.values()), cases, subject)).items()))
 
 
 def _has_left(test: str, body: str | None, functions_now: set[tuple[str, str]], subject: Subject) -> bool:
@@ -96,8 +103,9 @@ def _has_left(test: str, body: str | None, functions_now: set[tuple[str, str]], 
     return subject.is_full
 
 
-def _classes(tests: Iterable[str]) -> set[tuple[str, str]]:
-    return {(parts.file, parts.classes) for parts in map(parts_of, tests)}
+def _classes(tests: Iterable[str]) -> Counter[Hashable]:
+    """How many tests each class has. A file's plain functions count as one class."""
+    return Counter((parts.file, parts.classes) for parts in map(parts_of, tests))
 
 
 def _match(old: list[_Test], new: list[_Test]) -> dict[str, str]:
@@ -113,7 +121,37 @@ def _match(old: list[_Test], new: list[_Test]) -> dict[str, str]:
             for source, target in _pairs(before, after, files):
                 moves[target.id] = source.id
                 files[source.parts.file, target.parts.file] += 1
-    return dict(sorted(moves.items()))
+    return moves
+
+
+def _regrouped(old: list[_Test], new: list[_Test], sizes: Counter[Hashable]) -> dict[str, str]:
+    """Classes renamed along with their files. Little of the id is left, so most of the new class has to agree."""
+
+    def owner(test: _Test) -> Hashable | None:
+        return None if test.class_remains else (test.parts.file, test.parts.classes)
+
+    def name(test: _Test) -> Hashable:
+        # Had the bodies been the same, they would have matched already.
+        return test.parts.function, test.parts.parameters, test.telling_body
+
+    namesakes = _grouped(filter(owner, old), name)
+    moves: dict[str, str] = {}
+    for destination, members in _grouped(new, owner).items():
+        origins = Counter(owner(source) for test in members for source in namesakes[name(test)])
+        for origin, shared in origins.most_common(1):
+            for test in members if 2 * shared > sizes[destination] else ():
+                if source := next((each for each in namesakes[name(test)] if owner(each) == origin), None):
+                    namesakes[name(test)].remove(source)
+                    moves[test.id] = source.id
+    return moves
+
+
+def _parametrized(absent: set[str], cases: list[str], subject: Subject) -> dict[str, str]:
+    """A plain test that gained parameters lives on in one of its cases, if any of them ran."""
+    heirs: dict[str, str] = {}
+    for case in sorted(cases, key=lambda case: (subject.results[case].outcome not in PASSING, case)):
+        heirs.setdefault(case.removesuffix(parts_of(case).parameters), case)
+    return {case: plain for plain, case in heirs.items() if plain in absent}
 
 
 def _grouped(tests: Iterable[_Test], likeness: _Likeness) -> dict[Hashable, list[_Test]]:

@@ -58,12 +58,18 @@ def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged,
     if not subject.is_full:
         # Such a job looks for no gaps, so it closes none.
         flagged += tuple(gap for gap in past.flagged if gap.rule is Rule.MODE_GAP and result.outcome not in PASSING)
-    body = body_of(result.id, subject.definitions)
-    unplaced = past.unplaced and not subject.is_full
-    failed_on = past.failed_on if past.failed_on == lock else None
+    past = past._replace(
+        failed_on=past.failed_on if past.failed_on == lock else None,
+        body=body_of(result.id, subject.definitions),
+        flagged=flagged,
+        unplaced=past.unplaced and not subject.is_full,
+        gone=None,
+        moved_to=None,
+    )
     if result.outcome in PASSING:
-        return Past(run, ran=run, passed_on=lock, failed_on=failed_on, body=body, flagged=flagged, unplaced=unplaced)
-    past = past._replace(failed_on=failed_on, body=body, flagged=flagged, unplaced=unplaced, gone=None, moved_to=None)
+        return past._replace(
+            passed=run, ran=run, passed_on=lock, failed=None, xfailed=None, xfail_type=None, settled=False
+        )
     if result.outcome is Outcome.XFAILED:
         return _after_xfail(past._replace(ran=run), result, subject)
     if result.outcome not in FAILING:

@@ -1,6 +1,7 @@
 """An audit in the terminal: each high problem in a few lines, and the rest in a line each."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.cli import audit_wording as words
 from orchestrator.cli.terminal import Cell, say, styled
@@ -14,7 +15,7 @@ MAX_IN_FULL = 10
 MAX_LESSER = 8
 MAX_REASON_LENGTH = 300
 FEW_TESTS = 3
-MANY_TESTS = 10
+LINES_OF_TESTS = 10
 STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.INFO: "cyan"}
 
 
@@ -28,10 +29,10 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
     high = [problem for problem in problems if problem.lead.alarming]
     in_full = problems if everything else high[:MAX_IN_FULL]
     # Several problems have to share one screen.
-    named = MANY_TESTS if under_job_table or len(in_full) == 1 else 1
+    lines = LINES_OF_TESTS if under_job_table or len(in_full) == 1 else 1
     for problem in in_full:
         say()
-        _print_in_full(problem, names, None if everything else named)
+        _print_in_full(problem, names, None if everything else lines)
     if in_full:
         say()
     if not everything:
@@ -47,8 +48,9 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
 
 
-def _print_in_full(problem: Problem, names: Mapping[str, str], tests_named: int | None) -> None:
-    lead, everything = problem.lead, tests_named is None
+def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int | None) -> None:
+    """With that many lines for its tests, or with None all that there is to say."""
+    lead, everything = problem.lead, lines is None
     place = f", {lead.evidence.location}" if lead.evidence.location else ""
     say(*_label(problem), f" {words.where(problem, names)}{place}")
     if lead.reason:
@@ -58,11 +60,29 @@ def _print_in_full(problem: Problem, names: Mapping[str, str], tests_named: int 
     for label, text in words.evidence_lines(problem):
         say("  ", styled(f"{label}:", "dim"), f" {text}")
     tests = problem.tests
-    shown = tests if len(tests) <= FEW_TESTS else tests[:tests_named]
-    for test in shown:
-        old = lead.evidence.moved_from.get(test)
-        more = f" and {len(tests) - len(shown):,} more" if test == shown[-1] != tests[-1] else ""
-        say(f"  - {test}", styled(f" was {old}" if old else more, "dim"))
+    if lines is None or len(tests) <= max(lines, FEW_TESTS):
+        for test in tests:
+            old = lead.evidence.moved_from.get(test)
+            say(f"  - {test}", styled(f" was {old}" if old else "", "dim"))
+    else:
+        for line in _by_file(tests, lines):
+            say(f"  - {line}")
+
+
+def _by_file(tests: Sequence[str], lines: int) -> Iterator[str]:
+    """The file of the first test, which may have just joined the finding, then the files with the most tests."""
+    files: dict[str, list[str]] = defaultdict(list)
+    for test in tests:
+        files[test.partition("::")[0]].append(test)
+    first, *others = files.values()
+    groups = [first, *sorted(others, key=len, reverse=True)]
+    own_lines = len(groups) if len(groups) <= lines else lines - 1
+    for group in groups[:own_lines]:
+        file, _, name = group[0].partition("::")
+        yield group[0] if len(group) == 1 else f"{file}: {len(group):,} tests, such as {name}"
+    if rest := groups[own_lines:]:
+        count = f"{sum(map(len, rest)):,} tests in {len(rest):,}"
+        yield f"{count} more files" if own_lines else f"{count} files, such as {first[0]}"
 
 
 def _print_briefly(problem: Problem, names: Mapping[str, str]) -> None:

@@ -44,6 +44,8 @@ class Past(NamedTuple):
     gone: RunRef | None = None
     """The run that reported it as deleted or moved."""
     moved_to: str | None = None
+    former_ids: tuple[str, ...] = ()
+    """An acceptance names its tests as they were called then."""
 
 
 Pasts = dict[str, Past]

@@ -41,6 +41,38 @@ def test_a_namesake_in_a_new_class_does_not_absorb_a_lost_method(nights):
     assert nights.flagged(run) == {"vanished": {"Old::test_init"}}
 
 
+def test_a_class_renamed_along_with_its_file_is_followed_and_its_lost_test_is_not(nights):
+    nights.add({f"p.py::Old::test_{name}": "passed" for name in ("a", "b[1]", "lost")})
+    run = nights.add({"q.py::New::test_a": "passed", "q.py::New::test_b[1]": "skipped", "q.py::New::test_c": "passed"})
+    assert nights.flagged(run) == {
+        "moved": {"q.py::New::test_a", "q.py::New::test_b[1]"},
+        "new-skip": {"q.py::New::test_b[1]"},
+        "vanished": {"p.py::Old::test_lost"},
+    }
+
+
+@pytest.mark.parametrize("added", [("q.py::Event::test_init", "q.py::Event::test_record"), ("keep.py::test_init",)])
+def test_one_namesake_among_unrelated_tests_is_no_move(nights, added):
+    nights.add(dict.fromkeys(["p.py::Stream::test_init", "keep.py::test_keep"], "passed"))
+    run = nights.add(dict.fromkeys([*added, "keep.py::test_keep"], "passed"))
+    assert nights.flagged(run) == {"vanished": {"p.py::Stream::test_init"}}
+
+
+@pytest.mark.parametrize("branch", ["main", "pull"])
+@pytest.mark.parametrize(("outcome", "rule"), [("skipped: Windows only", "contradicted"), ("xpassed", "stale-xfail")])
+def test_an_acceptance_follows_its_test_through_later_moves(nights, outcome, rule, branch):
+    facts = {"os": "windows"}
+    nights.accept(nights.add({"a.py::test_x": outcome}, facts=facts), rule)
+    for file in ("b.py", "b.py", "c.py", "c.py"):
+        assert rule not in nights.flagged(nights.add({f"{file}::test_x": outcome}, facts=facts, branch=branch))
+
+
+def test_a_test_that_gains_parameters_has_moved_unless_no_case_runs(nights):
+    nights.add({"test_x": "passed", "test_y": "passed"})
+    run = nights.add({"test_x[1]": "skipped", "test_x[2]": "passed", "test_y[NOTSET]": "skipped"})
+    assert nights.flagged(run) == {"moved": {"test_x[2]"}, "vanished": {"test_y"}}
+
+
 def test_a_renamed_function_is_known_by_its_body_after_the_cache_is_gone(nights):
     nights.audit(nights.add({"test_old": "passed"}, source={A: function("test_old")}))
     marked = "@pytest.mark.skip\n" + function("test_new", f"'''Why.'''\n    {BODY}  # note")

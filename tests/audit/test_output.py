@@ -53,6 +53,23 @@ def test_the_terminal_gets_no_escape_and_no_forged_line(audit, capsys):
     assert not re.search(r"^\s*::", printed, re.MULTILINE)
 
 
+def test_many_tests_are_counted_by_file(nights, capsys):
+    tests = [f"f{file:02}.py::test_{n}" for file in range(12) for n in range(file + 1)]
+    nights.add(dict.fromkeys(tests, "passed"))
+    print_audit(nights.audit(nights.add(dict.fromkeys(tests, "skipped: why"))))
+    listed = re.findall("^  - (.*)", capsys.readouterr().out, re.MULTILINE)
+    assert listed[:2] == ["f00.py::test_0", "f11.py: 12 tests, such as test_0"]
+    assert listed[9:] == ["9 tests in 3 more files"]
+
+
+def test_every_high_problem_is_printed_with_its_reason(nights, capsys):
+    skipped = {f"test_{n}": f"skipped: excuse {n}." for n in range(25)}
+    nights.add(dict.fromkeys(skipped, "passed"))
+    print_audit(nights.audit(nights.add(skipped)), under_job_table=True)
+    printed = capsys.readouterr().out
+    assert all(f"excuse {n}." in printed for n in range(25))
+
+
 def test_the_document_is_plain_json(audit):
     document = audit_document(audit)
     assert json.loads(json.dumps(document)) == document

@@ -3,6 +3,7 @@
 import pytest
 
 from orchestrator.audit.reasons import shapes_of
+from orchestrator.config.suites import load_suite
 from orchestrator.model.findings import Difference, Handled
 from orchestrator.model.job import Status
 from orchestrator.model.results import Cause, Outcome, Result
@@ -196,3 +197,16 @@ def test_a_key_outlives_an_address(nights):
     nights.add({"x": "passed"})
     first, second = (nights.add({"x": f"skipped: bad handle 0x7f3a2c00{n}0"}) for n in (1, 2))
     assert nights.finding(first, "new-skip").key == nights.finding(second, "new-skip").key
+
+
+def test_cuda_cores_honest_causes_raise_nothing_but_a_typo_does(nights):
+    lacks = "type object 'CUdevice_attribute' has no attribute 'CU_DEVICE_ATTRIBUTE_{}_SUPPORTED'"
+    skips = {
+        "driver": raising("skipped", "RuntimeError", "WorkqueueResource requires CUDA driver 13.1 or newer (13.0.0)"),
+        "one_gpu": raising("skipped", "ValueError", "device_id must be within [0, 1), got 1"),
+        "bfloat16": raising("skipped", "BufferError", "DLPack only supports signed/unsigned integers"),
+        "cuda_12": raising("skipped", "AttributeError", lacks.format("HOST_MEMORY_POOLS")),
+        "typo": raising("skipped", "AttributeError", lacks.format("HOST_MEMORY_POOL")),
+    }
+    run = nights.add(skips, suite=load_suite("cuda_core", nights.folder))
+    assert nights.flagged(run) == {"swallowed-error": {"typo"}}
