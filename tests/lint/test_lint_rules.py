@@ -35,6 +35,10 @@ def test_forms(self):
     try: build()
     except Exception as error: give_up(error)  # <- broad-skip
     try: build()
+    except Exception: raise pt.skip("x")  # <- broad-skip
+    try: build()
+    except Exception: pt.xfail("x")  # <- broad-skip
+    try: build()
     except Exception:  # <- broad-skip
         bail("x")
         raise
@@ -70,6 +74,12 @@ from contextlib import suppress
 
 try: import cupy
 except Exception: cupy = None  # <- broad-probe
+try: start(); EXCUSE = None
+except Exception as error: EXCUSE = str(error)  # <- broad-probe
+pytestmark = pytest.mark.skipif(EXCUSE is not None, reason="x")
+def is_hopper(device_id):
+    try: return capability(device_id) >= 9
+    except Exception: return False  # <- broad-probe
 try: start(); HAVE_GPU = True
 except Exception: HAVE_GPU = False  # <- broad-probe
 NVML_AVAILABLE = False
@@ -219,3 +229,10 @@ def test_strict_project_leaves_only_marks_that_opt_out(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     source = "import pytest\n@pytest.mark.xfail\n@pytest.mark.xfail(strict=False)\ndef test(): pass"
     assert flagged(tmp_path, source) == [(3, "loose-xfail")]
+
+
+def test_an_own_extra_that_the_tests_include_is_declared(tmp_path):
+    extras = 'test = ["pool[plots]"]\nplots = ["matplotlib", "pool[test]"]\ngpu = ["cupy"]'
+    (tmp_path / "pyproject.toml").write_text(f'[project]\nname = "Pool"\n[project.optional-dependencies]\n{extras}')
+    source = "import pytest\npytest.importorskip('matplotlib')\npytest.importorskip('cupy')"
+    assert flagged(tmp_path, source) == [(2, "declared-importorskip")]

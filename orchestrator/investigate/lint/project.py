@@ -15,6 +15,7 @@ from orchestrator.audit.claims.kinds.packages import distribution
 from orchestrator.model.errors import BadInput
 
 TEST_GROUPS = ("test", "tests", "testing")
+EXTRAS = ("project", "optional-dependencies")
 PYTEST_TABLES: dict[str, list[tuple[str, ...]]] = {
     # In pytest's own order of precedence.
     "pytest.toml": [("pytest",)],
@@ -92,7 +93,7 @@ def _is_strict(options: dict[str, Any]) -> bool:
 
 
 def _dependencies(document: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    tables = [("project", "optional-dependencies"), ("dependency-groups",)]
+    tables = [EXTRAS, ("dependency-groups",)]
     pending = [*((*table, name) for table in tables for name in TEST_GROUPS), ("project", "dependencies")]
     for place in pending:
         entries = _value(document, *place)
@@ -100,14 +101,17 @@ def _dependencies(document: dict[str, Any]) -> Iterator[tuple[str, str]]:
             included = ("dependency-groups", str(_value(entry, "include-group")))
             if isinstance(entry, dict) and included not in pending:
                 pending.append(included)
-            elif name := _unconditional(entry):
-                yield distribution(name), ".".join(place)
+            elif requirement := _unconditional(entry):
+                yield distribution(requirement.name), ".".join(place)
+                if distribution(requirement.name) == distribution(str(_value(document, "project", "name"))):
+                    extras = ((*EXTRAS, extra) for extra in sorted(requirement.extras))
+                    pending += [extra for extra in extras if extra not in pending]
 
 
-def _unconditional(entry: object) -> str | None:
+def _unconditional(entry: object) -> Requirement | None:
     """A requirement with a marker is rightly absent on some platforms."""
     try:
         requirement = Requirement(str(entry))
     except InvalidRequirement:
         return None
-    return None if requirement.marker else requirement.name
+    return None if requirement.marker else requirement

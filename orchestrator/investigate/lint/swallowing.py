@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from orchestrator.investigate.lint.module import Function, Located, Module, executed, last_name
 
 BROAD = {"Exception", "BaseException", "builtins.Exception", "builtins.BaseException"}
-SKIPS = {"pytest.skip", "pytest.mark.skip", "_pytest.outcomes.skip"}
+SKIPS = {"pytest.skip", "pytest.mark.skip", "_pytest.outcomes.skip", "pytest.xfail"}
 SKIP_EXCEPTIONS = ("SkipTest", "pytest.skip.Exception", "outcomes.Skipped")
 FAILURES = {"pytest.fail", "pytest.raises", "self.fail", "self.assertIn", "self.assertIsInstance"}
 
@@ -54,7 +54,7 @@ def swallows(module: Module) -> Iterator[Swallow]:
 def is_skip(module: Module, node: ast.AST) -> bool:
     if isinstance(node, ast.Raise):
         raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
-        return module.full_name(raised).endswith(SKIP_EXCEPTIONS)
+        return module.full_name(raised).endswith(SKIP_EXCEPTIONS) or bool(node.exc and is_skip(module, node.exc))
     return isinstance(node, ast.Call) and (module.full_name(node.func) in SKIPS or last_name(node.func) == "skipTest")
 
 

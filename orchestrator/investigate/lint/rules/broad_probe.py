@@ -14,6 +14,7 @@ AVAILABILITY_WORDS = re.compile(
     r"\b(?:has|have|can|supports?|supported|avail|available|availability|installed|present|enabled|usable|works"
     r"|working|capable|loadable|importable|probe|detect)\b"
 )
+THE_MACHINE = re.compile(r"\b(?:dev|device|gpu)s?\b")
 CONDITIONAL_SKIPS = {"skipif", "skipIf", "skipUnless"}
 
 
@@ -43,9 +44,9 @@ def _returned(module: Module, swallow: Swallow, deciding: set[str]) -> str | Non
 def _is_probe(function: Function, swallow: Swallow, deciding: set[str], answer: str) -> bool:
     if function.name in deciding or _asks_availability(function.name):
         return True
-    if function.args.args and not swallow.imports:
+    if not swallow.imports and not all(THE_MACHINE.search(_words(each.arg)) for each in function.args.args):
         return False
-    # A yes-or-no question without a subject is about the machine.
+    # A yes-or-no question without another subject is about the machine.
     return swallow.imports or (
         answer == "False" and bool(re.search(r"\b(?:is|check|ok|ready)\b", _words(function.name)))
     )
@@ -61,6 +62,10 @@ def _assigned(module: Module, swallow: Swallow, deciding: set[str]) -> str | Non
     for name, answer in _refused_flags(module, swallow).items():
         if name in deciding or name in imported or _asks_availability(name) or (imported and answer == "False"):
             return f"leaves {name} {answer}"
+    error = swallow.node.name if isinstance(swallow.node, ast.ExceptHandler) else None
+    for name, value in _assignments(executed(swallow.handler)):
+        if error and name in deciding and error in map(last_name, ast.walk(value)):
+            return f"sets {name}, which decides a skip,"
     return None
 
 

@@ -18,7 +18,7 @@ from orchestrator.investigate.lint.swallowing import (
 def check(module: Module, _project: Project) -> Iterator[tuple[Located, str]]:
     for swallow in swallows(module):
         if leads_to_skip(module, swallow):
-            yield swallow.node, f"`{swallow.written}` turns any error into a skip; use {swallow.narrow_form}"
+            yield swallow.node, f"`{swallow.written}` excuses the test on any error; use {swallow.narrow_form}"
 
 
 def leads_to_skip(module: Module, swallow: Swallow) -> bool:
