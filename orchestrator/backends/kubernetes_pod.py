@@ -32,7 +32,13 @@ def main() -> int:
             return NO_INPUTS
         time.sleep(0.1)
     payload = _start_payload()
-    signal.signal(signal.SIGTERM, lambda number, frame: payload.terminate())
+    stopped: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        stopped.append(number)
+        payload.terminate()
+
+    signal.signal(signal.SIGTERM, stop)
     offset = 0
     # With its place in the journal on each line, a reader needs only the end of the log, and notices a gap.
     for line in payload.stdout or ():
@@ -40,7 +46,8 @@ def main() -> int:
         sys.stdout.buffer.write(b"%d %s" % (offset, whole))
         sys.stdout.buffer.flush()
         offset += len(whole)
-    status = payload.wait()
+    # A payload that was stopped exits with 0, and Kubernetes keeps word of an eviction only for a pod that failed.
+    status = payload.wait() or -max(stopped, default=0)
     return 128 - status if status < 0 else status
 
 

@@ -1,6 +1,7 @@
 """`farm plan` and `build`."""
 
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -43,17 +44,21 @@ def plan(context: typer.Context, request: "Request", label: Label = None, as_jso
         say(styled("note", "dim"), f" {note}")
 
 
+Push = Annotated[bool, typer.Option("--push", help="Build images and push them to the cluster's registry.")]
+
+
 @with_choices
-def build(context: typer.Context, request: "Request", as_json: Json = False) -> None:
+def build(context: typer.Context, request: "Request", push: Push = False, as_json: Json = False) -> None:
     """Build a run's environments ahead of time."""
     from orchestrator.cli.terminal import print_json, say, styled
     from orchestrator.model.errors import Unavailable
     from orchestrator.service.building import build_document, build_plan
     from orchestrator.service.planning import plan_request
+    from orchestrator.service.pushing import push_request
 
-    farm = farm_of(context)
+    farm, tell = farm_of(context), partial(say, stderr=True)
     outcomes = []
-    for built in build_plan(farm, plan_request(farm, request), lambda line: say(line, stderr=True)):
+    for built in push_request(farm, request, tell) if push else build_plan(farm, plan_request(farm, request), tell):
         outcomes.append(built)
         state = styled("failed", "bold red") if built.problem else styled("ready", "green")
         what = f" {built.spec.suite.name} in {built.spec.environment.name}: "

@@ -1,0 +1,83 @@
+"""Reading a pod's status and log, and the messages of a farm that can't reach a cluster."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from orchestrator.backends.kubernetes_states import Sight, state_at_end
+from orchestrator.backends.kubernetes_transfer import extend_journal, has_gap
+from orchestrator.backends.protocol import Phase
+from tests.support.docker_engine import free_port
+
+TABLE = '[kubernetes]\nregistry = "registry.example.com/farm"\nkubeconfig = "config"\n'
+CHOICES = ("--backend", "kubernetes", "--suite", "toolkit")
+
+
+def ended(**fields):
+    return {"containerStatuses": [{"name": "payload", "state": {"terminated": fields}}]}
+
+
+@pytest.mark.parametrize(
+    ("status", "phase", "words"),
+    [
+        (ended(reason="OOMKilled", exitCode=137), Phase.ENDED, "OOMKilled"),
+        (ended(reason="Error", exitCode=75), Phase.LOST, "waiting for its files"),
+        ({"reason": "Evicted", "message": "The node was low on resource"}, Phase.LOST, "evicted (Evicted: The node"),
+        ({"reason": "UnexpectedAdmissionError"}, Phase.LOST, "UnexpectedAdmissionError"),
+    ],
+)
+def test_the_end_of_a_pod_is_named(tmp_path, status, phase, words):
+    state = state_at_end(Sight(pod={"status": {"phase": "Failed", **status}}), tmp_path / "journal")
+    assert state.phase is phase and words in state.detail
+
+
+def test_overlapping_reads_give_each_line_once(tmp_path):
+    journal = tmp_path / "journal"
+    journal.write_bytes(b"one\ntw")
+    assert extend_journal(journal, b"0 one\n4 two\n8 thr", is_whole=False)
+    assert extend_journal(journal, b"4 two\n8 three\nunable to retrieve container logs\n", is_whole=False)
+    assert journal.read_bytes() == b"one\ntwo\nthree\n" and not has_gap(journal)
+
+
+def test_a_part_that_was_rotated_away_is_marked_and_the_rest_keeps_its_place(tmp_path):
+    journal, log = tmp_path / "journal", b"500 late\n"
+    assert not extend_journal(journal, log, is_whole=False)
+    assert journal.read_bytes() == b""
+    for _ in range(2):
+        assert extend_journal(journal, log, is_whole=True)
+    assert journal.read_bytes()[499:] == b"\nlate\n" and has_gap(journal)
+
+
+def test_a_missing_table_is_bad_input(farm):
+    assert "no [kubernetes] table" in farm.command("plan", *CHOICES, expect=2).stderr
+    assert "no [slurm] table" in farm.command("plan", "--backend", "slurm", expect=2).stderr
+    assert "names no registry" in farm.command("build", "--push", expect=2).stderr
+
+
+def test_a_missing_client_names_the_extra(farm):
+    farm.write("farm.toml", TABLE)
+    hidden = "import sys; sys.modules['kubernetes'] = None; from orchestrator.cli.main import main; sys.exit(main())"
+    done = subprocess.run(
+        [sys.executable, "-c", hidden, "plan", *CHOICES],
+        cwd=farm.folder,
+        env=farm.variables,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 2 and "cuda-farm[kubernetes]" in done.stderr
+
+
+def test_a_cluster_that_is_out_of_reach_takes_no_job(farm):
+    farm.write("farm.toml", TABLE)
+    (job,) = farm.document("plan", *CHOICES)["jobs"]
+    assert not job["runnable"] and "no usable kubeconfig" in job["detail"]
+    settings = {
+        "clusters": [{"name": "it", "cluster": {"server": f"https://127.0.0.1:{free_port()}"}}],
+        "contexts": [{"name": "it", "context": {"cluster": "it"}}],
+        "current-context": "it",
+    }
+    farm.write("config", json.dumps(settings))
+    (job,) = farm.document("plan", *CHOICES)["jobs"]
+    assert not job["runnable"] and "Connection refused" in job["detail"]
