@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from .balancing import balanced
 from .causes import conftest_problem, describe_collection, summarise
 from .events import own_events
 from .naming import id_of
@@ -75,7 +76,7 @@ class Collecting:
         selected = {id_of(item): item for item in session.items if self._is_wanted(item)}
         # Not every plugin that drops items calls `pytest_deselected`.
         deselected = [id_of(item) for item in self._found if id_of(item) not in selected and self._is_wanted(item)]
-        order = _agreed_order(list(selected))
+        order = _agreed_order(balanced(list(selected), own_plan().durations, _stealing_workers(session.config)))
         session.items[:] = [selected[test] for test in order]
         self._events.emit("collected", ids=order, deselected=deselected)
         return (yield)
@@ -108,6 +109,12 @@ def _chain(node: Node) -> list[Node]:
 def _is_named_in_args(file: pytest.File) -> bool:
     """pytest gives up where a node id among its arguments matches nothing."""
     return file.session.isinitpath(file.path)
+
+
+def _stealing_workers(config: pytest.Config) -> int:
+    """0 under the other --dist modes, which a suite chooses because its tests must stay together."""
+    worker = getattr(config, "workerinput", {})
+    return int(worker["workercount"]) if worker.get("farm_dist") == "worksteal" else 0
 
 
 def _agreed_order(ids: list[str]) -> list[str]:

@@ -21,6 +21,10 @@ class Controlling:
         stable = StableIds()
         ids[:] = [stable.add(node_id) for node_id in ids]
 
+    def pytest_configure_node(self, node: Any) -> None:
+        """xdist hides the --dist mode from its workers."""
+        node.workerinput["farm_dist"] = node.config.getoption("dist")
+
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is not None:
             # Workers that are shutting down finish what they hold and are given nothing more.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ class Plan:
     """Those that crashed or hung in an earlier round."""
     instruments: dict[str, Any]
     simulator: bool
+    durations: dict[str, float] = field(default_factory=dict)
 
     def write(self, folder: Path) -> None:
         (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")

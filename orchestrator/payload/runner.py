@@ -178,6 +178,7 @@ class Job:
             fatal_collectors=self._ledger.fatal_collectors,
             instruments=order.instruments,
             simulator=order.simulator,
+            durations=order.durations,
         )
 
     def _judge_wrapper(self, last: Round) -> None:
