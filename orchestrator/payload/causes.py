@@ -24,7 +24,7 @@ def describe_phase(report: pytest.TestReport, error: BaseException | None) -> De
     if report.failed:
         return _failure("failed" if report.when == "call" else "error", report, error)
     if hasattr(report, "wasxfail"):
-        reason = shorten(report.wasxfail.removeprefix("reason: "), MESSAGE_LIMIT) or None
+        reason = _stored(report.wasxfail.removeprefix("reason: ")) or None
         if report.passed:
             return {"outcome": "xpassed", "reason": reason}
         return {"outcome": "xfailed", "reason": reason, "cause": _cause(_behind(error)), "location": _location(error)}
@@ -65,7 +65,7 @@ def _failure(outcome: str, report: pytest.TestReport | pytest.CollectReport, err
         outcome = "timeout"
     return {
         "outcome": outcome,
-        "reason": shorten(reason, MESSAGE_LIMIT),
+        "reason": _stored(reason),
         "cause": _cause(error),
         "location": _location(error),
         "traceback": shorten(text, TRACEBACK_LIMIT),
@@ -80,7 +80,7 @@ def _skip(report: pytest.TestReport | pytest.CollectReport, error: BaseException
     reason = message_of(error) if isinstance(error, _VERDICTS) else reason.removeprefix("Skipped: ")
     return {
         "outcome": "skipped",
-        "reason": shorten(reason, MESSAGE_LIMIT) or None,
+        "reason": _stored(reason) or None,
         "cause": _cause(_behind(error)),
         "location": _suite_location(error) or location,
     }
@@ -114,9 +114,14 @@ def _cause(error: BaseException | None) -> list[str | None] | None:
 
 def message_of(error: BaseException) -> str:
     try:
-        return shorten(str(error), MESSAGE_LIMIT)
+        return _stored(str(error))
     except Exception:
         return "<the exception can't be printed>"
+
+
+def _stored(message: str) -> str:
+    """The same from one job to the next, so that a finding keeps its key."""
+    return shorten(suite_files().portable(message), MESSAGE_LIMIT)
 
 
 def _location(error: BaseException | None) -> str | None:
