@@ -12,6 +12,7 @@ from benchmarks.suites import TESTS_RAN, pytest_of
 from benchmarks.table import Row, faster
 from orchestrator.config.suites import load_suite
 from orchestrator.environments.interpreter import interpreter_variables
+from orchestrator.environments.sources import SUPPORT_FOLDER
 from orchestrator.ingest.reports import read_reports
 
 HAND_TUNED = ("-n16", "--dist", "worksteal")
@@ -67,6 +68,8 @@ class Contest:
         for copy in ("for-farm", "for-pytest"):
             ignored = shutil.ignore_patterns(".git", "__pycache__")
             shutil.copytree(trial.source, scratch / copy, symlinks=True, ignore=ignored)
+        if self.suite.source and self.suite.source.support:
+            shutil.copytree(self.suite.source.support, scratch / "for-pytest" / SUPPORT_FOLDER)
         (scratch / "home").mkdir()
 
     def farm(self, title: str) -> Sample:
