@@ -12,6 +12,7 @@ from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import FarmError
+from orchestrator.service.explaining import explain_new_skips
 from orchestrator.service.planning import Request
 from orchestrator.service.running import run_request
 
@@ -55,7 +56,8 @@ class Launcher:
 
         self._threads.add(threading.current_thread())
         try:
-            run_request(farm, request, label, Watcher(stop=announce, detach=self._stopping.is_set))
+            run = run_request(farm, request, label, Watcher(stop=announce, detach=self._stopping.is_set))
+            explain_new_skips(farm, run, Watcher(detach=self._stopping.is_set))
         except Exception as error:
             if stored.done():
                 log.error("Run %s: %s", stored.result(), error, exc_info=not isinstance(error, FarmError))
