@@ -1,5 +1,6 @@
 """Turns errors into answers that name the cause: JSON under /api, and a page elsewhere."""
 
+import errno
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
@@ -33,7 +34,7 @@ def handle_errors(app: FastAPI) -> None:
 
     @app.exception_handler(OSError)
     def of_the_disk(request: Request, error: OSError) -> Response:
-        return _answer(request, 503, str(error))
+        return _answer(request, 400 if error.errno == errno.ENAMETOOLONG else 503, str(error))
 
     @app.exception_handler(RequestValidationError)
     def invalid(request: Request, error: RequestValidationError) -> Response:
