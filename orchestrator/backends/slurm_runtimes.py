@@ -23,6 +23,7 @@ from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
 
 _IN_IMAGE = "/job"
+_APPTAINER = ("apptainer", "--quiet", "--nocolor")
 _SIF = "image.sif"
 
 
@@ -81,7 +82,7 @@ class Runtimes:
         def pull() -> None:
             say(f"converting {reference} for Apptainer")
             sif.parent.mkdir()
-            run_tool(f"pull {reference}", ["apptainer", "--quiet", "pull", sif, f"docker://{reference}"], os.environ)
+            run_tool(f"pull {reference}", [*_APPTAINER, "pull", sif, f"docker://{reference}"], os.environ)
 
         make_once(sif.parent, pull)
 
@@ -101,6 +102,6 @@ class Runtimes:
             # Enroot's hook brings the driver only into containers that ask for it.
             nvidia = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
             return Launch(_IN_IMAGE, python, {}, options=options, early_variables=nvidia if spec.gpus else {})
-        apptainer = ["apptainer", "--quiet", "exec", "--no-eval", "--no-mount=home,cwd", *["--nv"] * bool(spec.gpus)]
+        apptainer = [*_APPTAINER, "exec", "--no-privs", "--no-eval", "--no-mount=home,cwd", *["--nv"] * bool(spec.gpus)]
         apptainer += [f"--bind=.:{_IN_IMAGE}", f"--pwd={_IN_IMAGE}", str(self._sif(reference))]
         return Launch(str(folder), [*apptainer, *python], {}, self.table.setup)
