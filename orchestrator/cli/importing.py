@@ -1,5 +1,6 @@
 """`farm import` and `probe`."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
@@ -31,10 +32,14 @@ def import_(
     from orchestrator.cli.terminal import print_json, say, styled
     from orchestrator.service.documents import run_document
     from orchestrator.service.importing import Destination, import_report
+    from orchestrator.service.refreshing import refresh_audits
 
     destination = Destination(suite, environment, label, branch, partial, _moment(time) if time else None)
     farm = farm_of(context)
     stored = import_report(farm, file, facts, destination)
+    # The report is stored, so a bad suite file is for the command that reads the audit to complain of.
+    with suppress(BadInput):
+        refresh_audits(farm)
     if as_json:
         print_json(run_document(farm, stored.run))
         return

@@ -3,6 +3,7 @@
 Command modules import the service inside their functions, so that `--help` and typos cost nothing.
 """
 
+import gc
 import importlib
 import io
 import sys
@@ -49,9 +50,12 @@ COMMANDS = {
     "init": "setting_up",
     "doctor": "setting_up",
 }
+# Imports make a few hundred thousand lasting objects, which Python's default of 700 would scan again and again.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -64,6 +68,7 @@ def main() -> None:
         status = _report(str(error), error.exit_code)
     except OSError as error:
         status = _report(str(error), FarmError.exit_code)
+    gc.freeze()  # or the interpreter would search all those objects for cycles as it ends
     sys.exit(status)
 
 

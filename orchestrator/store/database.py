@@ -1,11 +1,11 @@
 """Opens the database, brings it up to date and hands out transactions."""
 
 import sqlite3
+import weakref
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
@@ -33,6 +33,8 @@ class Database:
             max_overflow=-1,
         )
         event.listen(self._engine, "connect", _configure)
+        # At exit too: closing the last connection folds the write-ahead log into the file.
+        weakref.finalize(self, self._engine.dispose)
         self._migrate()
 
     def read(self) -> AbstractContextManager[Connection]:
@@ -61,28 +63,40 @@ class Database:
     def _migrate(self) -> None:
         # Revisions are numbered in their file names, so a current database never pays for importing Alembic.
         known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
-        current = self._revision()
+        with self.read() as connection:
+            current = _revision(connection)
         if current == known[-1]:
             return
         if current and current not in known:
             raise StoreError(f"{self.path}: written by a newer cuda-farm (format {current}); upgrade cuda-farm")
 
-        from alembic import command
-        from alembic.config import Config
+        from filelock import FileLock
+
+        from orchestrator.store.creating import create_schema
 
         with FileLock(f"{self.path}.lock"):
             with self._transaction(None) as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
-                config = Config(attributes={"connection": connection})
-                config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
-                command.upgrade(config, "head")
+                if _revision(connection):
+                    upgrade(connection)
+                else:
+                    create_schema(connection, known[-1])
 
-    def _revision(self) -> str | None:
-        with self.read() as connection:
-            if not connection.exec_driver_sql("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").first():
-                return None
-            return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, revision)
+
+
+def _revision(connection: Connection) -> str | None:
+    if not connection.exec_driver_sql("SELECT 1 FROM sqlite_master WHERE name = 'alembic_version'").first():
+        return None
+    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
 
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:

@@ -1,5 +1,6 @@
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -7,6 +8,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sqlalchemy import create_engine
 from sqlalchemy.exc import IntegrityError
 
 from orchestrator.model.environment import Environment
@@ -15,7 +17,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.records import ArtifactKind, RunKind
 from orchestrator.model.results import Cause, Outcome, Result, count_outcomes
 from orchestrator.store import artifacts, attempts, jobs, results, runs
-from orchestrator.store.database import Database, StoreError
+from orchestrator.store.database import Database, StoreError, upgrade
 from orchestrator.store.tables import metadata
 from tests.support.schema import import_every_table
 
@@ -45,10 +47,38 @@ def new_job(connection):
     return jobs.add_job(connection, run, "sample", Environment(name="local"), status=Status.COMPLETE)
 
 
-def test_migrations_build_the_declared_schema(database):
+@pytest.fixture
+def migrated(tmp_path):
+    """Made by the first release, and opened by this one."""
+    engine = create_engine(f"sqlite:///{tmp_path / 'old.db'}")
+    with engine.begin() as connection:
+        upgrade(connection, "0001")
+    engine.dispose()
+    opened = Database(tmp_path / "old.db")
+    yield opened
+    opened.close()
+
+
+def test_migrations_build_the_declared_schema(migrated):
     import_every_table()
-    with database.read() as connection:
+    with migrated.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def shape_of(path):
+    with closing(sqlite3.connect(path)) as connection:
+        shape = {"revision": connection.execute("SELECT * FROM alembic_version").fetchall()}
+        for kind, name, sql in connection.execute("SELECT type, name, sql FROM sqlite_master").fetchall():
+            if sql and name != "alembic_version":
+                rows = kind == "table" and connection.execute(f"SELECT count(*) FROM {name}").fetchone()
+                shape[name] = sorted(line.strip(", \t") for line in sql.splitlines()), rows
+        return shape
+
+
+def test_a_new_database_is_like_a_migrated_one(farm, migrated):
+    # By the command, which has imported fewer tables than this process.
+    farm.command("runs")
+    assert shape_of(farm.home / "farm.db") == shape_of(migrated.path)
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
