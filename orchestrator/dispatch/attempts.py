@@ -54,7 +54,9 @@ def order_for(spec: JobSpec, workers: int) -> Order:
     )
 
 
-def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt, workers: int) -> None:
+def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt) -> None:
+    asked = attempt.spec.suite.pytest.workers
+    workers = record.cores if asked is None else asked
     with farm.database.read() as connection:
         done = results.settled_ids(connection, record.job_id)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)

@@ -2,8 +2,10 @@
 
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from orchestrator.model.fleet import Timing
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
 
@@ -16,6 +18,8 @@ class Ticket:
     holders: frozenset[str] = frozenset()
     """The hosts that ran it lately, and so should have its image."""
     lock: Lock | None = None
+    timings: Sequence[Timing] = ()
+    """Of its predecessors, newest first."""
     attempts: int = 0
     """Since the run began or was resumed."""
     staged_on: frozenset[str] = frozenset()

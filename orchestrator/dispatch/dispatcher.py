@@ -111,7 +111,8 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         assert spec, "an import is never queued"
         holders = attempts.recent_hosts(connection, job.series_id, spec.backend)
-        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock))
+        timings = attempts.recent_timings(connection, job.series_id, spec.backend)
+        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock, timings))
     return tickets
 
 

@@ -11,8 +11,9 @@ from orchestrator.model.host import Host
 from orchestrator.model.job import Status
 from orchestrator.model.lock import Lock
 from orchestrator.model.records import AttemptRecord, RunKind
-from orchestrator.plan.placement import cores_needed, fitting_gpus, free_gpus
+from orchestrator.plan.placement import fitting_gpus, free_gpus
 from orchestrator.plan.scheduling import spoken_for
+from orchestrator.plan.workers import cores_to_use
 from orchestrator.store import attempts, jobs, queue
 from orchestrator.store.database import Connection
 
@@ -34,7 +35,7 @@ class Leaser:
 
     def claim(self, ticket: Ticket, lock: Lock, host: Host, free_cores: int) -> AttemptRecord | None:
         """With a record, the ticket has left the backlog."""
-        cores = cores_needed(ticket.spec, host)
+        cores = cores_to_use(ticket.spec, host, ticket.timings)
         with self._database.read() as connection:
             gpus = self._turn(connection, ticket, host)
         if gpus is None or (cores > free_cores and not host.schedules):

@@ -17,7 +17,6 @@ from orchestrator.model.host import Host
 from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord
 from orchestrator.model.results import Outcome
-from orchestrator.plan.placement import worker_count
 from orchestrator.store import jobs
 from orchestrator.store.jobs import JobChanges
 
@@ -69,7 +68,7 @@ class Running:
         watched = self._watched[-1]
         ticket.attempts += 1
         try:
-            lay_out(self._farm, record, watched.attempt, worker_count(ticket.spec, host))
+            lay_out(self._farm, record, watched.attempt)
             self._backend.start(watched.attempt)
         except HostLost as error:
             watched.start_error = f"It couldn't start on {host.name}: {error}"

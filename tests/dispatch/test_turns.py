@@ -5,6 +5,7 @@ import time
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
+from orchestrator.payload.order import Order
 from orchestrator.service.running import detached_runs, request_cancel, resume_run, wait_until_ended
 from orchestrator.store import jobs, queue
 from tests.support.farm import eventually
@@ -134,3 +135,13 @@ def test_a_shutdown_stops_jobs_that_would_not_outlive_it(scripted):
     thread.result(120)
     assert [job["status"] for job in scripted.jobs("run")] == ["incomplete", "not-run"]
     assert not host.attempts and not detached_runs(scripted.open())
+
+
+def test_the_second_job_of_a_series_tries_fewer_workers(scripted, monkeypatch):
+    monkeypatch.setattr("orchestrator.plan.placement.GPU_MIB_PER_WORKER", 1000)
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    (first,) = scripted.run("first", "one")
+    host.held = {"*"}
+    scripted.start("second", "one")
+    (attempt,) = eventually(lambda: len(host.started) == 2 and list(host.attempts.values()))
+    assert (first["attempts"][0]["cores"], attempt.cores, Order.read(attempt.folder).workers) == (8, 6, 6)
