@@ -15,6 +15,7 @@ from .causes import conftest_problem, describe_collection, summarise
 from .events import own_events
 from .naming import id_of
 from .plan import own_plan, round_folder
+from .rewriting import rewrite_share
 from .targets import Targets
 
 Node = pytest.Item | pytest.Collector
@@ -35,6 +36,8 @@ class Collecting:
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
             session.config.args = self._targets.choose()
+            if self._only is None:
+                rewrite_share(session.config, self._targets)
             return (yield)
         except BaseException as error:
             self._events.emit("problem", text=f"Collection stopped: {summarise(error)}")
