@@ -23,7 +23,6 @@ def run(
 
     Arguments after -- go to pytest; a path or node id among them replaces the suite's paths.
     """
-    from orchestrator.cli.conclusion import conclude
     from orchestrator.cli.progress import watching
     from orchestrator.service.running import run_request
 
@@ -31,6 +30,9 @@ def run(
     with watching() as watcher:
         finished = run_request(farm, request, label, watcher)
         explain_run(farm, finished, watcher, explain_seconds)
+    # Only now, because it loads the audit, which no job should wait for.
+    from orchestrator.cli.conclusion import conclude
+
     conclude(farm, finished, as_json=as_json)
 
 

@@ -17,6 +17,7 @@ from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.narrowing import narrows
 from orchestrator.service.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
+from orchestrator.service.reading_ahead import reading_ahead
 from orchestrator.store import attempts, jobs, queue, runs
 from orchestrator.store.database import Connection
 
@@ -27,8 +28,9 @@ def run_request(farm: Farm, request: Request, label: str | None, watcher: Watche
     with farm.database.read() as connection:
         runs.require_free_label(connection, checked_label(label))
     plan = plan_request(farm, request)
-    with queued(farm, plan, RunKind.RUN, label, request.choices.branch or _default_branch(farm, request)) as run:
-        dispatch(farm, run.id, watcher)
+    branch = request.choices.branch or _default_branch(farm, request)
+    with reading_ahead(farm, watcher) as reader, queued(farm, plan, RunKind.RUN, label, branch) as run:
+        dispatch(farm, run.id, reader)
     return run
 
 
