@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import signal
 import time
 import traceback
 from collections.abc import Callable
@@ -10,6 +11,7 @@ from pathlib import Path
 from .journal_writer import JournalWriter, OutputRelay
 from .layout import JOURNAL_FORMAT, ROUND_VARIABLE
 from .ledger import Ledger
+from .masking import Secrets
 from .order import Order
 from .plan import Plan
 from .probing import Probe
@@ -25,7 +27,8 @@ _SHORTEST_TICK, _LONGEST_TICK = 0.02, 0.1
 
 
 def run_job(folder: Path, *, lifeline: bool) -> int:
-    order, journal = Order.read(folder), JournalWriter()
+    order = Order.read(folder)
+    journal = JournalWriter(Secrets(order.secrets))
     stop_watch, ledger = StopWatch(order.job_timeout, lifeline=lifeline), Ledger(journal)
     adopt_descendants()
     journal.write("journal", format=JOURNAL_FORMAT, started=time.time())
@@ -85,9 +88,9 @@ class Job:
                 return
             if self._journal.broken:
                 self._stop_watch.request("its journal can't be written")
-            self._stop_watch.check()
             reap_orphans()
             time.sleep(min(_LONGEST_TICK, _SHORTEST_TICK + (time.monotonic() - began) / 100))
+            self._stop_watch.check()
 
     def _hold_shell(self) -> None:
         """Until the job is stopped. A failed set-up is a good reason to look around, so it is only reported."""
@@ -158,6 +161,10 @@ class Job:
         current.launch(workspace.pytest_command(one_at_a_time=one_at_a_time), env, wrapped=bool(order.wrapper))
         try:
             self._wait(current.poll)
+            if current.process.returncode == -signal.SIGTERM:
+                # Slurm signals every process of a job in turn, and this one's turn may be yet to come.
+                time.sleep(1)
+                self._stop_watch.check()
         except Stop as stop:
             current.finish(self._rounds, blame=False)
             during = f", during {', '.join(current.in_flight()[:3])}" if current.in_flight() else ""
