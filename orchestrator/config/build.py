@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
+from orchestrator.model.suite import spelt
 from orchestrator.model.value import Value
 
-Word = Annotated[str, StringConstraints(pattern=r"^\S+$")]
-CudaVersion = Annotated[str, StringConstraints(pattern=r"^1[23](\.\d+)?$")]
+Word = Annotated[str, spelt(r"\S+", "one word")]
+CudaVersion = Annotated[str, spelt(r"1[23](\.\d+)?", 'a CUDA version such as "13" or "12.9"')]
 
 
 class Toolkit(Value):

@@ -1,6 +1,7 @@
 """Reads a user's TOML file into a value, or says in one line what is wrong with it."""
 
 import difflib
+import os
 import tomllib
 import typing
 from collections.abc import Iterable, Iterator
@@ -21,9 +22,16 @@ _EXPECTED = {
     "string_type": "should be text in quotes",
     "int_type": "should be a whole number without quotes",
     "float_type": "should be a number without quotes",
+    "bool_parsing": "should be true or false",
+    "path_type": "should be a path in quotes",
     "model_type": "should be a table",
     "dict_type": "should be a table",
 }
+
+
+def path_from(folder: Path, given: str | Path) -> Path:
+    """As in a shell, a `~` that names no user stays as it is."""
+    return folder / os.path.expanduser(given)
 
 
 def load_toml(path: Path, model: type[Model]) -> Model:
@@ -68,7 +76,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 
 def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
-    place = problem["loc"]
+    place = tuple(part for part in problem["loc"] if part != "[key]")
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if problem["type"] == "extra_forbidden":
         return f"unknown key {key}; {suggest(str(place[-1]), _keys_at(model, place[:-1]))}"

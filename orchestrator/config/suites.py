@@ -1,8 +1,9 @@
 """Finds and loads suite files."""
 
+import os
 from pathlib import Path
 
-from orchestrator.config.files import load_toml, suggest
+from orchestrator.config.files import load_toml, path_from, suggest
 from orchestrator.config.shipped import SUITES
 from orchestrator.model.errors import BadInput
 from orchestrator.model.suite import Suite
@@ -17,7 +18,7 @@ def load_suite(name_or_file: str, folder: Path) -> Suite:
     if name_or_file in built_in_suites():
         path = SUITES / f"{name_or_file}.toml"
     else:
-        path = folder / Path(name_or_file).expanduser()
+        path = path_from(folder, name_or_file)
         if path.suffix.lower() != ".toml" and not path.is_file():
             hint = suggest(name_or_file, built_in_suites())
             raise BadInput(f"suite {name_or_file!r} is neither built in nor a .toml file; {hint}")
@@ -25,5 +26,7 @@ def load_suite(name_or_file: str, folder: Path) -> Suite:
     if suite.source is None:
         return suite
     folders = {"path": suite.source.path, "support": suite.source.support}
-    absolute = {key: (path.parent / given.expanduser()).resolve() for key, given in folders.items() if given}
+    absolute: dict[str, object] = {key: path_from(path.parent, it).resolve() for key, it in folders.items() if it}
+    if suite.source.git and os.path.isdir(repository := path_from(path.parent, suite.source.git)):
+        absolute["git"] = str(repository.resolve())
     return suite.model_copy(update={"source": suite.source.model_copy(update=absolute)})

@@ -8,6 +8,7 @@ from docker.errors import APIError, DockerException
 from requests import Timeout
 
 from orchestrator.config.build import Toolkit
+from orchestrator.config.files import path_from
 from orchestrator.config.settings import Config
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.recipes import Target
@@ -34,7 +35,7 @@ def runfile_of(config: Config, target: Target) -> Path | None:
     toolkit = own_toolkit(config, target)
     if not (toolkit and toolkit.runfile):
         return None
-    path = config.folder / toolkit.runfile.expanduser()
+    path = path_from(config.folder, toolkit.runfile)
     if not path.is_file():
         raise Unavailable(f"{path}: no such file; download NVIDIA's runfile, or correct [build.toolkit] runfile")
     return path.resolve()

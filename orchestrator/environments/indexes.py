@@ -10,6 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
+from orchestrator.config.files import path_from
 from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest
 from orchestrator.environments.redaction import redact
@@ -42,7 +43,7 @@ class Indexes:
             if pip.get(key):
                 variables.setdefault(name, " ".join(pip[key].split()))
         bundle = build.ca_bundle or _first("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE") or pip.get("cert")
-        ca_bundle = config.folder / Path(bundle).expanduser() if bundle else None
+        ca_bundle = path_from(config.folder, bundle) if bundle else None
         if ca_bundle and not ca_bundle.is_file():
             raise Unavailable(f"{ca_bundle}: no such CA bundle; correct [build] ca_bundle or SSL_CERT_FILE")
         channel = _first("FARM_CONDA_CHANNEL") or build.conda_channel or "conda-forge"

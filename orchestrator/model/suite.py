@@ -1,26 +1,40 @@
 """A suite file: where tests come from, what they need installed, and how pytest is called."""
 
+import re
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.model.skips import Skips
 from orchestrator.model.value import Value
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*$", max_length=100)]
+
+def spelt(pattern: str, rule: str) -> AfterValidator:
+    """`rule` says the pattern in words, and completes "should be …"."""
+
+    def check(text: object) -> object:
+        if not re.fullmatch(pattern, str(text)):
+            raise ValueError(f"should be {rule}, not {str(text)!r:.80}")
+        return text
+
+    return AfterValidator(check)
+
+
+_NO_NUL = spelt(r"[^\x00]*", "text without a NUL")
+
+Name = Annotated[str, spelt(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", "1 to 100 ASCII letters, digits, _, . or -")]
 Count = Annotated[int, Field(ge=0, le=1024, strict=True)]
 Seconds = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
-Commit = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}$")]
-SystemPackage = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+:=~-]*$")]
-Variables = dict[
-    Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")],
-    Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")],
-]
+Commit = Annotated[str, spelt(r"[0-9a-f]{40}", "a full commit of 40 hex digits")]
+SystemPackage = Annotated[str, spelt(r"[A-Za-z0-9][A-Za-z0-9_.+:=~-]*", "the name of one package")]
+Variable = Annotated[str, spelt(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name of letters, digits and _")]
+Variables = dict[Variable, Annotated[str, _NO_NUL]]
+Folder = Annotated[Path, _NO_NUL]
 
 
 class SourceTable(Value):
-    path: Path | None = None
+    path: Folder | None = None
     """Absolute once the file is loaded."""
     git: str | None = None
     ref: str | None = None
@@ -32,13 +46,15 @@ class SourceTable(Value):
     """The commit of each version of `package`, for repositories that lack its tag."""
     release_notes: str | None = None
     """A file under `subdir` with `{version}` in its name. It dates a checkout that has no history."""
-    support: Path | None = None
+    support: Folder | None = None
     """A folder of the suite's own, which the job finds at `{source}/.farm-support`."""
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
         if (self.path is None) == (self.git is None):
             raise ValueError("give either path or git")
+        if self.path and self.ref:
+            raise ValueError("ref goes with git, since a path is taken as it is; drop ref, or give git in place of path")
         if self.ref and "{version}" in self.ref and not self.package:
             raise ValueError("ref holds {version}, so name the package whose version that is")
         if PureWindowsPath(self.subdir).anchor or ".." in PureWindowsPath(self.subdir).parts:
@@ -95,8 +111,8 @@ class Suite(Value):
     install: Install = Install()
     pytest: Pytest = Pytest()
     env: Variables = Field(default_factory=dict)
-    pass_env: tuple[str, ...] = ()
-    """Variables that a job takes from the caller. Their values are never stored."""
+    pass_env: tuple[Variable, ...] = ()
+    """Variables that a job takes from the caller. Their values are masked in what it reports."""
     cuda_home: bool = False
     """Point `CUDA_HOME` at the toolkit in every mode, and not only in custom mode."""
     leave_out: tuple[LeaveOut, ...] = ()

@@ -25,6 +25,9 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
 
 def test_the_source_is_relative_to_the_suite_file(tmp_path):
     assert load(tmp_path, SUITE).source.path == tmp_path / "code"
+    assert load(tmp_path, SUITE.replace("code", "~code")).source.path == tmp_path / "~code"
+    (tmp_path / "code").mkdir()
+    assert load(tmp_path, SUITE.replace("path", "git")).source.git == str(tmp_path / "code")
 
 
 @pytest.mark.parametrize(
@@ -38,6 +41,11 @@ def test_the_source_is_relative_to_the_suite_file(tmp_path):
         (SUITE + 'args = "tests"', "pytest.args: should be a list"),
         (SUITE + "[env]\nLEVEL = 1", "env.LEVEL: should be text in quotes"),
         (SUITE.replace('path = "code"', ""), "source: give either path or git"),
+        (SUITE.replace('"sample"', '"my suite"'), "name: should be 1 to 100 ASCII letters"),
+        (SUITE + '[env]\nMY-LEVEL = "1"', "env.MY-LEVEL: should be a variable's name"),
+        ('pass_env = ["A=1"]\n' + SUITE, "pass_env[1]: should be a variable's name"),
+        (SUITE.replace('"code"', '"code"\nref = "v1"'), "source: ref goes with git"),
+        (SUITE.replace("code", "a\\u0000b"), "source.path: should be text without a NUL"),
         ("", "name is required"),
         ("name = \n", "line 1"),
         ("a = " + "[" * 100_000, "not valid TOML"),
