@@ -43,9 +43,11 @@ class Lifts:
 
 
 def names_test(patterns: Sequence[str], test: str) -> bool:
-    """A pattern may also name a test without its parameters, or its class, file or folder."""
+    """A pattern may name a test without its parameters, or its class, file or folder, each by the end of its id."""
     spellings = [test, test.partition("[")[0], *filter(None, collectors_over(test))]
-    return any(matches(pattern, spelling) for pattern in patterns for spelling in spellings)
+    tidy = (pattern.removeprefix("./").rstrip("/") for pattern in patterns)
+    readings = [start + pattern for pattern in tidy for start in ("", "*/", "*::")]
+    return any(matches(reading, spelling) for reading in readings for spelling in spellings)
 
 
 def choose_lifts(skipped: Sequence[Result], spec: JobSpec, facts: Facts, selection: Selection) -> Lifts:

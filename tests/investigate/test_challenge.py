@@ -157,6 +157,17 @@ H100 = {"gpus": [{"name": "NVIDIA H100", "compute_capability": "9.0"}]}
 FALSE, TRUE = "requires compute capability >= 8.0", "requires 2 GPUs"
 
 
+@pytest.mark.parametrize(
+    "pattern", ["test_reset", "TestFans", "TestFans::test_reset[1]", "test_a.py", "tests/gpu/", "./tests/gpu/test_a.py"]
+)
+def test_never_lift_holds_however_the_test_is_spelt(pattern):
+    listed, other = "tests/gpu/test_a.py::TestFans::test_reset[1]", "tests/my_test_a.py::TestFansOff::test_reset_not"
+    suite = Suite.model_validate({"name": "sample", "skips": {"never_lift": [pattern]}})
+    spec = JobSpec(suite=suite, environment=Environment(name="cpu"), backend="native")
+    skipped = [Result(test, Outcome.SKIPPED, "hangs") for test in (listed, other)]
+    assert list(choose_lifts(skipped, spec, {}, Selection(tests=("*",))).allowed) == [other]
+
+
 def lifts_on_a_gpu(skipped, selection):
     suite = Suite.model_validate({"name": "sample", "skips": {"never_lift": ["*::test_listed"]}})
     spec = JobSpec(suite=suite, environment=Environment(name="gpu"), backend="native", gpus=1)
