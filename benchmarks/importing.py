@@ -1,5 +1,6 @@
 """Importing one report, against only parsing it."""
 
+import gc
 import json
 from collections.abc import Iterator
 from functools import partial
@@ -22,8 +23,11 @@ def measure(bench: Bench) -> Iterator[Row]:
         return sample
 
     def parse() -> None:
+        # At its best: the collector would charge it for scanning this whole process.
+        gc.disable()
         with reports.healthy.open() as file:
             json.load(file)
+        gc.enable()
 
     own, other = in_turns([store, partial(time_call, parse)], bench.rounds * 4)
     what = f"Importing a report of {reports.tests:,} tests ({reports.healthy.stat().st_size / 1e6:.1f} MB)"
