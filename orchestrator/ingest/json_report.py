@@ -137,7 +137,8 @@ def _failure(test: _Test, root: str) -> Result | None:
 def _judge(test: _Test, root: str) -> Result:
     name, word = test["nodeid"], test["outcome"]
     setup, call, teardown = test.get("setup"), test.get("call"), test.get("teardown")
-    for stage in (setup, call, teardown):
+    # A skip in the teardown comes too late: the test has run.
+    for stage in (setup, call):
         if stage and stage["outcome"] == "skipped":
             message, text, location = _details(stage, root)
             if word == "xfailed" or "crash" in stage:

@@ -16,13 +16,15 @@ Details = dict[str, Any]
 
 _VERDICTS = (pytest.skip.Exception, pytest.xfail.Exception, SkipTest)
 _MACHINERY = frozenset({"_pytest", "pluggy", "unittest", "importlib", __name__.partition(".")[0]})
+_FAILURE_IN = {"call": "failed", "???": "crashed"}
+"""`???` is the phase that xdist and pytest-forked make up for a process that died."""
 _PYTEST_TIMEOUT = re.compile(r"Timeout \(?>[\d.]+s")
 
 
 def describe_phase(report: pytest.TestReport, error: BaseException | None) -> Details:
     """The outcome that this phase alone would give the test, with its details."""
     if report.failed:
-        return _failure("failed" if report.when == "call" else "error", report, error)
+        return _failure(_FAILURE_IN.get(str(report.when), "error"), report, error)
     if hasattr(report, "wasxfail"):
         reason = _stored(report.wasxfail.removeprefix("reason: ")) or None
         if report.passed:
@@ -41,6 +43,11 @@ def describe_escape(outcome: str, reason: str, error: BaseException) -> Details:
     reason = f"{reason}: {summarise(error)}"
     details = {"outcome": outcome, "reason": reason, "cause": _cause(error), "location": _location(error)}
     return {**details, "traceback": stack}
+
+
+def breaks_capture(error: BaseException) -> bool:
+    """Once pytest has met its own capture closed, every later test of the process errs with it."""
+    return isinstance(error, (ValueError, OSError)) and _modules_of(error)[-1:] == ["_pytest.capture"]
 
 
 def conftest_problem(error: BaseException) -> str:
@@ -98,8 +105,12 @@ def _behind(error: BaseException | None) -> BaseException | None:
 
 
 def _is_pytests_own(error: BaseException) -> bool:
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return bool(modules) and all(str(module).partition(".")[0] in _MACHINERY for module in modules)
+    modules = _modules_of(error)
+    return bool(modules) and all(module.partition(".")[0] in _MACHINERY for module in modules)
+
+
+def _modules_of(error: BaseException) -> list[str]:
+    return [str(frame.f_globals.get("__name__", "")) for frame, _ in traceback.walk_tb(error.__traceback__)]
 
 
 def _unwrapped(error: BaseException) -> BaseException:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,8 @@ from .layout import EVENTS_SUFFIX, ROUND_VARIABLE
 
 Event = dict[str, Any]
 
-# Bound now, because tests patch `os` and `json`.
-_write, _getpid = os.write, os.getpid
+# Bound now, because tests patch `os` and `json`, and wrapped, because pyfakefs swaps such functions in every module.
+_write, _getpid = partial(os.write), os.getpid
 _encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
 
 

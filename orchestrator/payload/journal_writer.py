@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .events import as_line, write_all
+from .masking import Secrets
 
 _CHUNK = 6_000
 """Bytes of text or report in one record."""
@@ -17,13 +18,14 @@ _LOG_END = 2**18
 
 
 class JournalWriter:
-    def __init__(self) -> None:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
         self.broken = False
         """Nobody reads any more."""
         self._waiting: list[bytes] = []
 
     def write(self, kind: str, **fields: Any) -> None:
-        self._waiting.append(as_line({"kind": kind, **fields}))
+        self._waiting.append(as_line({"kind": kind, **self._secrets.masked_fields(fields)}))
 
     def flush(self) -> None:
         data, self._waiting = b"".join(self._waiting), []
@@ -33,6 +35,7 @@ class JournalWriter:
             self.broken = True
 
     def log(self, text: str) -> None:
+        text = self._secrets.masked(text)  # before a cut can part one
         for start in range(0, len(text), _CHUNK):
             self.write("log", text=text[start : start + _CHUNK])
 
@@ -40,7 +43,7 @@ class JournalWriter:
         self.log(f"\nfarm: {text}\n")
 
     def report(self, number: int, raw: bytes) -> None:
-        packed = gzip.compress(raw, compresslevel=3, mtime=0)
+        packed = gzip.compress(self._secrets.masked_report(raw), compresslevel=3, mtime=0)
         for start in range(0, len(packed), _CHUNK):
             self.write("report", round=number, data=base64.b64encode(packed[start : start + _CHUNK]).decode())
 

@@ -24,6 +24,8 @@ class Order:
     """Files and folders that are never collected."""
     pythonpath: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    """The variables whose values the journal masks."""
     setup: list[str] = field(default_factory=list)
     wrapper: list[str] = field(default_factory=list)
     workers: int = 1

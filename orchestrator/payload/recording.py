@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from .causes import Details, describe_escape, describe_phase
+from .causes import Details, breaks_capture, describe_escape, describe_phase
 from .events import own_events
 from .gpu_health import GpuHealth
 from .lifetime import forget_stacks
@@ -76,10 +76,12 @@ class Recording:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         raised = call.excinfo
         report = yield
+        if raised and breaks_capture(raised.value) and not item.session.shouldstop:
+            self._retire(item, f"{id_of(item)} closed the files in which pytest captures output")
         if (error := self._unittest.error_of(raised, call.excinfo)) is not None:
             # On the report, because plugins copy reports and log them later or in another process.
             vars(report)["farm_details"] = (report.outcome, describe_phase(report, error))

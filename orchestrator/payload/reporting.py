@@ -116,9 +116,7 @@ class Writing:
         if str(report.outcome) == "rerun":
             self._verdicts.pop(report.nodeid, None)
         elif decides(report):
-            if str(report.when) == "???":  # xdist's stand-in for a worker that died
-                details = {"outcome": "crashed", "reason": str(report.longrepr)}
-            elif made_as != report.outcome:
+            if made_as != report.outcome:
                 details = describe_phase(report, None)
             known = self._verdicts.get(report.nodeid)
             verdict = self._verdicts[report.nodeid] = weightier(known, {**details, "duration": report.duration})

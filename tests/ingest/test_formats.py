@@ -172,3 +172,10 @@ def test_ids_are_the_same_wherever_site_packages_lies(tmp_path, root):
     for name in FORMATS:
         reasons = {test: result.reason for test, result in results_of(tmp_path / root / name).items()}
         assert reasons == {"gpu/test_a.py::test_a": "no GPU", "gpu/test_b.py": "no module"}, name
+
+
+def test_a_skip_in_the_teardown_leaves_a_pass(tmp_path):
+    source = "import pytest\n@pytest.fixture\ndef late():\n    yield\n    pytest.skip('late')\ndef test_a(late): pass"
+    run_pytest(tmp_path, {"test_a.py": source}, "-v")
+    for name in ("report.json", "report.log"):
+        assert outcomes_of(tmp_path / name) == {"test_a.py::test_a": "passed"}

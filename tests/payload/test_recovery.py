@@ -138,3 +138,26 @@ def test_pytest_8_and_pytest_timeout(tmp_path):
     files = {"test_a.py": HEADER + slow + OTHERS}
     journal = run_job(tmp_path / "slow", files, python=python, workers=1, args=["--dist=loadgroup"])
     assert outcomes(journal) == {"test_signal": "timeout", "test_thread": "timeout", **OTHERS_PASS}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_tests_that_tamper_with_their_process_cost_no_other_test(tmp_path, workers):
+    source = """
+        import os, sys, pytest
+
+        @pytest.fixture
+        def fake_files(monkeypatch):
+            "As pyfakefs does it: in every module that holds the function."
+            write = os.write
+            for module in list(sys.modules.values()):
+                for name, value in list(getattr(module, "__dict__", {}).items()):
+                    if value is write:
+                        monkeypatch.setattr(module, name, None)
+
+        def test_fakes(fake_files): pass
+        def test_closes(): sys.stdout.close()
+        def test_after(): print("fine")
+    """
+    journal = run_job(tmp_path, {"test_a.py": source}, workers=workers)
+    assert outcomes(journal) == {"test_fakes": "passed", "test_closes": "failed", "test_after": "passed"}
+    assert not journal.account.problems
