@@ -11,7 +11,8 @@ services:
         - PIP_INDEX_URL
     environment:
       - FARM_TOKEN=${FARM_TOKEN:?put FARM_TOKEN=<a long random text> in .env}
-      - FARM_ALLOW_HOST
+      # Never empty: on 0.0.0.0 the server would then answer to any name that a web page points at this machine.
+      - FARM_ALLOW_HOST=${FARM_ALLOW_HOST:-localhost}
       - FARM_NOTIFY_URL
       - FARM_BASE_IMAGE
       - PIP_INDEX_URL

@@ -78,6 +78,7 @@ def test_on_loopback_a_report_is_a_download_byte_for_byte(filled):
         ("Farm.example.com:443", {"allowed_hosts": frozenset({"farm.example.com"})}, 200),
         ("gpu-box.example.com", {"on_loopback": False}, 200),
         ("rebound.example.com", {"on_loopback": False, "allowed_hosts": frozenset({"localhost"})}, 403),
+        ("127.0.0.1:8000", {"on_loopback": False, "allowed_hosts": frozenset({"localhost"})}, 200),
     ],
 )
 def test_only_known_names_are_answered(filled, host, access, status):

@@ -36,11 +36,11 @@ class Project:
     def container(self):
         return json.loads(docker("inspect", self.compose("ps", "-q").stdout.strip()))[0]
 
-    def get(self, path):
+    def get(self, path, **headers):
         """None until the server answers."""
         server = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         try:
-            server.request("GET", path)
+            server.request("GET", path, headers=headers)
             response = server.getresponse()
             return response.read().decode() if response.status == 200 else None
         except OSError:
@@ -56,7 +56,7 @@ class Project:
 def project(farm, monkeypatch):
     require_docker()
     monkeypatch.delenv("FARM_TOKEN", raising=False)
-    for name in ("dashboard", "images", "orchestrator", "suites"):
+    for name in ("dashboard", "images", "orchestrator", "pytest_cuda_farm", "suites"):
         shutil.copytree(ROOT / name, farm.folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("compose.yaml", ".dockerignore", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / name, farm.folder)
@@ -88,6 +88,7 @@ def test_up_serves_and_sweeps_and_the_data_outlives_the_container(farm, project)
     run = eventually(project.complete_runs, seconds=300)[-1]
     assert (run["kind"], run["counts"]) == ("sweep", {"passed": 1})
     assert "sample" in project.get("/")
+    assert project.get("/", Host="localhost") and not project.get("/", Host="rebound.example.com")
     eventually(lambda: project.container()["State"]["Health"]["Status"] == "healthy")
 
     project.compose("down")
