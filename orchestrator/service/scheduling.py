@@ -1,4 +1,4 @@
-"""Fires sweeps by the clock and delivers their messages, in the background of `farm serve`."""
+"""The background of `farm serve`: fires sweeps by the clock, delivers their messages and catches up on audits."""
 
 import logging
 import threading
@@ -15,6 +15,7 @@ from orchestrator.dispatch.owner import as_owner
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.service.firings import claim
 from orchestrator.service.notifying import deliver, post, undelivered, unusable_receivers
+from orchestrator.service.refreshing import refresh_audits
 from orchestrator.service.sweep_messages import describe, settings_message
 from orchestrator.service.sweep_states import SweepState, sweep_states
 from orchestrator.service.sweeping import see_through
@@ -55,6 +56,7 @@ class _Scheduler:
     def start(self) -> None:
         self._spawn(self._keep_time)
         self._spawn(self._carry_messages)
+        self._spawn(self._catch_up_on_audits)
 
     def stop(self) -> None:
         self._stopping.set()
@@ -67,6 +69,11 @@ class _Scheduler:
         thread = threading.Thread(target=work, daemon=True)
         thread.start()
         self._threads.append(thread)
+
+    def _catch_up_on_audits(self) -> None:
+        """After an upgrade that is all of history, which shouldn't be left to the morning's first reader."""
+        with self._surviving("Auditing"):
+            refresh_audits(self._farm)
 
     def _keep_time(self) -> None:
         while not self._stopping.is_set():

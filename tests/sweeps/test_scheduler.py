@@ -13,9 +13,11 @@ from orchestrator.dispatch.owner import as_owner
 from orchestrator.service import scheduling
 from orchestrator.service.firings import claim
 from orchestrator.service.notifying import undelivered
+from orchestrator.service.refreshing import RULES_VERSION
 from orchestrator.service.scheduling import scheduler, sweep_states
-from orchestrator.store import sweeps
+from orchestrator.store import lineage, sweeps
 from tests.support.farm import eventually
+from tests.support.nights import Nights
 
 HOUR, DAY = timedelta(hours=1), timedelta(days=1)
 SLOT = datetime(2027, 1, 1, 2, tzinfo=UTC)
@@ -158,3 +160,16 @@ def test_an_interrupted_sweep_is_resumed_without_a_false_alarm(farm, configure, 
     assert farm.only_job()["counts"] == {"passed": 2}
     assert len(farm.document("runs")["runs"]) == 1
     assert undelivered(restarted) == receiver.messages == []
+
+
+def test_stale_audits_are_renewed_before_anyone_asks(tmp_path):
+    nights = Nights(tmp_path)
+    nights.add({"x": "passed"})
+
+    def stale():
+        with nights.farm.database.read() as connection:
+            return lineage.oldest_stale_job(connection, RULES_VERSION)
+
+    assert stale()
+    with scheduler(nights.farm):
+        eventually(lambda: not stale())
