@@ -6,10 +6,10 @@ import shutil
 
 from orchestrator.config.home import Home
 from orchestrator.model.errors import FarmError
+from orchestrator.store.database import DISK_FULL, MIN_FREE_BYTES
 
-MIN_FREE_BYTES = 2**20
 RESERVE_BYTES = 4 * 2**20
-_SIGNS = (os.strerror(errno.ENOSPC).lower(), "disk quota exceeded", "database or disk is full")
+_SIGNS = (os.strerror(errno.ENOSPC).lower(), "disk quota exceeded", DISK_FULL)
 
 
 class DiskFull(FarmError):

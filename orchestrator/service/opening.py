@@ -1,18 +1,31 @@
 """Opens the farm for a command or a server."""
 
+from orchestrator.config.home import Home
 from orchestrator.config.settings import Config
 from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.disk import is_out_of_space, release_reserve
 from orchestrator.dispatch.fleet import Fleet
-from orchestrator.store.database import Database
+from orchestrator.store.database import Database, StoreError
 from orchestrator.store.runs import owned_runs
 
 __all__ = ["Farm", "open_farm", "recover"]
 
 
 def open_farm(config: Config) -> Farm:
-    farm = Farm(config, Database(config.home.database), Fleet(config))
+    farm = Farm(config, _database(config.home), Fleet(config))
     recover(farm)
     return farm
+
+
+def _database(home: Home) -> Database:
+    try:
+        return Database(home.database)
+    except StoreError as error:
+        if not is_out_of_space(error):
+            raise
+    # Even reading needs some room, and so does `farm gc`.
+    release_reserve(home)
+    return Database(home.database)
 
 
 def recover(farm: Farm) -> None:

@@ -1,5 +1,6 @@
 """Opens the database, brings it up to date and hands out transactions."""
 
+import shutil
 import sqlite3
 import weakref
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ __all__ = ["Connection", "Database", "StoreError"]
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 BUSY_SECONDS = 120
+MIN_FREE_BYTES = 2**20
+DISK_FULL = "database or disk is full"
+"""SQLite's own words."""
 
 
 class StoreError(FarmError):
@@ -58,7 +62,7 @@ class Database:
         except IntegrityError:
             raise
         except DatabaseError as error:
-            raise StoreError(f"{self.path}: {error.orig}") from error
+            raise StoreError(f"{self.path}: {_cause(error, self.path.parent)}") from error
 
     def _migrate(self) -> None:
         # Revisions are numbered in their file names, so a current database never pays for importing Alembic.
@@ -91,6 +95,15 @@ def upgrade(connection: Connection, revision: str = "head") -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, revision)
+
+
+def _cause(error: DatabaseError, folder: Path) -> str:
+    """Without room for the files that it keeps beside the database, SQLite speaks only of an I/O error."""
+    code = getattr(error.orig, "sqlite_errorname", "")
+    is_vague = code.startswith(("SQLITE_IOERR", "SQLITE_CANTOPEN")) and folder.is_dir()
+    if code == "SQLITE_FULL" or (is_vague and shutil.disk_usage(folder).free < MIN_FREE_BYTES):
+        return f"{DISK_FULL}. Nothing stored is lost: free some space, then `farm gc` can free more"
+    return str(error.orig)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -1,3 +1,5 @@
+import resource
+import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -154,3 +156,17 @@ def test_the_database_uses_a_write_ahead_log(database):
     connection = sqlite3.connect(database.path)
     assert connection.execute("PRAGMA journal_mode").fetchone() == ("wal",)
     connection.close()
+
+
+@pytest.mark.parametrize(("free", "cause"), [(0, "disk is full. Nothing stored is lost"), (2**30, "disk I/O error")])
+def test_a_disk_too_full_to_open_the_database_is_named(database, monkeypatch, free, cause):
+    database.close()
+    usage = shutil.disk_usage(database.path)._replace(free=free)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, limits[1]))
+    try:
+        with pytest.raises(StoreError, match=cause):
+            Database(database.path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
