@@ -10,6 +10,7 @@ _WORDS = {
     CellState.INCOMPLETE: ("incomplete", RED),
     CellState.FAILING: ("failing", RED),
     CellState.STALE: ("stale", AMBER),
+    CellState.ALL_SKIPPED: ("all skipped", AMBER),
     CellState.PARTIAL: ("partial", GREY),
     CellState.RUNNING: ("running", GREY),
     CellState.NO_HISTORY: ("no history", GREY),

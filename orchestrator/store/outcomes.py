@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterable
+from itertools import islice
 
 from sqlalchemy import Connection, select
 
@@ -16,6 +17,16 @@ _BRIEFLY = (
     "SELECT node_id, outcome, reason, milliseconds, location, collector"
     " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ? AND"
 )
+_ASKED_FOR = "jobs.branch = coalesce(?1, jobs.branch) AND suite = ?2 AND (?3 IS NULL OR series.environment = ?3)"
+_NEWEST_RUNS = (
+    "SELECT id, EXISTS (SELECT 1 FROM jobs CROSS JOIN series ON series.id = series_id"
+    f" WHERE run_id = runs.id AND {_ASKED_FOR}) FROM runs ORDER BY started_at DESC, id DESC LIMIT ?4"
+)
+_RUNS_OF_SUITE = (
+    f"SELECT DISTINCT run_id, started_at FROM series CROSS JOIN jobs ON series.id = series_id WHERE {_ASKED_FOR}"
+    " ORDER BY started_at DESC, run_id DESC LIMIT ?4"
+)
+_RUNS_SEARCHED_FOR_EACH = 10
 
 
 def results_having(connection: Connection, job_id: int, outcomes: Iterable[Outcome]) -> list[Result]:
@@ -55,14 +66,13 @@ def recent_jobs(
     connection: Connection, suite: str, *, environment: str | None, branch: str | None, runs: int
 ) -> list[Job]:
     """The suite's jobs in the last runs that have one, newest first."""
-    run_ids = connection.exec_driver_sql(
-        "SELECT id FROM runs WHERE (?1 IS NULL OR branch = ?1) AND EXISTS ("
-        " SELECT 1 FROM jobs CROSS JOIN series ON series.id = series_id WHERE run_id = runs.id"
-        " AND jobs.branch IS NOT NULL AND suite = ?2 AND (?3 IS NULL OR series.environment = ?3)"
-        ") ORDER BY started_at DESC, id DESC LIMIT ?4",
-        (branch, suite, environment, runs),
-    ).scalars()
-    every = (job for run_id in run_ids.all() for job in jobs_of(connection, run_id))
+    asked = branch, suite, environment
+    with connection.exec_driver_sql(_NEWEST_RUNS, (*asked, runs * _RUNS_SEARCHED_FOR_EACH)) as newest:
+        run_ids = list(islice((run_id for run_id, has_job in newest if has_job), runs))
+    if len(run_ids) < runs:
+        # It ran rarely or long ago, so its own jobs are the shorter way.
+        run_ids = list(connection.exec_driver_sql(_RUNS_OF_SUITE, (*asked, runs)).scalars())
+    every = (job for run_id in run_ids for job in jobs_of(connection, run_id))
     return [job for job in every if job.suite == suite and environment in (None, job.environment.name)]
 
 

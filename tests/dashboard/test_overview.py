@@ -24,6 +24,7 @@ GOOD = {A: "passed", B: "passed"}
         ("no-history", [(GOOD, {})]),
         ("stale", [(GOOD, {"days_ago": 5}), (GOOD, {"days_ago": 4})]),
         ("partial", [(GOOD, {}), ({A: "passed"}, {"partial": True})]),
+        ("all-skipped", [({A: "later"}, {}), ({A: "later"}, {})]),
         ("incomplete", [(GOOD, {}), ({}, {})]),
         ("failing", [({A: "failed"}, {}), ({A: "failed"}, {})]),
         ("findings", [(GOOD, {}), (GOOD | {A: "no"}, {})]),
@@ -108,12 +109,14 @@ def test_no_page_does_more_work_with_more_history(stocked):
             stocked.add(None, GOOD | {A: "no" if night % 2 else "passed"}, days_ago=(1000 - night) / 100)
         client.get("/")
         done = {}
-        for page in [*pages.split(), f"/history?suite=lib&id={A}"]:
+        for page in [*pages.split(), f"/history?suite=lib&id={A}", f"/history?suite=rare&id={A}&runs=2"]:
             steps.clear()
             assert client.get(page).status_code == 200
             done[page] = len(steps)
         return done
 
+    stocked.add(None, GOOD, suite="rare", days_ago=11)
     event.listen(stocked.farm.database._engine, "checkout", count_steps)
     early, late = work(range(52)), work(range(52, 78))
     assert {page: (early[page], late[page]) for page in early if late[page] > 1.05 * early[page] + 1} == {}
+    assert len(client.get(f"/api/history?suite=rare&id={A}&runs=2").json()["runs"]) == 1

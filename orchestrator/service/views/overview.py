@@ -14,7 +14,7 @@ from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.findings import Finding, Rule, Severity, State
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
-from orchestrator.model.results import Outcome
+from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.documents import Document
 from orchestrator.service.sweep_states import sweep_states, sweeps_document
 from orchestrator.service.views.parts import View
@@ -36,6 +36,7 @@ class CellState(StrEnum):
     FINDINGS = "findings"
     FAILING = "failing"
     STALE = "stale"
+    ALL_SKIPPED = "all-skipped"
     PARTIAL = "partial"
     RUNNING = "running"
     NO_HISTORY = "no-history"
@@ -166,6 +167,7 @@ def _state(audited: AuditedJob, alarming: Sequence[Finding], stale: bool) -> Cel
         CellState.FINDINGS: bool(alarming),
         CellState.FAILING: bool(audited.open_failures),
         CellState.STALE: stale,
+        CellState.ALL_SKIPPED: not any(job.counts.get(outcome) for outcome in EXECUTED),
         CellState.PARTIAL: job.partial,
         CellState.NO_HISTORY: audited.compared_with is None,
     }
