@@ -19,6 +19,8 @@ def _listed(value: Any) -> Any:
 def _axis(value: Any) -> Any:
     """`"a,b"`, `["a", "b"]` and `13` all name values of an axis."""
     items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, bool | dict | list | None) for item in items):
+        raise ValueError(f'should be a name or a list of names, such as ["a", "b"], not {value!r:.80}')
     words = [word.strip() for item in items for word in str(item).split(",")]
     if items and not any(words):
         raise ValueError("is empty; give a value or leave it out")
@@ -104,7 +106,11 @@ class Choices(Matrix):
     def _accept_option_spellings(cls, table: Any) -> Any:
         if not isinstance(table, dict):
             return table
-        return {"suites" if key == "suite" else key.replace("-", "_"): value for key, value in table.items()}
+        spellings: dict[str, str] = {}
+        for key in table:
+            if (first := spellings.setdefault("suites" if key == "suite" else key.replace("-", "_"), key)) != key:
+                raise ValueError(f"{first} and {key} are the same choice; give one of them")
+        return {name: table[key] for name, key in spellings.items()}
 
     @model_validator(mode="after")
     def _interpreter_is_used_as_it_is(self) -> Self:

@@ -1,5 +1,6 @@
 """The `[notify]` table of farm.toml. Its URLs hold secrets, so no message ever quotes one."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, SecretStr, model_validator
@@ -15,7 +16,7 @@ def _urls(value: Any) -> Any:
 
 
 def _web_address(url: str) -> str:
-    if not url.startswith(("http://", "https://")) or len(url.split()) > 1:
+    if not re.fullmatch(r"https?://[^/\s]\S*", url):
         raise ValueError('should be the address that people open, such as "https://farm.example.com"')
     return url.rstrip("/")
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 
 from orchestrator.config.build import Build
 from orchestrator.config.choices import Matrix
@@ -28,6 +28,13 @@ class Settings(Value):
     sweep: tuple[Sweep, ...] = ()
     notify: Notify = Notify()
     investigate: Investigate = Investigate()
+
+    @field_validator("host", "sweep", mode="before")
+    @classmethod
+    def _are_listed(cls, tables: object, info: ValidationInfo) -> object:
+        if isinstance(tables, dict):
+            raise ValueError(f'write [[{info.field_name}]], with double brackets, and name = "..." under it')
+        return tables
 
     @field_validator("host", "sweep")
     @classmethod

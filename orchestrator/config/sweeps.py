@@ -5,13 +5,21 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
+from orchestrator.model.errors import BadInput
+from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Name
 
-_SHORTHANDS = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@midnight": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+}
 _FORM = 'give minute, hour, day of month, month and day of week, as in "0 2 * * *"'
 _MAX_CRON_LENGTH = 500
 
@@ -34,10 +42,18 @@ def _zone(name: str) -> str:
     try:
         ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError) as error:
-        hint = suggest(name, available_timezones())
+        known = {zone.lower(): zone for zone in available_timezones()}
+        hint = suggest(known.get(name.lower(), name), known.values())
         hint = hint if hint.endswith("?") else "give one such as Europe/Berlin"
         raise ValueError(f"unknown time zone {name!r:.80}; {hint}") from error
     return name
+
+
+def _check_name(key: str, name: str) -> None:
+    try:
+        checked_name(key, name)
+    except BadInput as error:
+        raise ValueError(str(error)) from error
 
 
 class Sweep(Choices):
@@ -48,11 +64,22 @@ class Sweep(Choices):
     challenge: bool = False
     row: tuple[Choices, ...] = ()
 
+    @field_validator("row", mode="before")
+    @classmethod
+    def _rows_are_listed(cls, rows: object) -> object:
+        if isinstance(rows, dict):
+            raise ValueError("write [[sweep.row]], with double brackets")
+        return rows
+
     @model_validator(mode="after")
     def _rows_form_one_run(self) -> Self:
         if any("branch" in row.model_fields_set for row in self.row):
             raise ValueError("a row can't have a branch, since all rows form one run; move it up to [[sweep]]")
-        self.rows()
+        # Planning checks these too, but only when the slot has come.
+        for row in self.rows():
+            for key, name in (("branch", row.branch), ("env", row.env)):
+                if name is not None:
+                    _check_name(key, name)
         return self
 
     @property
