@@ -4,18 +4,33 @@ News is measured against the sweep's own earlier messages and not only against t
 so a finding that somebody's `farm run` met first is still announced.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.findings import Finding, Rule, Severity, State
+from orchestrator.model.findings import Finding, Rule, Severity
 from orchestrator.model.job import Status
+from orchestrator.model.records import Job
 from orchestrator.service.auditing import audit_run, fold
 from orchestrator.service.notifying import post
 from orchestrator.service.sweep_messages import News, describe, news_message
-from orchestrator.store import jobs, runs, sweeps
+from orchestrator.store import audits, jobs, results, runs, sweeps
+from orchestrator.store.database import Connection
 from orchestrator.store.sweeps import Announcement, Firing
+
+
+@dataclass(frozen=True)
+class _Check:
+    """What a complete job can say of earlier announcements."""
+
+    only: frozenset[str] | None
+    """The tests of a narrowed job."""
+    accepted: frozenset[str]
+    """The keys of findings that a person has settled since the sweep last fired."""
+
+
+Checks = Mapping[tuple[str, str], _Check]
 
 
 def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = ()) -> None:
@@ -24,13 +39,14 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
         run = runs.get_run(connection, firing.run_id) if firing.run_id else None
         news = News(run, jobs.jobs_of(connection, run.id) if run else [], error=firing.error, remarks=remarks)
         told = sweeps.announced(connection, sweep.name)
+        checks = _checks(connection, sweep, news.jobs)
     findings: Sequence[Finding] = ()
     try:
         findings = audit_run(farm, run).findings if run else ()
     except Exception as error:
         # A broken waivers.toml, say, mustn't pass for a quiet night.
         news = replace(news, error=news.error or f"The run couldn't be audited: {describe(error)}")
-    news, standing = _compared(news, findings, told, Severity(notify.severity))
+    news, standing = _compared(news, findings, told, {} if news.error else checks, Severity(notify.severity))
     with farm.database.write() as connection:
         if message := news_message(sweep, news, notify.dashboard_url):
             post(connection, notify, message)
@@ -39,20 +55,38 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
         sweeps.update_firing(connection, firing.id, concluded=True, owner=None, error=news.error)
 
 
+def _checks(connection: Connection, sweep: Sweep, its_jobs: Sequence[Job]) -> Checks:
+    # Acceptances are timed to the second.
+    since = sweeps.last_firings(connection, sweep.name, 2)[-1].fired_at.replace(microsecond=0)
+    return {
+        (job.suite, job.environment.name): _Check(
+            only=frozenset(results.settled_ids(connection, job.id)) if job.partial else None,
+            accepted=frozenset(it.key for it in audits.acceptances_of(connection, job.series_id) if it.at >= since),
+        )
+        for job in its_jobs
+        if job.status is Status.COMPLETE
+    }
+
+
 def _compared(
-    news: News, findings: Sequence[Finding], told: Sequence[Announcement], lowest: Severity
+    news: News, findings: Sequence[Finding], told: Sequence[Announcement], checks: Checks, lowest: Severity
 ) -> tuple[News, list[Announcement]]:
     """The news with its problems and recoveries, and what stands announced after it."""
     about_tests = [finding for finding in findings if finding.rule is not Rule.INCOMPLETE]
     notable = [finding for finding in about_tests if finding.severity in (Severity.HIGH, lowest) and not finding.waived]
-    known = {announcement.key for announcement in told}
-    fresh = [finding for finding in notable if finding.state is State.NEW or finding.key not in known]
+    known = {announcement.key: set(announcement.tests) for announcement in told}
+    fresh = [finding for finding in notable if not known.get(finding.key, set()).issuperset(finding.tests)]
     standing = {announcement.key: announcement for announcement in _announcements(news, notable)}
-    absent = [announcement for announcement in told if announcement.key not in standing]
-    over = [announcement for announcement in absent if _was_checked(announcement, news)]
-    recoveries = [each for each in over if each.recovery and not _still_flagged(each, about_tests)]
-    unchecked = [announcement for announcement in absent if announcement not in over]
-    return replace(news, problems=fold(fresh), recoveries=recoveries), [*standing.values(), *unchecked]
+    recoveries = []
+    for old in told:
+        unchecked = _unchecked_tests(old, checks)
+        if new := standing.get(old.key):
+            standing[old.key] = replace(new, tests=sorted({*new.tests, *unchecked}))
+        elif unchecked or not _was_checked(old, news, checks):
+            standing[old.key] = old
+        elif _has_recovered(old, about_tests, checks):
+            recoveries.append(old)
+    return replace(news, problems=fold(fresh), recoveries=recoveries), list(standing.values())
 
 
 def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcement]:
@@ -63,25 +97,29 @@ def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcem
             yield Announcement(f"jobs of {job.suite}", job.suite, "", f"All jobs of {job.suite} are complete again", [])
     for finding in notable:
         # A medium finding also ends for reasons that are no recovery: a deleted test is reported only once.
-        recovery, tests = (
-            (f"no longer true that {finding.summary}", list(finding.tests)) if finding.alarming else ("", [])
-        )
-        yield Announcement(finding.key, finding.suite, finding.environment, recovery, tests)
+        recovery = f"no longer true that {finding.summary}" if finding.alarming else ""
+        yield Announcement(finding.key, finding.suite, finding.environment, recovery, list(finding.tests))
 
 
-def _was_checked(announcement: Announcement, news: News) -> bool:
+def _unchecked_tests(announcement: Announcement, checks: Checks) -> set[str]:
+    check = checks.get((announcement.suite, announcement.environment))
+    if check and check.only is None:
+        return set()
+    return set(announcement.tests).difference(check.only if check and check.only else ())
+
+
+def _was_checked(announcement: Announcement, news: News, checks: Checks) -> bool:
     """Only a complete job can show that something is over."""
-    complete = [job for job in news.jobs if job.status is Status.COMPLETE and not news.error]
     if not announcement.suite:
         return not news.error
-    return any(
-        job.suite == announcement.suite and announcement.environment in ("", job.environment.name) for job in complete
-    )
+    return any(suite == announcement.suite and announcement.environment in ("", name) for suite, name in checks)
 
 
-def _still_flagged(announcement: Announcement, findings: Sequence[Finding]) -> bool:
-    """A failure that somebody skipped, waived or reworded hasn't recovered."""
+def _has_recovered(announcement: Announcement, findings: Sequence[Finding], checks: Checks) -> bool:
+    """A failure that somebody skipped, waived, accepted or reworded hasn't."""
     tests, place = set(announcement.tests), (announcement.suite, announcement.environment)
+    if not announcement.recovery or (place in checks and announcement.key in checks[place].accepted):
+        return False
     there = (finding for finding in findings if (finding.suite, finding.environment) == place)
     graver = (finding for finding in there if finding.severity is Severity.HIGH or finding.rule is Rule.VANISHED)
-    return any(tests.intersection(finding.tests) for finding in graver)
+    return not any(tests.intersection(finding.tests) for finding in graver)

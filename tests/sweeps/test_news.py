@@ -1,0 +1,73 @@
+"""What counts as news from one night to the next."""
+
+from datetime import UTC, datetime
+
+import pytest
+
+from orchestrator.config.settings import Config, Settings
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.job import Status
+from orchestrator.service.notifying import undelivered
+from orchestrator.service.sweep_news import announce
+from orchestrator.store import sweeps
+from tests.support.nights import Nights
+
+GOOD = {"x": "passed", "y": "passed", "z": "passed"}
+BAD = GOOD | {"x": "skipped: broken"}
+PROBLEM, RECOVERY = ["1 new problem"], ["1 recovered"]
+
+
+class Nightly(Nights):
+    def sweep(self, outcomes, **job):
+        """The headlines of the night's messages, which wait in the outbox."""
+        notify = {"urls": ["${UNUSED}"], "severity": "high"}
+        settings = Settings(sweep=[{"name": "nightly", "cron": "@daily"}], notify=notify)
+        farm = Farm(Config(settings, self.folder, self.farm.config.home), self.farm.database, self.farm.fleet)
+        self.run, earlier = self.add(outcomes, **job), len(undelivered(farm))
+        with farm.database.write() as connection:
+            firing = sweeps.add_firing(connection, "nightly", None, datetime.now(UTC), "test")
+            firing = sweeps.update_firing(connection, firing.id, run_id=self.run.id)
+        announce(farm, settings.sweep[0], firing)
+        return [message.title.partition(": ")[2] for message in undelivered(farm)[earlier:]]
+
+
+@pytest.fixture
+def nightly(tmp_path):
+    """With a new skip that has just been announced."""
+    made = Nightly(tmp_path)
+    assert [made.sweep(GOOD), made.sweep(BAD)] == [[], PROBLEM]
+    return made
+
+
+def test_a_problem_is_news_again_only_when_it_grows(nightly):
+    worse = BAD | {"y": "skipped: broken"}
+    assert [nightly.sweep(night) for night in (BAD, worse, worse, BAD, GOOD, GOOD)] == [
+        [],
+        PROBLEM,
+        [],
+        [],
+        RECOVERY,
+        [],
+    ]
+
+
+def test_growth_that_a_run_met_first_is_still_news(nightly):
+    worse = BAD | {"y": "skipped: broken"}
+    nightly.add(worse)
+    assert [nightly.sweep(worse), nightly.sweep(worse)] == [PROBLEM, []]
+
+
+def test_an_accepted_skip_has_not_recovered(nightly):
+    nightly.accept(nightly.run, "new-skip")
+    assert [nightly.sweep(BAD), nightly.sweep(BAD)] == [[], []]
+
+
+def test_a_narrowed_sweep_speaks_only_of_what_it_ran(nightly):
+    assert nightly.sweep({"y": "passed"}, partial=True) == []
+    assert nightly.sweep({"x": "passed"}, partial=True) == RECOVERY
+
+
+def test_an_incomplete_night_neither_ends_nor_renews_a_problem(nightly):
+    assert nightly.sweep({"x": "not-run", "y": "passed"}, status=Status.INCOMPLETE) == ["1 incomplete job"]
+    assert nightly.sweep(BAD) == RECOVERY
+    assert "All jobs of sample are complete again" in undelivered(nightly.farm)[-1].body
