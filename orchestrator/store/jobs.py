@@ -57,7 +57,7 @@ def add_job(
         partial=partial,
         notes=list(notes),
         environment=environment.model_dump(mode="json"),
-        spec=spec and spec.model_dump_json(exclude_defaults=True),
+        spec=spec and spec.model_dump_json(),
     )
     return get_job(connection, connection.execute(statement.returning(jobs.c.id)).scalar_one())
 

@@ -53,6 +53,6 @@ def move_job(connection: Connection, job_id: int, spec: JobSpec) -> None:
     values = {
         "series_id": select(series.c.id).filter_by(**key).scalar_subquery(),
         "environment": spec.environment.model_dump(mode="json"),
-        "spec": spec.model_dump_json(exclude_defaults=True),
+        "spec": spec.model_dump_json(),
     }
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))
