@@ -42,14 +42,20 @@ def resume(
     """Run the tests of a run that have no outcome yet."""
     from orchestrator.cli.conclusion import conclude
     from orchestrator.cli.progress import watching
-    from orchestrator.service.browsing import find_run
+    from orchestrator.cli.terminal import say
+    from orchestrator.model.job import Status
+    from orchestrator.model.records import overall_status
+    from orchestrator.service.browsing import find_jobs, find_run
     from orchestrator.service.running import resume_run
 
     farm = farm_of(context)
     found = find_run(farm, run)
+    was_complete = overall_status(find_jobs(farm, found)) is Status.COMPLETE
     with watching() as watcher:
         resume_run(farm, found, watcher)
         explain_run(farm, found, watcher, explain_seconds)
+    if was_complete:
+        say(f"Nothing to resume: every test of {found.title} has an outcome. `farm run` runs them again.", stderr=True)
     conclude(farm, found, as_json=as_json)
 
 

@@ -42,6 +42,7 @@ def order_for(spec: JobSpec, workers: int) -> Order:
         leave_out=[left.path for left in suite.leave_out],
         pythonpath=list(suite.pytest.pythonpath),
         env=suite.env,
+        secrets=list(suite.pass_env),
         setup=list(suite.install.setup),
         wrapper=list(suite.pytest.wrapper),
         workers=workers,

@@ -1,18 +1,19 @@
 """Decides what a job's Python environment asks for: the suite's packages, with the user's laid over them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
+from packaging.utils import InvalidName, canonicalize_name
 
 from orchestrator.environments.interpreter import PYTEST_PACKAGES
 from orchestrator.environments.local_packages import LocalPackage, local_packages, read_pyproject
 from orchestrator.environments.recipes import Target
 from orchestrator.environments.redaction import redact
 from orchestrator.environments.sources import SOURCE_PLACEHOLDER
-from orchestrator.model.errors import Unavailable
+from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Source
 
@@ -44,6 +45,20 @@ def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequen
     replaced = {name for name, package in local.items() if package.version or name != canonicalize_name(tested or "")}
     requirements = {str(_parse(entry)) for entry in (*PAYLOAD_PACKAGES, *kept, *users, *needed)}
     return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local)
+
+
+def check_wishes(spec: JobSpec) -> None:
+    """Refuses, before a run is stored, what no index could make sense of."""
+    try:
+        for entry in filterfalse(_is_path, () if spec.interpreter else spec.suite.install.packages):
+            _parse(entry)
+    except Unavailable as error:
+        raise BadInput(f"suite {spec.suite.name}: packages: {error}") from error
+    for name in spec.without_packages:
+        try:
+            canonicalize_name(name, validate=True)
+        except InvalidName as error:
+            raise BadInput(f"--without {name!r:.80}: give one package's name, and repeat the option") from error
 
 
 def name_of(requirement: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path, PurePath
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from orchestrator.config.files import path_from
 from orchestrator.config.home import Home
 from orchestrator.config.shipped import SUITES
 from orchestrator.environments.frozen import Files, freeze, list_files
@@ -23,7 +24,7 @@ _WITH_TAKES = "give a pin such as numpy==2.1, a wheel, a folder of wheels or a s
 
 def snapshot(folder: Path, suite: Suite, home: Home) -> Source:
     table = suite.source or SourceTable(path=folder)
-    root = _checkout_root(folder.expanduser().resolve(), suite.name, table)
+    root = checkout_root(folder, suite)
     frozen = freeze(list_files(root, home) | support_files(table, home), home)
     revision = ask(root, "rev-parse", "HEAD") if _is_tracked(root) else None
     release = release_of(root, table, revision) if table.git and table.package else None
@@ -35,17 +36,20 @@ def support_files(table: SourceTable, home: Home) -> Files:
     return {f"{SUPPORT_FOLDER}/{name}": path for name, path in files.items()}
 
 
-def _checkout_root(folder: Path, suite: str, table: SourceTable) -> Path:
+def checkout_root(folder: Path, suite: Suite) -> Path:
+    """`folder` is that root, or the suite's `subdir` in it."""
+    folder, name = folder.resolve(), suite.name
+    table = suite.source or SourceTable(path=folder)
     if not folder.is_dir():
-        raise BadInput(f"{folder}: no such folder; correct --source or the [source] path of suite {suite}")
+        raise BadInput(f"{folder}: no such folder; correct --source or the [source] path of suite {name}")
     if table.path and table.package and folder != table.path:
-        raise BadInput(f"--source {suite}: its tests ship in the package {table.package}; use --with {folder} instead")
+        raise BadInput(f"--source {name}: its tests ship in the package {table.package}; use --with {folder} instead")
     if (folder / table.subdir).is_dir():
         return folder
     steps = PurePath(table.subdir).parts
     if folder.parts[-len(steps) :] == steps:
         return folder.parents[len(steps) - 1]
-    raise BadInput(f"{folder}: holds no folder {table.subdir}, which suite {suite} needs; give the root of a checkout")
+    raise BadInput(f"{folder}: holds no folder {table.subdir}, which suite {name} needs; give the root of a checkout")
 
 
 def _is_tracked(folder: Path) -> bool:
@@ -86,7 +90,7 @@ def freeze_requirement(requirement: str, folder: Path, home: Home) -> str:
         if steps[0] != SOURCE_PLACEHOLDER or ".." in steps:
             raise BadInput(f"--with {requirement}: give a path inside the source, such as {{source}}/cuda_core")
         return requirement
-    path = folder / Path(requirement).expanduser()
+    path = path_from(folder, requirement)
     try:
         if requirement and (frozen := _freeze_path(path, home)):
             return str(frozen)

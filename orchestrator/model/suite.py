@@ -54,7 +54,7 @@ class SourceTable(Value):
         if (self.path is None) == (self.git is None):
             raise ValueError("give either path or git")
         if self.path and self.ref:
-            raise ValueError("ref goes with git, since a path is taken as it is; drop ref, or give git in place of path")
+            raise ValueError("ref goes with git, and a path is taken as it is; drop ref, or give git for path")
         if self.ref and "{version}" in self.ref and not self.package:
             raise ValueError("ref holds {version}, so name the package whose version that is")
         if PureWindowsPath(self.subdir).anchor or ".." in PureWindowsPath(self.subdir).parts:

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.config.files import path_from
 from orchestrator.config.shipped import SUITES
 from orchestrator.config.suites import built_in_suites
 from orchestrator.dispatch.context import Farm
@@ -22,7 +23,7 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
 from orchestrator.plan.matrix import Plan
-from orchestrator.service.auditing import audit_run
+from orchestrator.service.auditing import audit_run, read_waivers
 from orchestrator.service.baselines import run_baselines
 from orchestrator.service.browsing import find_jobs
 from orchestrator.service.planning import Request, chosen_suites, plan_request, source_folders
@@ -45,16 +46,18 @@ class Check:
 
 def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check:
     """The change goes first, since its lock is the one that both sides get."""
+    read_waivers(farm)
     request = _with_sources_here(farm, request)
     change_plan = plan_request(farm, request)
     commit, base_plan = _plan_base(farm, request, ref)
     change = run_scratch_plan(farm, change_plan, watcher)
     if was_stopped(farm, change, watcher):
         raise FarmError("stopped before the base had run")
+    arguments = {job.spec.suite.name: job.spec.pytest_args for job in change_plan.jobs}
     base_specs = {(job.spec.suite.name, job.spec.environment.name): job.spec for job in base_plan.jobs}
     with farm.database.read() as connection:
         work = [
-            (spec, _on_base(lock, spec))
+            (spec.model_copy(update={"pytest_args": arguments[job.suite]}), _on_base(lock, spec))
             for job in jobs.jobs_of(connection, change.id)
             if job.counts
             and (spec := base_specs.get((job.suite, job.environment.name)))
@@ -97,13 +100,14 @@ def _with_sources_here(farm: Farm, request: Request) -> Request:
 def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan]:
     suites = chosen_suites(farm, request)
     sources = {name: path for name, path in source_folders(request, suites).items() if not path.is_relative_to(SUITES)}
-    paths = {entry: request.folder / Path(entry).expanduser() for entry in request.choices.with_}
+    paths = {entry: path_from(request.folder, entry) for entry in request.choices.with_}
     projects = {entry: path for entry, path in paths.items() if is_project(path)}
     checkout = changed_checkout(request.folder, [*sources.values(), *projects.values()])
     # Planning freezes what it takes from the base, so the clone needn't outlast it.
     with tempfile.TemporaryDirectory(prefix="farm-base-") as folder:
         base = copy_base(checkout, ref, Path(folder, checkout.name))
         at_base = {
+            "args": (),  # Their paths lie in the working tree, so the base takes them from the change's jobs.
             "suites": _suite_files(farm, request, base),
             "source": request.choices.source | {name: _folder_at(base, path) for name, path in sources.items()},
             "with_": tuple(_folder_at(base, projects[it]) if it in projects else it for it in request.choices.with_),
@@ -121,7 +125,7 @@ def _suite_files(farm: Farm, request: Request, base: Base) -> tuple[str, ...]:
         earlier = base.counterpart(file)
         return str(earlier if earlier and earlier.is_file() else file)
 
-    return tuple(name if name in built_in_suites() else at_base(folder / Path(name).expanduser()) for name in names)
+    return tuple(name if name in built_in_suites() else at_base(path_from(folder, name)) for name in names)
 
 
 def _folder_at(base: Base, folder: Path) -> str:

@@ -7,15 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrator.audit.claims import check_meanings
 from orchestrator.config.choices import Choices
-from orchestrator.config.files import suggest
+from orchestrator.config.files import path_from, suggest
+from orchestrator.config.home import Home
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.health import remembered_pool
+from orchestrator.environments.requirements import check_wishes
+from orchestrator.environments.selections import arguments_for_job
 from orchestrator.environments.sources import freeze_requirement, snapshot
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import JobSpec
-from orchestrator.model.lock import Source
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import Plan, PlannedJob, Pool, place_again, plan_jobs
@@ -35,6 +38,8 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     home = farm.config.home
     choices = request.choices.over(farm.config.settings.defaults)
     suites = chosen_suites(farm, request)
+    for suite in suites:
+        check_meanings(suite.skips, f"suite {suite.name}")
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
         if name is not None:
             checked_name(option, name)
@@ -43,9 +48,12 @@ def plan_request(farm: Farm, request: Request) -> Plan:
         "with_": tuple(freeze_requirement(requirement, request.folder, home) for requirement in choices.with_),
     }
     folders = source_folders(request, suites)
-    sources = {suite.name: snapshot(folders[suite.name], suite, home) for suite in suites if suite.name in folders}
     plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
-    return replace(plan, jobs=[_with_source(job, sources.get(job.spec.suite.name)) for job in plan.jobs])
+    for job in plan.jobs:
+        check_wishes(job.spec)
+    local = {suite.name: _from_disk(suite, folders.get(suite.name), request, home) for suite in suites}
+    jobs = [replace(job, spec=job.spec.model_copy(update=local[job.spec.suite.name])) for job in plan.jobs]
+    return replace(plan, jobs=jobs)
 
 
 def plan_again(farm: Farm, specs: Sequence[JobSpec]) -> list[PlannedJob]:
@@ -81,12 +89,14 @@ def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
     for name, path in request.choices.source.items():
         if name not in names:
             raise BadInput(f"--source {name}={path}: {name} isn't among the suites to run; {suggest(name, names)}")
-        folders[name] = request.folder / Path(path).expanduser()
+        folders[name] = path_from(request.folder, path)
     return folders
 
 
-def _with_source(job: PlannedJob, source: Source | None) -> PlannedJob:
-    return replace(job, spec=job.spec.model_copy(update={"source": source}))
+def _from_disk(suite: Suite, folder: Path | None, request: Request, home: Home) -> dict[str, object]:
+    """The parts of a job's spec that stand in for the user's own folders."""
+    arguments = arguments_for_job(request.choices.args, request.folder, suite, folder)
+    return {"source": folder and snapshot(folder, suite, home), "pytest_args": arguments}
 
 
 def find_interpreter(python: str, folder: Path) -> str:

@@ -16,6 +16,7 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.narrowing import narrows
+from orchestrator.service.auditing import read_waivers
 from orchestrator.service.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
 from orchestrator.service.reading_ahead import reading_ahead
 from orchestrator.store import attempts, jobs, queue, runs
@@ -37,6 +38,8 @@ def run_request(farm: Farm, request: Request, label: str | None, watcher: Watche
 @contextmanager
 def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str) -> Iterator[Run]:
     """Stores the plan as a run that this process owns while the block lasts."""
+    if kind is not RunKind.SCRATCH:
+        read_waivers(farm)  # A bad file must stop the run now, and not its report an hour from now.
     with as_owner(farm.config.home) as owner:
         with farm.database.write() as connection:
             run = runs.add_run(connection, kind, label, branch, notes=plan.left_out, owner=owner)
@@ -60,7 +63,12 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
 
 def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
     """Runs the tests that have no outcome yet, on each job's own lock and source."""
+    if run.kind is RunKind.SCRATCH:
+        raise BadInput(f"{run.title} belongs to a challenge, explain, check or shell; repeat that command")
+    read_waivers(farm)
     with farm.database.read() as connection:
+        if not any(jobs.spec_of(connection, job.id) for job in jobs.jobs_of(connection, run.id)):
+            raise BadInput(f"{run.title} was imported, so the farm can't run its tests; name a run of `farm run`")
         under_way = attempts.open_attempts(connection, run.id)
     for record in under_way:
         # Raises before anything changes, where these settings lack the host.

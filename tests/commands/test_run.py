@@ -88,6 +88,8 @@ def test_defaults_come_from_the_named_settings(farm):
         (["--python", sys.executable], "--env NAME"),
         (["--python", "./absent", "--env", "x"], "no such interpreter"),
         (["--python", sys.executable, "--env", "x", "--with", "numpy"], "--with doesn't go with --python"),
+        (["--with", "~=1.0"], "neither a requirement nor a file"),
+        (["--without", "numpy,scipy", "--backend", "native"], "one package's name"),
         (["--config", "absent.toml"], "absent.toml"),
         (["tests"], "tests"),
     ],
@@ -97,3 +99,48 @@ def test_bad_options_give_one_line(farm, words, cause):
     farm.write_suite(GREEN)
     (line,) = farm.command("run", "--suite", "sample.toml", *words, expect=2).stderr.splitlines()
     assert cause in line
+
+
+def test_a_path_into_the_source_selects_tests_in_the_jobs_copy(farm):
+    farm.write_suite(GREEN + "\ndef test_writes(): open(__file__ + '.out', 'w').close()\ndef test_other(): pass")
+    file = farm.folder / "sample/tests/test_sample.py"
+    farm.run_sample("--", f"{file}::test_writes", "sample/tests/test_sample.py::test_adds")
+    assert {test["id"] for test in farm.only_job()["tests"]} == {
+        "tests/test_sample.py::test_adds",
+        "tests/test_sample.py::test_writes",
+    }
+    assert list(file.parent.iterdir()) == [file]
+
+
+def test_passed_variables_reach_the_job_but_not_the_store(farm):
+    farm.write_suite("import os\ndef test_token(): assert os.environ['TOKEN'] == os.environ.get('OTHER')")
+    farm.write("sample.toml", 'pass_env = ["TOKEN"]\n' + (farm.folder / "sample.toml").read_text())
+    farm.variables |= {"TOKEN": "a-secret-token", "OTHER": "another-secret"}
+    assert "assert '***' == None" in farm.run_sample(expect=1).stdout
+    farm.command("export", "--output", "out")
+    exported = [path.read_text() for path in (farm.folder / "out").glob("*/*")]
+    assert len(exported) == 4
+    assert "a-secret-token" not in "".join(exported) + str(farm.only_job())
+
+
+def test_bad_files_stop_a_run_before_it_is_stored(farm):
+    farm.write_suite(GREEN, "[[skips.meaning]]\nreason = 'odd'\nneeds = 'a fair wind'")
+    assert "can't read needs" in farm.run_sample(expect=2).stderr
+    farm.write_suite(GREEN, "[install]\npackages = ['numpy>>2']")
+    assert "isn't a requirement" in farm.command("run", "--suite", "sample.toml", "--backend=native", expect=2).stderr
+    farm.write("waivers.toml", "[[waiver]]\nsuite = 'sample'")
+    farm.write("farm.toml", "[[sweep]]\nname = 'nightly'\ncron = '0 2 * * *'\nsuites = ['toolkit']\nbackend = 'native'")
+    for words in (["run", *farm.sample_choices], ["check", "--base=main", *farm.sample_choices], ["sweep", "nightly"]):
+        assert "waivers.toml" in farm.command(*words, expect=2).stderr
+    assert farm.document("runs")["runs"] == []
+
+
+def test_resume_says_why_there_is_nothing_to_do(farm):
+    farm.write_suite("import pytest\n@pytest.mark.skipif(True, reason='old')\ndef test_stale(): pass")
+    farm.run_sample()
+    assert "Nothing to resume" in farm.command("resume").stderr
+    farm.command("challenge")
+    assert "repeat that command" in farm.command("resume", "2", expect=2).stderr
+    farm.write("junit.xml", '<testsuite name="pytest"><testcase classname="test_a" name="test_b"/></testsuite>')
+    farm.command("import", "junit.xml", "--suite", "other", "--env", "ci")
+    assert "was imported" in farm.command("resume", expect=2).stderr
