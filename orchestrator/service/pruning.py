@@ -39,7 +39,7 @@ class Harvest:
     dry_run: bool
     runs: list[int] = field(default_factory=list)
     spared_runs: list[int] = field(default_factory=list)
-    """Old enough to go, but a baseline or an open finding refers to them."""
+    """Old enough to go, but the matrix, a baseline or an open finding refers to them."""
     removed: list[Pruned] = field(default_factory=list)
     database_freed: int = 0
     notes: list[str] = field(default_factory=list)
@@ -82,6 +82,7 @@ def _choose_runs(farm: Farm, keep: Retention, now: datetime, harvest: Harvest) -
     refresh_audits(farm)
     with farm.database.read() as connection:
         referenced = lineage.referenced_runs(connection, branches_since=now - keep.runs)
+        referenced |= pruning.newest_runs(connection, branches_since=now - keep.runs)
         old = pruning.old_runs(connection, now - keep.runs, now - max(keep.cache, JUST_USED))
     harvest.runs = [run_id for run_id in old if run_id not in referenced]
     harvest.spared_runs = [run_id for run_id in old if run_id in referenced]

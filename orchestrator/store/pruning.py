@@ -5,11 +5,11 @@ from contextlib import closing
 from datetime import datetime
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Connection, delete, select
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.lock import Lock
-from orchestrator.model.records import RunKind
+from orchestrator.model.records import MAIN, RunKind
 from orchestrator.store.audit_tables import moves
 from orchestrator.store.audits import prune_definitions
 from orchestrator.store.database import BUSY_SECONDS, StoreError
@@ -30,6 +30,15 @@ def old_runs(connection: Connection, before: datetime, scratch_before: datetime)
     """Oldest first, and none that is still at work."""
     old = (runs.c.started_at < before) | ((runs.c.kind == RunKind.SCRATCH) & (runs.c.started_at < scratch_before))
     return list(connection.scalars(select(runs.c.id).where(old, _IDLE).order_by(runs.c.started_at, runs.c.id)))
+
+
+def newest_runs(connection: Connection, branches_since: datetime) -> set[int]:
+    """Those that the matrix shows. A job that never ran is no baseline, but its cell mustn't show an older one."""
+    newest_first = jobs.c.started_at.desc(), jobs.c.run_id.desc()
+    age = func.row_number().over(partition_by=(jobs.c.series_id, jobs.c.branch), order_by=newest_first)
+    alive = jobs.c.branch.is_not(None) & ((jobs.c.branch == MAIN) | (jobs.c.started_at >= branches_since))
+    ranked = select(jobs.c.run_id, age.label("age")).where(alive).subquery()
+    return set(connection.scalars(select(ranked.c.run_id).where(ranked.c.age == 1)))
 
 
 def delete_idle_run(connection: Connection, run_id: int) -> bool:

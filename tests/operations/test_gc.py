@@ -10,11 +10,13 @@ from datetime import UTC, datetime, timedelta
 from orchestrator.config.settings import load_config
 from orchestrator.environments.cache import READY, exclusive, make_once
 from orchestrator.environments.cache_pruning import CachePruner
+from orchestrator.model.job import Status
 from orchestrator.model.records import RunKind
 from orchestrator.service.opening import open_farm
 from orchestrator.service.pruning import Retention, collect_garbage
 from orchestrator.store import runs
 from tests.support.farm import eventually
+from tests.support.nights import Nights
 
 LONG_AGO = time.time() - 30 * 86400
 
@@ -46,6 +48,16 @@ def test_old_runs_go_but_baselines_and_open_findings_stay(farm, night):
     night("next", "2020-01-07", test_a="skipped")
     (still_open,) = [each for each in farm.document("audit", expect=1)["findings"] if each["rule"] == "new-skip"]
     assert still_open["evidence"]["baseline_run"] == findings[0]["evidence"]["baseline_run"]
+
+
+def test_the_newest_run_stays_although_its_job_never_ran(tmp_path):
+    nights = Nights(tmp_path)
+    for day in (1, 2):
+        nights.add({"x": "passed"}, day=day)
+    for day in (3, 4):
+        nights.add({}, day=day, status=Status.NOT_RUN)
+    harvest = collect_garbage(nights.farm, Retention(timedelta(0), timedelta(0)), datetime.now(UTC), dry_run=True)
+    assert 3 in harvest.runs and {2, 4} <= set(harvest.spared_runs)
 
 
 def test_what_running_and_resumable_runs_use_is_spared(farm, monkeypatch):
