@@ -1,17 +1,16 @@
 """The routes that change something. The guard has checked their token before they are reached."""
 
-import os
 import re
 import shutil
 import tempfile
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from dashboard.site import RunName, TheFarm, site_of
 from orchestrator.config.choices import Choices
@@ -49,13 +48,6 @@ class RunRequest(Choices):
         if any(isinstance(word, str) and _UNTYPABLE.search(word) for word in words):
             raise ValueError("holds a NUL or half a Unicode character")
         return value
-
-    @model_validator(mode="after")
-    def _homes_exist(self) -> Self:
-        for path in (*self.suites, *self.source.values(), *self.with_):
-            if os.path.expanduser(path).startswith("~"):
-                raise ValueError(f"{path}: the server has no such home folder; give the path in full")
-        return self
 
 
 class Acceptance(BaseModel):

@@ -52,7 +52,8 @@ def test_bad_writes_name_the_cause_and_store_nothing(stocked):
         (client.post("/api/runs", json={"mode": "floppy"}, headers=BEARER), "floppy"),
         (client.post("/api/runs", json={"suite": "none"}, headers=BEARER), "none"),
         (client.post("/api/runs", json={"suite": "a\0.toml"}, headers=BEARER), "NUL"),
-        (client.post("/api/runs", json={"suite": "~no-such-user/a.toml"}, headers=BEARER), "home folder"),
+        (client.post("/api/runs", json={"suite": "~no-such-user/a.toml"}, headers=BEARER), "~no-such-user"),
+        (client.post("/api/runs", json={"with": "~no-such-user/a.whl"}, headers=BEARER), "~no-such-user"),
         (client.post("/api/runs", json={"suite": "x" * 400}, headers=BEARER), "xxx"),
         (client.post("/api/runs/9/cancel", headers=BEARER), "no run 9"),
     ]:
