@@ -13,6 +13,7 @@ from urllib3.exceptions import HTTPError
 from websocket import WebSocketException
 
 from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, CONTAINER, Object
+from orchestrator.config.files import path_from
 from orchestrator.config.kubernetes import KubernetesTable
 from orchestrator.environments.redaction import complaint
 from orchestrator.model.errors import HostLost, Unavailable
@@ -29,7 +30,7 @@ class PodUnreachable(Exception):
 class Namespace:
     def __init__(self, table: KubernetesTable, folder: Path) -> None:
         self._table = table
-        self._kubeconfig = str(folder / table.kubeconfig.expanduser()) if table.kubeconfig else None
+        self._kubeconfig = str(path_from(folder, table.kubeconfig)) if table.kubeconfig else None
 
     def jobs(self, name: str | None = None) -> list[Object]:
         return self._list("jobs", client.BatchV1Api(self._client).list_namespaced_job, label_selector=_selector(name))

@@ -12,6 +12,8 @@ from orchestrator.environments.redaction import complaint
 
 _FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "RegistryUnavailable", "ImageInspectError")
 _FAILED_STARTS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
+# The Job's controller tries again, and a burst that races for one quota meets the second.
+_PASSING_REFUSALS = ("exceeded quota", "Operation cannot be fulfilled", "status unknown for quota", "failed calling")
 _PULL_FIX = "push the image with `farm build --push`, or check [kubernetes] registry and pull_secrets"
 
 
@@ -59,7 +61,8 @@ class Sight:
 
 
 def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending_seconds: float) -> State:
-    """`refusal` is why the Job's pod wasn't admitted."""
+    """`refusal` is why the Job's pod wasn't admitted. Its event stays after a later pod has got in."""
+    refusal = None if sight.pod else refusal
     waiting = sight.container.get("waiting", {})
     reason, told = waiting.get("reason"), _told(waiting)
     # The kubelet's own limit on pulls refuses some of a burst, and lets them through later.
@@ -67,7 +70,7 @@ def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending
         return State(Phase.LOST, f"its image can't be pulled ({told}); {_PULL_FIX}")
     if reason in _FAILED_STARTS:
         return State(Phase.LOST, f"its container can't start ({told})")
-    if refusal and "exceeded quota" not in refusal:
+    if refusal and not any(words in refusal for words in _PASSING_REFUSALS):
         return State(Phase.ENDED, f"its pod isn't admitted ({complaint(refusal)})")
     unplaced = _condition(sight.pod, "PodScheduled", "False")
     if not (refusal or unplaced):

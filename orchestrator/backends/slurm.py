@@ -17,6 +17,7 @@ from orchestrator.backends.slurm_offers import describe, gpu_models
 from orchestrator.backends.slurm_runtimes import Runtimes
 from orchestrator.backends.slurm_script import SCRIPT, passed_variables, sbatch_options, script
 from orchestrator.backends.slurm_states import is_final, state_at_end, state_in_queue
+from orchestrator.config.files import path_from
 from orchestrator.config.settings import Config
 from orchestrator.model.errors import BadInput, HostLost, Unavailable
 from orchestrator.model.host import Host
@@ -50,7 +51,7 @@ class SlurmBackend:
         if not (table := config.settings.slurm):
             raise BadInput("farm.toml has no [slurm] table; add one, with folder set to a folder that the nodes share")
         self._table = table
-        self._runtimes = Runtimes(config, table, config.folder / table.folder.expanduser())
+        self._runtimes = Runtimes(config, table, path_from(config.folder, table.folder))
         self._attempts = self._runtimes.shared / "attempts"
         self._nodes: list[Nodes] | None = None
         self._asking = threading.Lock()

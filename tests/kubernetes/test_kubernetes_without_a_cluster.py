@@ -3,10 +3,11 @@
 import json
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.backends.kubernetes_states import Sight, state_at_end
+from orchestrator.backends.kubernetes_states import Sight, state_at_end, state_before_start
 from orchestrator.backends.kubernetes_transfer import extend_journal, has_gap
 from orchestrator.backends.protocol import Phase
 from tests.support.docker_engine import free_port
@@ -31,6 +32,26 @@ def ended(**fields):
 def test_the_end_of_a_pod_is_named(tmp_path, status, phase, words):
     state = state_at_end(Sight(pod={"status": {"phase": "Failed", **status}}), tmp_path / "journal")
     assert state.phase is phase and words in state.detail
+
+
+@pytest.mark.parametrize(
+    ("pod", "refusal", "phase"),
+    [
+        (None, 'pods "a" is forbidden: violates PodSecurity', Phase.ENDED),
+        (None, 'pods "a" is forbidden: exceeded quota: gpus', Phase.WAITING),
+        (None, 'Operation cannot be fulfilled on resourcequotas "gpus": the object has been modified', Phase.WAITING),
+        ({"status": {"phase": "Pending"}}, 'serviceaccount "default" not found', Phase.WAITING),
+    ],
+)
+def test_only_a_lasting_refusal_ends_a_job(pod, refusal, phase):
+    now = datetime.now(UTC)
+    sight = Sight({"metadata": {"creationTimestamp": now.isoformat()}}, pod)
+    assert state_before_start(sight, refusal, now, pending_seconds=60).phase is phase
+
+
+def test_a_kubeconfig_in_nobodys_home_is_no_crash(farm):
+    farm.write("farm.toml", TABLE.replace('"config"', '"~no-such-user/config"'))
+    assert "no usable kubeconfig" in farm.document("plan", *CHOICES)["jobs"][0]["detail"]
 
 
 def test_overlapping_reads_give_each_line_once(tmp_path):
