@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import subprocess
 from typing import Any
 
@@ -10,10 +11,18 @@ import pytest
 from .events import own_events
 from .ids import StableIds
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 
 class Controlling:
     def __init__(self, config: pytest.Config) -> None:
         self._distribution: Any = config.pluginmanager.get_plugin("dsession")
+        # It runs no tests, and what it allocates is mostly reports that it keeps to the end.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+
+    def pytest_unconfigure(self) -> None:
+        """pytest and then Python would search those reports for cycles, while the job still holds its GPU."""
+        gc.freeze()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
