@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 import typing
 from collections.abc import Iterable, Iterator
@@ -46,7 +47,8 @@ def load_toml(path: Path, model: type[Model]) -> Model:
     except UnicodeDecodeError as error:
         raise BadInput(f"{path}: not UTF-8 text; save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}: not valid TOML: {error}") from error
+        hint = "; write paths with / or in single quotes" if re.search(r"hex value|Unescaped '\\'", str(error)) else ""
+        raise BadInput(f"{path}: not valid TOML: {error}{hint}") from error
     return validate(table, model, str(path))
 
 
@@ -79,13 +81,26 @@ def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
     place = tuple(part for part in problem["loc"] if part != "[key]")
     key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key}; {suggest(str(place[-1]), _keys_at(model, place[:-1]))}"
+        return f"unknown key {key}; {_hint_for_key(place, model)}"
+    if problem["type"] == "tuple_type" and isinstance(problem["input"], dict):
+        return f"{key}: should be a list; to give it as tables, write each heading in double brackets"
     if problem["type"] == "missing":
         return f"{key} is required"
     if problem["type"] == "value_error":
         return ": ".join(filter(None, [key, str(problem["ctx"]["error"])]))
     expected = _EXPECTED.get(problem["type"], problem["msg"].removeprefix("Input "))
     return f"{key}: {expected}, not {problem['input']!r:.80}"
+
+
+def _hint_for_key(place: tuple[int | str, ...], model: type[BaseModel]) -> str:
+    """A key that is right but stands under the wrong heading is as common as a misspelt one."""
+    key = str(place[-1])
+    if key in _keys_at(model, ()):
+        return "it belongs to no table; move it above the first heading, or give it a heading of its own"
+    homes = [name for name, field in model.model_fields.items() if any(models_in(field.annotation))]
+    if home := next((name for name in homes if key in _keys_at(model, (name,))), None):
+        return f"it belongs in the table {home}"
+    return suggest(key, _keys_at(model, place[:-1]))
 
 
 def _keys_at(model: type[BaseModel], place: tuple[int | str, ...]) -> list[str]:

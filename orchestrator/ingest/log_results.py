@@ -22,7 +22,7 @@ _SECTION_OF = {"FAILED": "FAILURES", "ERROR": "ERRORS", "XFAIL": "XFAILURES"}
 
 class SessionReader:
     def __init__(self, session: Session, progress: Progress) -> None:
-        self._session, self._events, self._root = session, progress.events, progress.root
+        self._events, self._root = progress.events, progress.root
         self._crashed = progress.crashed
         self._tests = {event.test for event in progress.events}
         self._entries = log_details.entries(session.sections[SUMMARY])

@@ -71,10 +71,17 @@ def _combine(accounts: list[tuple[Format, Account]]) -> Account:
     accounts = sorted(accounts, key=lambda pair: FORMATS.index(pair[0]))
     results = accounts[0][1].results if len(accounts) == 1 else _merged(accounts)
     problems = list(dict.fromkeys(problem for _, account in accounts for problem in account.problems))
-    if not problems and all(result.collector or result.outcome == Outcome.DESELECTED for result in results):
+    if not problems and _ran_nothing(results):
         problems.append("pytest ran no tests.")
     starts = [account.started_at for _, account in accounts if account.started_at]
     return Account(results, problems, min(starts, default=None))
+
+
+def _ran_nothing(results: list[Result]) -> bool:
+    """Skipped modules are a full account, as in a run. An error in collection stops pytest before the other tests."""
+    selected = [result for result in results if result.outcome != Outcome.DESELECTED]
+    outcomes = {result.outcome for result in selected}
+    return all(result.collector for result in selected) and outcomes != {Outcome.SKIPPED}
 
 
 def _merged(accounts: list[tuple[Format, Account]]) -> list[Result]:

@@ -51,7 +51,7 @@ class SourceTable(Value):
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if (self.path is None) == (self.git is None):
+        if bool(self.path) == bool(self.git):
             raise ValueError("give either path or git")
         if self.path and self.ref:
             raise ValueError("ref goes with git, and a path is taken as it is; drop ref, or give git for path")

@@ -21,7 +21,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.job import JobSpec
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Suite
-from orchestrator.plan.matrix import Plan, PlannedJob, Pool, place_again, plan_jobs
+from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_again, plan_jobs
 
 AUTO = "auto"
 
@@ -39,7 +39,7 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     choices = request.choices.over(farm.config.settings.defaults)
     suites = chosen_suites(farm, request)
     for suite in suites:
-        check_meanings(suite.skips, f"suite {suite.name}")
+        _check_suite(suite)
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
         if name is not None:
             checked_name(option, name)
@@ -91,6 +91,12 @@ def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
             raise BadInput(f"--source {name}={path}: {name} isn't among the suites to run; {suggest(name, names)}")
         folders[name] = path_from(request.folder, path)
     return folders
+
+
+def _check_suite(suite: Suite) -> None:
+    check_meanings(suite.skips, f"suite {suite.name}")
+    if NO_VARIANT in suite.variants:
+        raise BadInput(f"suite {suite.name}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
 
 
 def _from_disk(suite: Suite, folder: Path | None, request: Request, home: Home) -> dict[str, object]:

@@ -126,6 +126,8 @@ def test_passed_variables_reach_the_job_but_not_the_store(farm):
 def test_bad_files_stop_a_run_before_it_is_stored(farm):
     farm.write_suite(GREEN, "[[skips.meaning]]\nreason = 'odd'\nneeds = 'a fair wind'")
     assert "can't read needs" in farm.run_sample(expect=2).stderr
+    farm.write_suite(GREEN, "[variants.plain]")
+    assert "rename the variant" in farm.run_sample(expect=2).stderr
     farm.write_suite(GREEN, "[install]\npackages = ['numpy>>2']")
     assert "isn't a requirement" in farm.command("run", "--suite", "sample.toml", "--backend=native", expect=2).stderr
     farm.write("waivers.toml", "[[waiver]]\nsuite = 'sample'")

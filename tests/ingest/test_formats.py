@@ -113,6 +113,13 @@ def test_empty_run_says_so(tmp_path):
         assert read_reports(tmp_path / name).account.problems == ["pytest ran no tests."]
 
 
+def test_a_suite_of_skipped_modules_is_complete(tmp_path):
+    run_pytest(tmp_path, {"test_a.py": "import pytest\npytest.importorskip('absent_package')"}, "-v", "-rs")
+    for name in FORMATS:
+        assert outcomes_of(tmp_path / name) == {"test_a.py": "skipped"}, name
+        assert not read_reports(tmp_path / name).account.problems, name
+
+
 def test_internal_error_says_so(tmp_path):
     conftest = "def pytest_runtest_logfinish(): raise OSError('broken plugin')"
     run_pytest(tmp_path, {"conftest.py": conftest, "test_a.py": "def test_a(): pass"}, "-v")

@@ -90,9 +90,9 @@ def test_check_reports_only_what_the_change_stopped_testing(broken):
     files = {
         path: path.stat().st_mtime_ns for path in broken.folder.rglob("*") if broken.home not in (path, *path.parents)
     }
-    runs = broken.document("runs")
+    runs, tests = broken.document("runs"), broken.folder / "sample/tests"
 
-    found = broken.document("check", "--base", "main", *broken.sample_choices, expect=1)
+    found = broken.document("check", "--base", "main", *broken.sample_choices, "--", tests, expect=1)
 
     high = {each["rule"]: each for each in found["findings"] if each["severity"] == "high"}
     assert {rule: [test.partition("::")[2] for test in each["tests"]] for rule, each in high.items()} == {
