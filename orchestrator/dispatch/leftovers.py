@@ -1,5 +1,6 @@
 """Removes from a host what attempts that have ended left there, and frees their GPUs."""
 
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 
@@ -24,6 +25,16 @@ def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
     for name in names - set(map(farm.attempt_name, holders)):
         with suppress(HostLost):
             engine.remove(name)
+
+
+def clear_stored_folders(farm: Farm) -> None:
+    """A kill between storing an attempt and deleting its folder leaves the folder."""
+    folders = list(farm.config.home.work.glob(f"{farm.attempt_prefix}*"))
+    with farm.database.read() as connection:
+        in_use = {farm.attempt_name(record) for record in attempts.open_attempts(connection)}
+    for folder in folders:
+        if folder.name not in in_use:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 def free_lost_gpus(farm: Farm, host: Host) -> dict[str, str]:

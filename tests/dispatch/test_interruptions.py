@@ -50,12 +50,15 @@ def has_ended(process):
 )
 def test_a_stopped_run_keeps_what_finished_and_resumes_the_rest(farm, blocked, number, status, code):
     run, test = blocked
+    (name,) = os.listdir(farm.home / "work")
     os.killpg(run.pid, number)
     assert run.wait(120) == code
     eventually(lambda: has_ended(test))
     assert farm.only_job()["status"] == status
     assert farm.outcomes() == CUT_SHORT
 
+    # As a kill leaves it between storing an attempt and deleting its folder.
+    (farm.home / "work" / name).mkdir()
     (farm.folder / "release").touch()
     farm.write_suite("def test_edited_since(): assert False")
     (job,) = farm.document("resume")["jobs"]
