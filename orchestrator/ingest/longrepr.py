@@ -98,7 +98,7 @@ def xfailure(test: str, reason: str | None, message: str | None, longrepr: str, 
 
 def last_exception(longrepr: str) -> str | None:
     """The last block of lines that pytest marked with `E`."""
-    blocks = _MARKED_LINES.findall(longrepr)
+    blocks: list[str] = _MARKED_LINES.findall(longrepr)
     if not blocks:
         return None
     lines = [line[1:] for line in blocks[-1].splitlines()]

@@ -64,7 +64,8 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
 def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
     """Runs the tests that have no outcome yet, on each job's own lock and source."""
     if run.kind is RunKind.SCRATCH:
-        raise BadInput(f"{run.title} belongs to a challenge, explain, check or shell; repeat that command")
+        stop = f"stop it with `farm cancel {run.id}` and " if run.owner else ""
+        raise BadInput(f"{run.title} belongs to a challenge, explain, check or shell; {stop}repeat that command")
     read_waivers(farm)
     with farm.database.read() as connection:
         if not any(jobs.spec_of(connection, job.id) for job in jobs.jobs_of(connection, run.id)):
@@ -84,7 +85,7 @@ def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
 
 def detached_runs(farm: Farm) -> list[Run]:
     """The runs whose jobs go on in a cluster with no process to follow them. `resume_run` takes them up."""
-    return [run for run in abandoned_runs(farm) if goes_on_alone(farm, run.id)]
+    return [run for run in abandoned_runs(farm) if run.kind is not RunKind.SCRATCH and goes_on_alone(farm, run.id)]
 
 
 def _take_over_once_settled(farm: Farm, run: Run, owner: str) -> None:
