@@ -136,6 +136,7 @@ CONFIRMED = """
     only check the error for what is unsupported in the simulator
 """
 NOT_CONTRADICTED = """
+    GDS is not configured (requires Linux)
     needs CUDA 12
     needs CUDA 11.8 or 12.1
     needs CUDA 12.0 to 12.4

@@ -89,6 +89,9 @@ def _explains(link: str, text: str, heading: str) -> bool:
     """Whether a clause accounts for the unread words before it: "No TMA here (requires CC 9.0)"."""
     if re.search(rf"\b(?:{DEFECT}|requires?|needs?|only|or|errors?|fallback|simulat\w+|mock\w*)\b", heading):
         return False
+    # Something that wasn't set up is a cause of its own, whatever else it would need.
+    if re.search(r"\bnot (?:configured|installed|enabled|built|set)\b", heading):
+        return False
     return not re.search(COMPLAINT, heading) or link not in {";", "."} or text.startswith(("require", "need"))
 
 
