@@ -16,7 +16,7 @@ from orchestrator.dispatch.shift import end_unstarted
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.job import Status
-from orchestrator.model.records import AttemptRecord, Run
+from orchestrator.model.records import AttemptRecord, Run, RunKind
 from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import StoreError
 
@@ -63,8 +63,9 @@ def goes_on_alone(farm: Farm, run_id: int) -> bool:
     """A cluster's jobs keep running, and wait there for `farm resume`."""
     with farm.database.read() as connection:
         places = {(record.backend, record.host) for record in attempts.open_attempts(connection, run_id)}
-        cancelled = runs.get_run(connection, run_id).cancel_requested
-    return not cancelled and any(_outlives_dispatcher(farm, *place) for place in places)
+        run = runs.get_run(connection, run_id)
+    resumable = not run.cancel_requested and run.kind is not RunKind.SCRATCH
+    return resumable and any(_outlives_dispatcher(farm, *place) for place in places)
 
 
 def _outlives_dispatcher(farm: Farm, backend: str, host: str) -> bool:
