@@ -13,7 +13,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> "Home":
-        return cls(Path(os.environ.get("FARM_HOME") or platformdirs.user_data_dir("cuda-farm")).expanduser().absolute())
+        return cls(_absolute(os.environ.get("FARM_HOME") or platformdirs.user_data_dir("cuda-farm")))
 
     @property
     def database(self) -> Path:
@@ -22,7 +22,7 @@ class Home:
     @property
     def cache(self) -> Path:
         """Sources, prefixes and packages. `FARM_CACHE` lets several homes share them."""
-        return Path(os.environ.get("FARM_CACHE") or self.root / "cache").expanduser().absolute()
+        return _absolute(os.environ.get("FARM_CACHE") or self.root / "cache")
 
     @property
     def work(self) -> Path:
@@ -33,3 +33,7 @@ class Home:
     def owners(self) -> Path:
         """One locked file for each live process that dispatches jobs."""
         return self.root / "owners"
+
+
+def _absolute(folder: str | Path) -> Path:
+    return Path(os.path.expanduser(folder)).absolute()

@@ -24,6 +24,7 @@ def spelt(pattern: str, rule: str) -> AfterValidator:
 _NO_NUL = spelt(r"[^\x00]*", "text without a NUL")
 
 Name = Annotated[str, spelt(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", "1 to 100 ASCII letters, digits, _, . or -")]
+Words = tuple[Annotated[str, _NO_NUL], ...]
 Count = Annotated[int, Field(ge=0, le=1024, strict=True)]
 Seconds = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 Commit = Annotated[str, spelt(r"[0-9a-f]{40}", "a full commit of 40 hex digits")]
@@ -73,13 +74,13 @@ class Install(Value):
 
 
 class Pytest(Value):
-    args: tuple[str, ...] = ()
+    args: Words = ()
     workers: Count | None = None
     timeout: Seconds = 600
     job_timeout: Seconds = 4 * 3600
     pythonpath: tuple[str, ...] = ()
     """Folders relative to where pytest starts."""
-    wrapper: tuple[str, ...] = ()
+    wrapper: Words = ()
 
 
 class LeaveOut(Value):
@@ -92,8 +93,8 @@ class Overlay(Value):
 
     env: Variables = Field(default_factory=dict)
     packages: tuple[str, ...] = ()
-    args: tuple[str, ...] = ()
-    wrapper: tuple[str, ...] = ()
+    args: Words = ()
+    wrapper: Words = ()
 
 
 class NoGpu(Overlay):
