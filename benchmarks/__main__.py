@@ -52,7 +52,7 @@ def _arguments() -> argparse.Namespace:
     names = ", ".join([*BENCHMARKS, GPU])
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names}; default: all but {GPU}")
-    parser.add_argument("--rounds", type=int, default=5, help="default: 5; quick rows take four times as many")
+    parser.add_argument("--rounds", type=int, default=5, help="default: 5; quick rows take more")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of tests and results")
     group = parser.add_argument_group(GPU)
     group.add_argument("--python", type=shutil.which, help="an interpreter that holds what the suite needs")

@@ -30,7 +30,7 @@ def measure(bench: Bench) -> Iterator[Row]:
             yield at_most(1.5, f"Page `{name}`, with {many:,} results", own, against, other)
         server_peak = peak_megabytes(large.pid)
     nights = [partial(time_call, partial(add_night, farm, bench.reports, broken=True)) for farm in farms]
-    own, other = in_turns(nights, bench.rounds)
+    own, other = in_turns(nights, bench.rounds * 2)
     yield at_most(1.3, f"Import and audit of a night, with {many:,} results", own, against, other)
     yield under(60, "Storage, raw reports apart", bytes_per_result(farms[0].database.path), "bytes a result")
     yield under(300, "Peak memory of `farm serve`, over all those pages", server_peak, "MB")
