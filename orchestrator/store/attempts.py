@@ -61,7 +61,8 @@ def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozen
 def recent_timings(connection: Connection, series_id: int, backend: str) -> list[Timing]:
     """Newest first, and only of jobs that did the usual work: the whole suite, at one go, with its own arguments."""
     recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_TIMED_JOBS)
-    usual = jobs.c.status == Status.COMPLETE, ~jobs.c.partial, func.json_extract(jobs.c.spec, "$.pytest_args").is_(None)
+    no_arguments = func.json_array_length(jobs.c.spec, "$.pytest_args") == 0
+    usual = jobs.c.status == Status.COMPLETE, ~jobs.c.partial, no_arguments
     query = select(attempts.c.host, attempts.c.cores, jobs.c.seconds).join_from(jobs, attempts)
     query = query.where(jobs.c.id.in_(recent), attempts.c.backend == backend, *usual)
     rows = connection.execute(query.group_by(jobs.c.id).having(func.count() == 1).order_by(jobs.c.id.desc()))
