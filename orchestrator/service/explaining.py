@@ -119,7 +119,7 @@ def _unexplained(farm: Farm, audit: Audit) -> list[tuple[Finding, Skipped]]:
 
 def _within(seconds: float, watcher: Watcher) -> Watcher:
     deadline = time.monotonic() + seconds
-    late = Ending(Status.CANCELLED, f"the {seconds:g} s for explanations ran out")
+    late = Ending(Status.CANCELLED, f"the {seconds:g} s for explanations ran out; `farm explain TEST` has no limit")
     return replace(watcher, stop=lambda run_id: watcher.stop(run_id) or (late if time.monotonic() > deadline else None))
 
 
