@@ -71,7 +71,7 @@ _CHOICES = {
     "platform": _many("--platform", "P,...", "linux-64, linux-aarch64, win-64 or all. Default: the first host's."),
     "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100. Default: the first that fits."),
     "variant": _many("--variant", "NAME,...", "Variants from the suite files; `plain` is the suite as it is."),
-    "backend": _one("--backend", "B", "Where jobs run. Default: auto, which is docker if usable and else native."),
+    "backend": _one("--backend", "B", "docker, native, slurm or kubernetes. Default: docker if usable, else native."),
     "host": _many("--host", "NAME,...", "Only these hosts."),
     "refresh": _switch("--refresh", "Resolve packages afresh."),
     "branch": _one("--branch", "NAME", "Whose history the run joins. Default: main, or local for an experiment."),
