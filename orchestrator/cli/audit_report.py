@@ -23,8 +23,8 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
     problems, names = fold(audit.findings), words.environment_names(audit)
     title = "Audit" if under_job_table else f"R{audit.run.title[1:]} on {audit.run.branch}"
     say(styled(title, "bold"), f"{words.compared_with(audit)}: ", styled(words.verdict(audit, problems), "bold"))
-    if under_job_table:
-        # The table has already said why a job is incomplete.
+    if under_job_table and any(problem.lead.rule is Rule.INCOMPLETE for problem in problems):
+        say(styled("high", STYLES[Severity.HIGH]), " incomplete: not every job has a full account, as listed above")
         problems = [problem for problem in problems if problem.lead.rule is not Rule.INCOMPLETE]
     high = [problem for problem in problems if problem.lead.alarming]
     in_full = problems if everything else high[:MAX_IN_FULL]

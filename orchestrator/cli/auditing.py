@@ -24,7 +24,7 @@ def audit(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the tests that stopped running, and the skips whose reasons are false."""
+    """Show the tests that stopped running, and false skip reasons."""
     from orchestrator.cli.audit_formats import FORMATS
     from orchestrator.cli.audit_report import print_audit
     from orchestrator.cli.terminal import print_json

@@ -32,7 +32,7 @@ def challenge(
     everything: Annotated[bool, typer.Option("--all", help="List every test with its verdict.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Rerun a run's conditionally skipped tests with the skip lifted, and list the skips that are stale."""
+    """Lift a run's conditional skips, and list those that are stale."""
     from orchestrator.cli.progress import watching
     from orchestrator.cli.terminal import print_json
     from orchestrator.service.browsing import find_jobs, find_run

@@ -26,7 +26,9 @@ def check(
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
 ) -> None:
-    """Run the working tree and its merge base in one environment, and show what the change stopped testing.
+    """Show what a change stopped testing.
+
+    Runs the working tree and its merge base in one environment.
 
     It needs no history and moves no baseline. Arguments after -- go to pytest.
     """

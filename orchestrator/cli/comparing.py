@@ -24,7 +24,7 @@ def diff(
     tests: Annotated[bool, typer.Option("--tests", help="List every test that changed.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare two runs, or two environments of a run: outcomes and facts."""
+    """Compare the outcomes and facts of two runs or environments."""
     from orchestrator.cli.comparison_report import print_diff
     from orchestrator.cli.terminal import print_json
     from orchestrator.service.browsing import find_jobs, find_run
@@ -54,7 +54,7 @@ def history(
     limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="How many runs. Default: 20.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show what became of one test in recent runs, through moves and renames."""
+    """Show one test's recent outcomes, through moves and renames."""
     from orchestrator.cli.comparison_report import print_history
     from orchestrator.cli.terminal import print_json
     from orchestrator.service.history import find_test, history_document, history_of

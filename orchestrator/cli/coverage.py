@@ -29,7 +29,10 @@ def coverage(
     tests: Annotated[bool, typer.Option("--tests", help="List every group and its tests.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the tests that ran nowhere, what would unlock them, and the environments that suffice."""
+    """Show the tests that ran nowhere, and what would unlock them.
+
+    Also gives the smallest set of environments that runs all the others.
+    """
     from orchestrator.cli.terminal import print_json, say, styled
     from orchestrator.model.environment import short_names
     from orchestrator.service.browsing import find_jobs, find_run

@@ -26,7 +26,7 @@ def explain(
     environment: OnlyEnvironment = None,
     as_json: Json = False,
 ) -> None:
-    """Rerun a skipped test under tracing, and show the exceptions that were swallowed on the way to the skip."""
+    """Trace a skipped test, and show the exceptions behind its skip."""
     from orchestrator.cli.explanation_report import print_explanation
     from orchestrator.cli.progress import watching
     from orchestrator.cli.terminal import print_json

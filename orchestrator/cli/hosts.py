@@ -26,7 +26,7 @@ def hosts(
     forget: Annotated[str | None, _host("Drop its remembered GPUs, its failures and its lost leases.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the hosts with their GPUs, health and leases, or drain one."""
+    """List the hosts with their GPUs and health, or drain one."""
     from orchestrator.cli.terminal import print_json
     from orchestrator.model.errors import BadInput
     from orchestrator.service.hosts import forget_host, hosts_document, report_hosts, set_drained

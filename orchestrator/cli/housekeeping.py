@@ -31,7 +31,7 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove old runs, images and caches, sparing baselines and open findings."""
+    """Remove old runs, images and caches, sparing baselines."""
     from orchestrator.cli.terminal import print_json, say
     from orchestrator.service.pruning import Retention, collect_garbage, harvest_document
 

@@ -18,7 +18,7 @@ def lint(
     as_json: Json = False,
     sarif: Annotated[bool, typer.Option("--sarif", help="Print SARIF, for code scanning.")] = False,
 ) -> None:
-    """Find test code that would hide a regression, without importing it."""
+    """Find test code that would hide a regression, statically."""
     from orchestrator.cli.terminal import print_json, say
     from orchestrator.investigate.lint import lint_paths
     from orchestrator.investigate.lint.documents import lint_document, sarif_document

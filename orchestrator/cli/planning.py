@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @with_choices
 def plan(context: typer.Context, request: "Request", label: Label = None, as_json: Json = False) -> None:
-    """List the jobs of a run, where each would go, and why any can't run."""
+    """List a run's jobs, and where each would go or why it can't."""
     from orchestrator.cli.terminal import print_json, print_table, say, styled
     from orchestrator.model.environment import short_names
     from orchestrator.model.names import checked_label

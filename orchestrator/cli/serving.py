@@ -24,7 +24,7 @@ AllowedHosts = Annotated[
 
 
 def serve(context: typer.Context, host: Host = LOOPBACK, port: Port = 8000, allowed: AllowedHosts = None) -> None:
-    """Serve the dashboard and its API, and fire the sweeps of farm.toml.
+    """Serve the dashboard and its API, and fire the sweeps.
 
     Changes through the API need the token in FARM_TOKEN.
     """
@@ -36,7 +36,7 @@ def serve(context: typer.Context, host: Host = LOOPBACK, port: Port = 8000, allo
 
 
 def demo(host: Host = LOOPBACK, port: Port = 8000) -> None:
-    """Run a small example suite over several nights, with no GPU, and serve the result.
+    """Run an example over several nights, with no GPU, and serve it.
 
     Its data lives in a temporary folder, which goes when you stop it.
     """

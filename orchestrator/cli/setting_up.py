@@ -20,7 +20,7 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Defaul
 
 
 def doctor(context: typer.Context, as_json: Json = False) -> None:
-    """Check Docker, the GPU runtime, the driver, the disk and the indexes. Exits 3 if any needs a fix."""
+    """Check Docker, the GPU runtime, driver, disk and indexes. Exits 3 if any needs a fix."""
     from orchestrator.cli.terminal import print_json, say, styled
     from orchestrator.model.errors import Unavailable
     from orchestrator.model.value import FORMAT_VERSION

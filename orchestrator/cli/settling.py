@@ -45,7 +45,7 @@ def waive(
     reason: Annotated[str | None, typer.Option(metavar="PATTERN", help="Of the skip's or failure's reason.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Who will see to it.")] = None,
 ) -> None:
-    """Add a waiver to waivers.toml: for findings by key, or for whatever the patterns match."""
+    """Add a waiver to waivers.toml, by finding or by pattern."""
     from orchestrator.cli.terminal import say
     from orchestrator.config.files import validate_options
     from orchestrator.config.waivers import Waiver
