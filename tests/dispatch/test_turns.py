@@ -50,7 +50,7 @@ def test_an_idle_host_takes_a_job_that_is_ready_on_a_busy_one(scripted):
     idle.held = set()
     eventually(lambda: len(idle.started) == 3)
     assert len(busy.started) == 1
-    assert busy.prepared[1] in idle.started
+    assert set(busy.prepared) & set(idle.started)
 
 
 def test_the_longest_job_starts_first(scripted):

@@ -21,7 +21,8 @@ def preempt(cluster, job):
 
 def fail_node(cluster, job):
     cluster.command("scontrol", "update", "NodeName=node", "State=DOWN", "Reason=test")
-    cluster.command("scontrol", "update", "NodeName=node", "State=RESUME")
+    # Refused where the node has already registered again by itself.
+    cluster.command("scontrol", "update", "NodeName=node", "State=RESUME", check=False)
 
 
 def reach_time_limit(cluster, job):
