@@ -20,9 +20,6 @@ from orchestrator.payload.staging import stage
 from orchestrator.store import artifacts, attempts, jobs, results
 from orchestrator.store.artifacts import Packed, pack
 
-# Quicker tests don't affect how evenly the workers fill.
-SLOW_TEST_SECONDS = 0.05
-
 
 def attempt_of(farm: Farm, record: AttemptRecord) -> Attempt:
     with farm.database.read() as connection:
@@ -46,6 +43,7 @@ def order_for(spec: JobSpec, workers: int) -> Order:
         setup=list(suite.install.setup),
         wrapper=list(suite.pytest.wrapper),
         workers=workers,
+        split_collection=suite.pytest.split_collection,
         timeout=suite.pytest.timeout,
         job_timeout=suite.pytest.job_timeout,
         gpus=spec.gpus,
@@ -61,7 +59,7 @@ def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt) -> None:
     with farm.database.read() as connection:
         done = results.settled_ids(connection, record.job_id)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
-        durations = results.durations_of(connection, last.id, at_least=SLOW_TEST_SECONDS) if last else {}
+        durations = results.durations_of(connection, last.id) if last else {}
     source = attempt.folder / SOURCE_FOLDER
     source.mkdir(parents=True)
     if attempt.lock.source:

@@ -81,6 +81,8 @@ class Pytest(Value):
     pythonpath: tuple[str, ...] = ()
     """Folders relative to where pytest starts."""
     wrapper: Words = ()
+    split_collection: bool = False
+    """Each worker imports only some of the test files, so no test may rely on another file's having been imported."""
 
 
 class LeaveOut(Value):

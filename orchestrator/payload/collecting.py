@@ -7,6 +7,7 @@ import os
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pytest
 
@@ -14,29 +15,33 @@ from .balancing import balanced
 from .causes import conftest_problem, describe_collection, summarise
 from .events import own_events
 from .naming import id_of
-from .plan import own_plan, round_folder
+from .plan import ids_file, own_plan, round_folder
 from .rewriting import rewrite_share
+from .splitting import file_of
 from .targets import Targets
 
 Node = pytest.Item | pytest.Collector
 
 
 class Collecting:
-    def __init__(self, targets: Targets) -> None:
+    def __init__(self, config: pytest.Config, targets: Targets) -> None:
         plan = own_plan()
         self._targets = targets
         self._events = own_events()
         self._done = set(plan.done)
         self._fatal = set(plan.fatal_collectors)
         self._only = None if plan.only is None else set(plan.only)
-        self._only_files = {test.partition("::")[0] for test in plan.only or ()}
+        self._only_files = set(map(file_of, plan.only or ()))
+        self._worker: dict[str, Any] = getattr(config, "workerinput", {})
+        self._is_split = "farm_passed_over" in self._worker
+        self._passed_over = set(self._worker.get("farm_passed_over", ()))
         self._found: list[pytest.Item] = []
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self, session: pytest.Session) -> Generator[None, object, object]:
         try:
             session.config.args = self._targets.choose()
-            if self._only is None:
+            if self._only is None and not self._is_split:
                 rewrite_share(session.config, self._targets)
             return (yield)
         except BaseException as error:
@@ -79,10 +84,19 @@ class Collecting:
         selected = {id_of(item): item for item in session.items if self._is_wanted(item)}
         # Not every plugin that drops items calls `pytest_deselected`.
         deselected = [id_of(item) for item in self._found if id_of(item) not in selected and self._is_wanted(item)]
-        order = _agreed_order(balanced(list(selected), own_plan().durations, _stealing_workers(session.config)))
+        order = self._announce_order(list(selected))
         session.items[:] = [selected[test] for test in order]
-        self._events.emit("collected", ids=order, deselected=deselected)
+        self._events.emit("collected", ids=order, deselected=deselected, passed_over=sorted(self._passed_over))
         return (yield)
+
+    def _announce_order(self, ids: list[str]) -> list[str]:
+        worker = self._worker
+        if self._is_split:
+            ids_file(worker["workerid"]).write_text(json.dumps(ids), encoding="ascii")
+            return ids
+        # A suite chooses another --dist mode because its tests must stay together.
+        stealing = worker["workercount"] if worker.get("farm_dist") == "worksteal" else 0
+        return _agreed_order(balanced(ids, own_plan().durations, stealing))
 
     def _record(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
         call = getattr(report, "call", None)
@@ -99,9 +113,11 @@ class Collecting:
     def _is_needless(self, collector: pytest.Collector) -> bool:
         if id_of(collector) in self._fatal or self._targets.is_left_out(collector.path):
             return True
-        # After a crash, importing only the files with tests left keeps each restart cheap.
-        if self._only is None or not isinstance(collector, pytest.File) or _is_named_in_args(collector):
+        if not isinstance(collector, pytest.File) or _is_named_in_args(collector):
             return False
+        if self._only is None:
+            return id_of(collector) in self._passed_over
+        # After a crash, importing only the files with tests left keeps each restart cheap.
         return id_of(collector) not in self._only_files and not self._is_wanted(collector)
 
 
@@ -112,12 +128,6 @@ def _chain(node: Node) -> list[Node]:
 def _is_named_in_args(file: pytest.File) -> bool:
     """pytest gives up where a node id among its arguments matches nothing."""
     return file.session.isinitpath(file.path)
-
-
-def _stealing_workers(config: pytest.Config) -> int:
-    """0 under the other --dist modes, which a suite chooses because its tests must stay together."""
-    worker = getattr(config, "workerinput", {})
-    return int(worker["workercount"]) if worker.get("farm_dist") == "worksteal" else 0
 
 
 def _agreed_order(ids: list[str]) -> list[str]:

@@ -4,19 +4,28 @@ from __future__ import annotations
 
 import gc
 import subprocess
+from collections.abc import Sized
+from itertools import count
 from typing import Any
 
 import pytest
 
+from .dealing import Dealing
 from .events import own_events
 from .ids import StableIds
+from .plan import own_plan
+from .splitting import files_left_to_others
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 class Controlling:
-    def __init__(self, config: pytest.Config) -> None:
-        self._distribution: Any = config.pluginmanager.get_plugin("dsession")
+    def __init__(self, session: pytest.Session) -> None:
+        self._session = session
+        self._distribution: Any = session.config.pluginmanager.get_plugin("dsession")
+        self._passed_over: list[set[str]] = []
+        """For each worker, where collection is split."""
+        self._numbers = count()
         # It runs no tests, and what it allocates is mostly reports that it keeps to the end.
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
 
@@ -30,9 +39,19 @@ class Controlling:
         stable = StableIds()
         ids[:] = [stable.add(node_id) for node_id in ids]
 
+    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Sized) -> None:
+        plan = own_plan()
+        if plan.split_collection and len(specs) > 1 and config.getoption("dist") == "worksteal":
+            self._passed_over = files_left_to_others(plan.durations, len(specs))
+
     def pytest_configure_node(self, node: Any) -> None:
-        """xdist hides the --dist mode from its workers."""
-        node.workerinput["farm_dist"] = node.config.getoption("dist")
+        node.workerinput["farm_dist"] = node.config.getoption("dist")  # xdist hides it from its workers
+        if self._passed_over:
+            node.workerinput["farm_passed_over"] = sorted(self._passed_over[next(self._numbers)])
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_xdist_make_scheduler(self) -> Dealing | None:
+        return Dealing(self._session, len(self._passed_over), own_plan().durations) if self._passed_over else None
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is not None:

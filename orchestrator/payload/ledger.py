@@ -14,18 +14,20 @@ _PASSING = frozenset({"passed", "xpassed", "deselected"})
 class Ledger:
     def __init__(self, journal: JournalWriter) -> None:
         self.journal = journal
-        self.collected: dict[str, None] | None = None
-        """In order. None until a worker has finished collecting."""
+        self.collected: dict[str, None] = {}
+        """In order."""
+        self.knows_all_tests = False
+        """Every file has been collected by some worker."""
         self.outcomes: dict[str, str] = {}
         self.fatal_collectors: list[str] = []
         self.problems: list[str] = []
 
-    def collect(self, ids: list[str], deselected: list[str]) -> None:
-        known = self.collected or {}
-        new = [test for test in ids if test not in known]
-        if new or self.collected is None:
+    def collect(self, ids: list[str], deselected: list[str], *, is_whole: bool) -> None:
+        new = [test for test in ids if test not in self.collected]
+        if new or not self.knows_all_tests:
             self.journal.write("collected", ids=new)
-        self.collected = known | dict.fromkeys(new)
+        self.collected.update(dict.fromkeys(new))
+        self.knows_all_tests |= is_whole
         for test in deselected:
             if test not in self.collected:
                 self.record(id=test, outcome="deselected")
@@ -50,7 +52,10 @@ class Ledger:
             self.journal.write("problem", text=text)
 
     def remaining(self) -> list[str]:
-        return [test for test in self.collected or () if test not in self.outcomes]
+        return [test for test in self.collected if test not in self.outcomes]
+
+    def settled_tests(self) -> list[str]:
+        return [test for test in self.collected if test in self.outcomes]
 
     def failures(self) -> int:
         return sum(outcome in FAILING for outcome in self.outcomes.values())

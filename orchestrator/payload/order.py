@@ -39,7 +39,9 @@ class Order:
     only: list[str] | None = None
     """Where given, all other ids are neither run nor reported."""
     durations: dict[str, float] = field(default_factory=dict)
-    """Seconds that the slower tests took last time."""
+    """Seconds that each test took last time, if it ran."""
+    split_collection: bool = False
+    """Whether a worker may leave some test files to the others."""
     instruments: dict[str, Any] = field(default_factory=dict)
     """Modules of this package to load into pytest before any test is imported, with their settings."""
 

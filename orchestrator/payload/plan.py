@@ -25,6 +25,7 @@ class Plan:
     instruments: dict[str, Any]
     simulator: bool
     durations: dict[str, float] = field(default_factory=dict)
+    split_collection: bool = False
 
     def write(self, folder: Path) -> None:
         (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")
@@ -32,6 +33,11 @@ class Plan:
 
 def round_folder() -> Path:
     return own_events().path.parent
+
+
+def ids_file(worker: str) -> Path:
+    """Where collection is split, a worker lists its tests here for the controller, which knows only pytest's ids."""
+    return round_folder() / f"{worker}.ids"
 
 
 _own: Plan | None = None

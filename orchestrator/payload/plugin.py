@@ -70,9 +70,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     worker = getattr(config, "workerinput", {}).get("workerid")
     own_events().emit("session", worker=worker, maxfail=config.getoption("maxfail"))
     if config.pluginmanager.has_plugin("dsession"):
-        config.pluginmanager.register(Controlling(config))
+        config.pluginmanager.register(Controlling(session))
     else:
-        config.pluginmanager.register(Collecting(Targets(config, config.stash[_PARSER])))
+        config.pluginmanager.register(Collecting(config, Targets(config, config.stash[_PARSER])))
         config.pluginmanager.register(Recording())
 
 

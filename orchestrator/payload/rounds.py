@@ -10,6 +10,7 @@ from .journal_writer import OutputRelay
 from .layout import EVENTS_SUFFIX, REPORT_FILE
 from .ledger import Ledger
 from .processes import ask_for_stack, is_dead, kill_group, spawn
+from .splitting import file_of
 from .watched import Flight, Watched
 
 IMPORT_ALLOWANCE = 30
@@ -42,7 +43,8 @@ class Round:
         self._start = start
         self._timeout = timeout
         self._processes: dict[Path, Watched] = {}
-        self._collection: set[str] | None = None
+        self._collections: list[tuple[set[str], set[str]]] = []
+        """Each worker's tests, and the files that it left to the others."""
         self._last_event = time.monotonic()
 
     def launch(self, command: list[str], env: dict[str, str], *, wrapped: bool) -> None:
@@ -128,13 +130,16 @@ class Round:
         self._on_idle(watched, event)
 
     def _on_collected(self, watched: Watched, event: Event) -> None:
-        self._ledger.collect(event["ids"], event["deselected"])
-        ids = set(event["ids"])
-        if self._collection is None:
-            self._collection = ids
-        elif odd := sorted(ids ^ self._collection):
-            examples = ", ".join(odd[:3])
-            self._ledger.problem(f"The workers collected different tests. Not all of them found: {examples}")
+        ids, passed_over = set(event["ids"]), set(event["passed_over"])
+        for others, passed_over_by_other in self._collections:
+            unseen = passed_over | passed_over_by_other
+            if odd := sorted(test for test in ids ^ others if file_of(test) not in unseen):
+                examples = ", ".join(odd[:3])
+                self._ledger.problem(f"The workers collected different tests. Not all of them found: {examples}")
+                break
+        self._collections.append((ids, passed_over))
+        seen_by_none = set.intersection(*(files for _, files in self._collections))
+        self._ledger.collect(event["ids"], event["deselected"], is_whole=not seen_by_none and not self._on_trial)
 
     def _on_dying(self, watched: Watched, event: Event) -> None:
         watched.last_words = event["why"]

@@ -132,11 +132,11 @@ class Job:
         suspects: list[str] = []
         while True:
             settled = len(ledger.outcomes)
-            only = suspects or (self._order.only if ledger.collected is None else ledger.remaining())
+            only = suspects or (ledger.remaining() if ledger.knows_all_tests else self._order.only)
             last = self._run_round(only, one_at_a_time=bool(suspects))
             if self._lost_gpu(last, probe):
                 return
-            if ledger.collected is not None and not ledger.remaining():
+            if ledger.knows_all_tests and not ledger.remaining():
                 self._check_something_ran()
                 return
             progressed = len(ledger.outcomes) > settled or bool(last.suspects and not suspects)
@@ -175,17 +175,20 @@ class Job:
 
     def _plan(self, only: list[str] | None) -> Plan:
         workspace, order = self._workspace, self._order
+        # Durations tell how to share out the whole suite, and not a part of it.
+        is_whole_suite = self._rounds == 1 and only is None and not order.done and not order.extra_args
         return Plan(
             source=str(workspace.source.resolve()),
             args=workspace.expand_all(order.args),
             extra_args=workspace.expand_all(order.extra_args),
             leave_out=workspace.expand_all(order.leave_out),
-            done=order.done,
+            done=[*order.done, *self._ledger.settled_tests()],
             only=only,
             fatal_collectors=self._ledger.fatal_collectors,
             instruments=order.instruments,
             simulator=order.simulator,
             durations=order.durations,
+            split_collection=order.split_collection and bool(order.durations) and is_whole_suite,
         )
 
     def _judge_wrapper(self, last: Round) -> None:
@@ -228,6 +231,6 @@ class Job:
             self._ledger.problem(f"pytest stopped early: {last.halted}")
             return
         who = "pytest" if last.main or not self._order.wrapper else self._order.wrapper[0]
-        when = "before it had collected the tests" if self._ledger.collected is None else "and left tests unrun"
+        when = "and left tests unrun" if self._ledger.knows_all_tests else "before it had collected the tests"
         words = " ".join(stacks.split()[:30]) or last.output.last_words()
         self._ledger.problem(f"{who} {describe_exit(last.process.returncode)} {when}: {words}")

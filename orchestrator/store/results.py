@@ -86,10 +86,12 @@ def settled_ids(connection: Connection, job_id: int) -> list[str]:
     )
 
 
-def durations_of(connection: Connection, job_id: int, *, at_least: float) -> dict[str, float]:
+def durations_of(connection: Connection, job_id: int) -> dict[str, float]:
+    """Without the skipped tests, whose times say nothing of how long they would take."""
     query = select(tests.c.node_id, results.c.milliseconds).join(results, results.c.test_id == tests.c.id)
-    slow = query.where(results.c.job_id == job_id, results.c.milliseconds >= at_least * 1000)
-    return {node_id: millis / 1000 for node_id, millis in connection.execute(slow)}
+    idle = [CODES[outcome] for outcome in (Outcome.SKIPPED, Outcome.DESELECTED)]
+    ran = query.where(results.c.job_id == job_id, results.c.outcome.not_in(idle))
+    return {node_id: millis / 1000 for node_id, millis in connection.execute(ran)}
 
 
 def _millis(result: Result) -> int:

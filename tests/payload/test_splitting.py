@@ -1,0 +1,151 @@
+import json
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.payload.backlog import Backlog
+from orchestrator.payload.splitting import file_of, files_left_to_others
+from tests.support.payload import outcomes, run_job
+
+HISTORIES = st.dictionaries(st.builds("f{}.py::t{}".format, st.integers(0, 9), st.integers(0, 9)), st.floats(0, 9))
+HELPERS = """
+    import os, pathlib, time
+    marks = pathlib.Path(__file__).parents[1] / "marks"
+    marks.mkdir(exist_ok=True)
+
+    def mark(name):
+        with (marks / name).open("a") as file:
+            print(os.environ["PYTEST_XDIST_WORKER"], file=file)
+
+    def wait_for(name):
+        while not (marks / name).exists():
+            time.sleep(0.02)
+"""
+
+
+def module(name, tests=2, *, on_import="", body="pass"):
+    lines = ["import os, pytest", "from helpers import mark, wait_for", f"mark('import {name}')", on_import]
+    return "\n".join(lines + [f"def test_{name}{n}():\n    mark('{name}{n}'); {body}" for n in range(tests)])
+
+
+def history(**seconds):
+    return {f"test_{name}.py::test_{name}{n}": taken for name, taken in seconds.items() for n in range(2)}
+
+
+def run_split(folder, modules, durations, **order):
+    files = {f"test_{name}.py": text for name, text in modules.items()} | {"helpers.py": HELPERS}
+    return run_job(folder, files, **{"workers": 2, "durations": durations, "split_collection": True, **order})
+
+
+def marks(folder):
+    return Counter({path.name: len(path.read_text().split()) for path in (folder / "marks").iterdir()})
+
+
+@given(HISTORIES, st.integers(1, 20), st.randoms(use_true_random=False))
+def test_every_test_is_dealt_once_to_a_worker_that_collected_it(durations, workers, random):
+    tests = [*durations, "f0.py::new", "new.py::t"]
+    collections = {
+        str(number): [test for test in tests if file_of(test) not in passed_over]
+        for number, passed_over in enumerate(files_left_to_others(durations, workers))
+    }
+    backlog, started, active, dealt = Backlog(durations), set(), list(collections), []
+    while active:
+        worker = random.choice(active)
+        if worker not in started:
+            started.add(worker)
+            backlog.add(worker, collections[worker])
+        elif taken := backlog.take(worker):
+            assert set(taken) <= set(collections[worker])
+            dealt += taken
+        else:
+            active.remove(worker)
+    assert sorted(dealt) == sorted(tests)
+
+
+def test_a_file_gets_workers_by_its_time_and_no_more_than_it_has_tests():
+    durations = {f"long.py::t{n}": 5 for n in range(20)} | {"one.py::t": 50, "short.py::t": 1, "short.py::u": 1}
+    passed_over = Counter(file for files in files_left_to_others(durations, 8) for file in files)
+    assert passed_over == {"one.py": 7, "short.py": 7}
+
+
+def test_a_worker_does_what_only_it_can_and_then_the_slowest_tests():
+    backlog = Backlog({"both::quick": 0.1, "both::slow": 1, "both::slowest": 2, "own::a": 0.1, "own::b": 0.2})
+    backlog.add("first", ["both::quick", "both::slow", "both::slowest", "own::a", "own::b"])
+    backlog.add("second", ["both::quick", "both::slow", "both::slowest"])
+    taken = [backlog.take("first") for _ in range(5)]
+    assert taken == [["own::a", "own::b"], ["both::slowest"], ["both::slow"], ["both::quick"], []]
+
+
+def test_workers_import_only_their_files_and_the_report_is_whole(tmp_path):
+    modules = {name: module(name) for name in ("long", "short", "new")}
+    journal = run_split(tmp_path, modules, history(long=5, short=0.01, deleted=0.01))
+    assert Counter(outcomes(journal).values()) == {"passed": 6}
+    assert journal.account.problems == []
+    seen = marks(tmp_path)
+    assert [seen.pop(f"import {name}") for name in modules] == [2, 1, 2]
+    assert set(seen.values()) == {1}
+    [report] = journal.reports
+    assert json.loads(report)["summary"] == {"passed": 6, "total": 6, "collected": 6}
+
+
+def test_tests_start_while_another_worker_still_collects(tmp_path):
+    modules = {"long": module("long"), "late": module("late", on_import="wait_for('long1')")}
+    journal = run_split(tmp_path, modules, history(long=5, late=0.01), timeout=30)
+    assert Counter(outcomes(journal).values()) == {"passed": 4}
+
+
+@pytest.mark.parametrize("order", [{"extra_args": ["-q"]}, {"args": ["--dist=loadfile"]}, {"done": ["gone.py::t"]}])
+def test_only_the_whole_suite_under_work_stealing_is_split(tmp_path, order):
+    run_split(tmp_path, {name: module(name) for name in ("long", "short")}, history(long=5, short=0.01), **order)
+    assert marks(tmp_path)["import short"] == 2
+
+
+def test_a_worker_that_dies_in_collection_loses_none_of_its_other_files(tmp_path):
+    modules = {name: module(name) for name in ("long", *"abcd")}
+    modules["a"] = module("a", on_import="wait_for('long1'); os._exit(1)")
+    journal = run_split(tmp_path, modules, history(long=5, a=0.04, b=0.03, c=0.02, d=0.01))
+    passed = {f"test_{name}{n}": "passed" for name in ("long", *"bcd") for n in range(2)}
+    assert outcomes(journal) == passed | {"test_a.py": "crashed"}
+    assert journal.account.problems == []
+    assert {count for name, count in marks(tmp_path).items() if not name.startswith("import")} == {1}
+
+
+def test_a_controller_that_dies_while_a_worker_collects_loses_no_file(tmp_path):
+    first = "from helpers import marks\nis_first = not (marks / 'killing').exists()\n"
+    killing = "is_first and (mark('killing'), os.kill(os.getppid(), 9), wait_for('never'))"
+    modules = {
+        "long": module("long", on_import=first, body=killing),
+        "late": module("late", on_import=first + "is_first and wait_for('never')"),
+    }
+    journal = run_split(tmp_path, modules, history(long=5, late=0.01))
+    assert Counter(outcomes(journal).values()) == {"passed": 4}
+    assert journal.account.problems == []
+
+
+def test_a_crash_costs_one_test(tmp_path):
+    modules = {"long": module("long"), "short": module("short", 3) + "; os._exit(1)\ndef test_after(): pass"}
+    journal = run_split(tmp_path, modules, history(long=5, short=0.01))
+    assert Counter(outcomes(journal).values()) == {"passed": 5, "crashed": 1}
+    assert outcomes(journal)["test_short2"] == "crashed"
+    assert journal.account.problems == []
+
+
+def test_skipped_broken_and_deselected_parts_of_one_workers_files_are_recorded(tmp_path):
+    modules = {
+        "long": module("long"),
+        "skip": module("skip", on_import="pytest.importorskip('no_such_module')"),
+        "broken": module("broken", on_import="1 / 0"),
+        "half": module("half"),
+    }
+    journal = run_split(tmp_path, modules, history(long=5, skip=0, broken=0, half=0), args=["-k", "not half1"])
+    odd = {name: outcome for name, outcome in outcomes(journal).items() if outcome != "passed"}
+    assert odd == {"test_skip.py": "skipped", "test_broken.py": "error", "test_half1": "deselected"}
+    assert journal.account.problems == []
+
+
+def test_workers_that_disagree_on_a_shared_file_make_the_job_incomplete(tmp_path):
+    odd = "@pytest.mark.parametrize('pid', [os.getpid()])\ndef test_odd(pid): pass"
+    journal = run_split(tmp_path, {"long": module("long", on_import=odd)}, history(long=5))
+    assert "collected different tests" in journal.account.problems[0]
