@@ -1,6 +1,6 @@
 """The tables for audits. Each change here needs a file in `migrations/versions`."""
 
-from sqlalchemy import JSON, Boolean, Column, ForeignKey, Integer, LargeBinary, Table, Text
+from sqlalchemy import JSON, Boolean, Column, ForeignKey, Index, Integer, LargeBinary, Table, Text
 
 from orchestrator.store.tables import metadata, part_of
 
@@ -21,8 +21,12 @@ acceptances = Table(
     "acceptances",
     metadata,
     Column("id", Integer, primary_key=True),
-    Column("series_id", Integer, ForeignKey("series.id"), nullable=False, index=True),
+    Column("series_id", Integer, ForeignKey("series.id"), nullable=False),
+    Column("run_id", Integer, nullable=False),
+    Column("key", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),
+    Index("ix_acceptances_run", "series_id", "run_id"),
+    Index("ix_acceptances_key", "series_id", "key"),
 )
 
 # The cache that holds a source can be pruned, so what the audit reads of it is kept here.

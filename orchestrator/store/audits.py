@@ -63,7 +63,8 @@ def inheritance_of(connection: Connection, job_id: int) -> Inheritance:
 
 
 def add_acceptance(connection: Connection, series_id: int, acceptance: Acceptance) -> None:
-    connection.execute(insert(acceptances).values(series_id=series_id, record=_ACCEPTANCE.pack(acceptance)))
+    found_by = {"series_id": series_id, "run_id": acceptance.run.id, "key": acceptance.key}
+    connection.execute(insert(acceptances).values(**found_by, record=_ACCEPTANCE.pack(acceptance)))
 
 
 def acceptances_of(connection: Connection, series_id: int) -> list[Acceptance]:

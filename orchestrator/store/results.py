@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection, func, select
@@ -71,7 +72,7 @@ def results_of(connection: Connection, job_id: int, *, test: str | None = None) 
             None if cause_type is None else Cause(cause_type, message, cause_location),
             millis / 1000,
             location,
-            traceback,
+            traceback and zlib.decompress(traceback).decode(),
             bool(collector),
         )
         for node_id, code, millis, collector, reason, location, cause_type, message, cause_location, traceback in rows
@@ -120,8 +121,9 @@ def _intern_remarks(connection: Connection, remarks: Iterable[_Remark]) -> dict[
 
 
 def _add_remark(connection: Connection, digest: bytes, remark: _Remark) -> int:
+    *texts, traceback = remark
     return connection.exec_driver_sql(
         "INSERT INTO remarks (digest, reason, location, cause_type, cause_message, cause_location, traceback)"
         " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (digest, *remark),
+        (digest, *texts, None if traceback is None else zlib.compress(traceback.encode())),
     ).lastrowid

@@ -53,6 +53,7 @@ runs = Table(
     Column("notes", JSON, nullable=False),
     Column("owner", Text, index=True),
     Column("cancel_requested", Boolean, nullable=False, default=False),
+    Index("ix_runs_branch", "branch", "started_at"),
     sqlite_autoincrement=True,
 )
 
@@ -76,7 +77,7 @@ jobs = Table(
     Column("started_at", Moment, nullable=False),
     Column("status", Text, nullable=False),
     # The version of the rules that its stored findings come from; 0 whenever its results change.
-    Column("audited", Integer, nullable=False, default=0, index=True),
+    Column("audited", Integer, nullable=False, default=0),
     Column("partial", Boolean, nullable=False),
     Column("seconds", Float, nullable=False, default=0),
     Column("collected", Integer),
@@ -90,6 +91,9 @@ jobs = Table(
     Column("spec", Text),
     UniqueConstraint("run_id", "series_id"),
     Index("ix_jobs_history", "series_id", "branch", "started_at", "run_id"),
+    Index("ix_jobs_recent", "series_id", "started_at", "run_id"),
+    Index("ix_jobs_full", "series_id", "status", "partial"),
+    Index("ix_jobs_audited", "audited", "started_at", "run_id"),
     sqlite_autoincrement=True,
 )
 
@@ -132,7 +136,8 @@ remarks = Table(
     Column("cause_type", Text),
     Column("cause_message", Text),
     Column("cause_location", Text),
-    Column("traceback", Text),
+    # Compressed, because the addresses in a traceback make it a new one every night.
+    Column("traceback", LargeBinary),
 )
 
 # No second index and no key to tests or remarks: either would double the size of the largest table.
