@@ -10,7 +10,7 @@ from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
 from orchestrator.backends.docker_gpus import container_gpus, gpu_request
-from orchestrator.backends.exits import state_after
+from orchestrator.backends.exits import is_whole, state_after
 from orchestrator.backends.nvml import Sighting
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
 from orchestrator.config.hosts import HostTable
@@ -79,7 +79,7 @@ class DockerBackend:
             try:
                 with archive({_FOLDER.lstrip("/"): attempt.folder.resolve()}, attempt.folder.parent, JOB_USER) as files:
                     self._engine.patient_api.put_archive(attempt.name, "/", in_blocks(files))
-                self._followers[attempt.name] = _Follower(self._engine.attach(attempt.name), attempt.journal)
+                self._followers[attempt.name] = _Follower(self._engine.attach(attempt.name), attempt)
                 self._engine.api.start(attempt.name)
             except BaseException:
                 with contextlib.suppress(HostLost):
@@ -146,10 +146,10 @@ class DockerBackend:
         if phase in _ALIVE:
             if not follower:
                 self._copy_log(attempt)
-            elif not follower.is_following():
-                # The engine may not know that the link is gone, and would let the job run on unheard.
-                self._engine.api.stop(attempt.name, timeout=_GRACE_SECONDS)
-            return State(Phase.RUNNING)
+            if not follower or follower.is_following:
+                return State(Phase.RUNNING)
+            # It is just ending, or the engine doesn't know that the link is gone and would let it run on unheard.
+            self._engine.api.stop(attempt.name, timeout=_GRACE_SECONDS)
         self._finish_journal(attempt)
         try:
             state = self._engine.api.inspect_container(attempt.name)["State"]
@@ -158,10 +158,11 @@ class DockerBackend:
         return State(Phase.RUNNING) if state["Running"] else _state_of_exited(state, attempt.journal)
 
     def _finish_journal(self, attempt: Attempt) -> None:
-        """A cut stream ends like a whole one. Only the engine's log is sure to be complete."""
+        """A cut stream ends like a whole one, but for its last record. The engine's log has the rest."""
         if follower := self._followers.get(attempt.name):
             follower.drain()
-        self._copy_log(attempt)
+        if not is_whole(attempt.journal):
+            self._copy_log(attempt)
 
     def _copy_log(self, attempt: Attempt) -> None:
         try:
@@ -179,18 +180,21 @@ class DockerBackend:
 class _Follower:
     """Appends a container's output to its journal, and holds the lifeline."""
 
-    def __init__(self, line: Line, journal: Path) -> None:
+    def __init__(self, line: Line, attempt: Attempt) -> None:
+        self.is_following = True
         self._line = line
-        self._thread = threading.Thread(target=self._copy, args=(journal,), daemon=True)
+        self._thread = threading.Thread(target=self._copy, args=(attempt,), daemon=True)
         self._thread.start()
 
-    def _copy(self, journal: Path) -> None:
-        with contextlib.suppress(OSError), journal.open("ab", buffering=0) as file:
-            for chunk in self._line.output():
-                file.write(chunk)
-
-    def is_following(self) -> bool:
-        return self._thread.is_alive()
+    def _copy(self, attempt: Attempt) -> None:
+        try:
+            with contextlib.suppress(OSError), attempt.journal.open("ab", buffering=0) as file:
+                for chunk in self._line.output():
+                    file.write(chunk)
+        finally:
+            self.is_following = False
+            if attempt.on_end:
+                attempt.on_end()
 
     def drain(self) -> None:
         self._thread.join(_GRACE_SECONDS)

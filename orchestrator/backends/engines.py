@@ -16,7 +16,7 @@ LOCAL_HOST = "local"
 class Engine:
     hosts: Callable[[Config], dict[str, Backend]]
     poll_seconds: float = 0.5
-    """Between two calls of `poll` on one host."""
+    """Between two calls of `poll` on one host, unless it says that an attempt has ended."""
     patience_seconds: float = 60
     """How long a host may go without answering before its jobs stop waiting for it."""
 
@@ -49,7 +49,7 @@ def _kubernetes(config: Config) -> dict[str, Backend]:
 
 # Each is imported on use: an engine's client takes longer to import than a small job takes to run.
 ENGINES = {
-    "native": Engine(_native, poll_seconds=0.05),
+    "native": Engine(_native),
     "docker": Engine(_docker),
     # Journals are read this often. Slurm itself is asked only as often as its table says.
     "slurm": Engine(_slurm, poll_seconds=1, patience_seconds=1800),

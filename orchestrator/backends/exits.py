@@ -24,6 +24,10 @@ def state_after(status: int | None, journal: Path) -> State:
     return State(Phase.ENDED, f"the payload exited with status {status}" if status else "")
 
 
+def is_whole(journal: Path) -> bool:
+    return _last_event(journal).get("kind") == "end"
+
+
 def _last_event(journal: Path) -> dict[str, Any]:
     try:
         with journal.open("rb") as file:

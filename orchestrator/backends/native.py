@@ -5,7 +5,8 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
@@ -89,6 +90,8 @@ class NativeBackend:
         except (OSError, psutil.Error) as error:
             self.remove(attempt.name)
             raise Unavailable(f"can't start {python}: {error}") from error
+        if attempt.on_end:
+            threading.Thread(target=_announce_end, args=(child, attempt.on_end), daemon=True).start()
 
     def poll(self, attempts: Sequence[Attempt]) -> dict[str, State]:
         return {attempt.name: self._state(attempt) for attempt in attempts}
@@ -143,3 +146,8 @@ class NativeBackend:
         if child:
             child.kill()
             child.wait()
+
+
+def _announce_end(child: subprocess.Popen[bytes], on_end: Callable[[], None]) -> None:
+    child.wait()
+    on_end()

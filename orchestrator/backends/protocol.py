@@ -30,6 +30,8 @@ class Attempt:
     cores: int = 1
     variables: dict[str, str] = field(default_factory=dict)
     """The caller's values for the suite's `pass_env`."""
+    on_end: Callable[[], None] | None = None
+    """For a backend that hears of the payload's end: it calls this from any thread, and is polled at once."""
 
     @property
     def journal(self) -> Path:

@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt
 from orchestrator.dispatch.context import Farm
@@ -13,6 +14,7 @@ from orchestrator.dispatch.ending import Ending
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
 from orchestrator.model.job import JobSpec
+from orchestrator.model.lock import Lock
 from orchestrator.model.records import ArtifactKind, AttemptRecord
 from orchestrator.model.results import Outcome
 from orchestrator.payload.order import SOURCE_FOLDER, Order
@@ -53,18 +55,22 @@ def order_for(spec: JobSpec, workers: int) -> Order:
     )
 
 
-def lay_out(farm: Farm, record: AttemptRecord, attempt: Attempt) -> None:
+def lay_out(folder: Path, lock: Lock) -> None:
+    """All but the order, so that it can be done before the job has a GPU."""
+    if lock.source:
+        shutil.copytree(lock.source.folder, folder / SOURCE_FOLDER, symlinks=True)
+    stage(folder, Order())
+
+
+def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path) -> None:
     asked = attempt.spec.suite.pytest.workers
     workers = record.cores if asked is None else asked
     with farm.database.read() as connection:
         done = results.settled_ids(connection, record.job_id)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
         durations = results.durations_of(connection, last.id) if last else {}
-    source = attempt.folder / SOURCE_FOLDER
-    source.mkdir(parents=True)
-    if attempt.lock.source:
-        shutil.copytree(attempt.lock.source.folder, source, symlinks=True, dirs_exist_ok=True)
-    stage(attempt.folder, replace(order_for(attempt.spec, workers), done=done, durations=durations))
+    laid_out.rename(attempt.folder)
+    replace(order_for(attempt.spec, workers), done=done, durations=durations).write(attempt.folder)
 
 
 def settled_counts(farm: Farm, job_id: int) -> Counter[Outcome]:
@@ -81,7 +87,7 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
         fresh = [result for result in journal.account.results if result.id not in settled]
         results.put_results(connection, job, fresh, record.number)
         artifacts.add_artifacts(connection, job.id, record.number, files)
-        attempts.end_attempt(connection, record.id, ending.detail)
+        attempts.end_attempt(connection, record.id, ending.detail, _ended_at(record, attempt, journal))
         seconds = job.seconds + _seconds_at_work(record, attempt, journal)
         jobs.update_job(connection, job.id, status=ending.status, detail=ending.detail, seconds=seconds)
         if journal.facts:
@@ -99,11 +105,20 @@ def clear_attempt(farm: Farm, record: AttemptRecord) -> None:
         attempts.release_gpus(connection, record.id)
 
 
+def _ended_at(record: AttemptRecord, attempt: Attempt, journal: Journal) -> datetime:
+    """One that ran to its end is stored after its GPUs have gone to the next."""
+    return datetime.now(UTC) if journal.interrupted else max(record.started_at, _last_written(attempt))
+
+
+def _last_written(attempt: Attempt) -> datetime:
+    return datetime.fromtimestamp(attempt.journal.stat().st_mtime, UTC)
+
+
 def _seconds_at_work(record: AttemptRecord, attempt: Attempt, journal: Journal) -> float:
     """Without the wait in a cluster's queue, or for the command that stores what a dead process left."""
     if not journal.account.started_at:
         return 0
-    ended = datetime.fromtimestamp(attempt.journal.stat().st_mtime, UTC)
+    ended = _last_written(attempt)
     # The journal's own time is by the host's clock, so it counts only where it is plausible.
     started = (
         journal.account.started_at if record.started_at < journal.account.started_at < ended else record.started_at

@@ -27,3 +27,7 @@ class Farm:
 
     def attempt_name(self, record: AttemptRecord) -> str:
         return f"{self.attempt_prefix}{record.id}"
+
+    def staging_prefix(self, run_id: int) -> str:
+        """Of the folders that are laid out for a run's jobs before they have an attempt."""
+        return f"{self.attempt_prefix}run{run_id}-"

@@ -40,6 +40,12 @@ class HostLoop:
         self._poll_due = self._lost_gpus_due = 0.0
 
     def run(self) -> None:
+        try:
+            self._keep_in_touch()
+        finally:
+            self._stage.clear()
+
+    def _keep_in_touch(self) -> None:
         while True:
             last_try = self._shift.over.is_set()
             try:
@@ -64,13 +70,14 @@ class HostLoop:
         self.is_at_work, self._poll_due = True, 0
         while not self._shift.over.is_set():
             self.post.wake.clear()
-            if time.monotonic() >= self._poll_due:
+            if self.running.has_news or time.monotonic() >= self._poll_due:
                 self.running.poll()
                 self._poll_due = time.monotonic() + self._engine.poll_seconds
             self._failed_tries, self.post.silence = 0, None
             self._read_standing()
-            self._stage.fill(host, self._load())
             self._start_ready(host)
+            self.running.put_away()
+            self._stage.fill(host, self._load())
             self._free_lost_gpus(host)
             self.post.wake.wait(min(TICK_SECONDS, self._engine.poll_seconds))
 
@@ -89,17 +96,16 @@ class HostLoop:
             return Load(frozenset(attempts.leased_gpus(connection)), self.running.cores)
 
     def _start_ready(self, host: Host) -> None:
-        waiting = []
-        for ticket, lock in self._stage.ready():
+        ready = self._stage.ready(host, self._load())
+        self._leaser.keep_order([preparation.ticket for preparation in ready])
+        for preparation in ready:
             if self._shift.over.is_set():
                 return
+            ticket, lock = preparation.ticket, preparation.lock.result()
             if record := self._leaser.claim(ticket, lock, host, host.cores - self.running.cores):
-                self._stage.drop(ticket)
-                self.running.start(ticket, record, host)
+                self._stage.hand_over(ticket)
+                self.running.start(ticket, record, host, preparation.folder)
                 self.post.wake.set()
-            else:
-                waiting.append(ticket)
-        self._leaser.keep_only(waiting)
 
     def _free_lost_gpus(self, host: Host) -> None:
         """A lease that another run's lost attempt holds would otherwise be waited for without end."""
@@ -122,6 +128,7 @@ class HostLoop:
         post.silence, self.is_at_work = why, True
         if self._shift.over.is_set():
             return
+        self.running.store_finished()
         if self._failed_tries == 1:
             self._shift.blame(post, why)
         self._stage.clear()

@@ -1,6 +1,6 @@
 """Gives a ready job its GPUs and its attempt, or a place in the line for them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.dispatch.backlog import Ticket
@@ -52,6 +52,16 @@ class Leaser:
             store_lock(connection, ticket.job_id, lock)
             jobs.update_job(connection, ticket.job_id, status=Status.RUNNING, detail="", collected=None)
             return attempts.add_attempt(connection, ticket.job_id, ticket.spec.backend, self._name, gpus, cores)
+
+    def keep_order(self, tickets: Sequence[Ticket]) -> None:
+        """Those in the line go back behind a newcomer for the same device that comes before them in `tickets`."""
+        kept, overtaken = [], set()
+        for ticket in tickets:
+            if ticket not in self._renewed:
+                overtaken.add(ticket.spec.environment.device)
+            elif ticket.spec.environment.device not in overtaken:
+                kept.append(ticket)
+        self.keep_only(kept)
 
     def keep_only(self, tickets: Collection[Ticket]) -> None:
         for ticket in self._renewed.keys() - tickets:

@@ -8,7 +8,7 @@ from orchestrator.dispatch.attempts import clear_attempt
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.errors import FarmError, HostLost
 from orchestrator.model.host import Host
-from orchestrator.store import attempts
+from orchestrator.store import attempts, runs
 
 
 def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
@@ -27,13 +27,14 @@ def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
             engine.remove(name)
 
 
-def clear_stored_folders(farm: Farm) -> None:
-    """A kill between storing an attempt and deleting its folder leaves the folder."""
+def clear_unused_folders(farm: Farm, ended_run_id: int) -> None:
+    """A kill leaves those of jobs that were ready to start, and that of an attempt that had just been stored."""
     folders = list(farm.config.home.work.glob(f"{farm.attempt_prefix}*"))
     with farm.database.read() as connection:
         in_use = {farm.attempt_name(record) for record in attempts.open_attempts(connection)}
+        staging = tuple(farm.staging_prefix(run.id) for run in runs.owned_runs(connection) if run.id != ended_run_id)
     for folder in folders:
-        if folder.name not in in_use:
+        if folder.name not in in_use and not folder.name.startswith(staging):
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,7 +1,15 @@
-"""Resolves and builds one job's environment on one host, and stores the lock and the build's log."""
+"""Gets one job ready on one host: its environment is resolved and built, and its folder laid out."""
+
+import shutil
+import time
+import uuid
+from functools import partial
 
 from orchestrator.backends.protocol import Backend
+from orchestrator.dispatch.attempts import lay_out
+from orchestrator.dispatch.background import in_background
 from orchestrator.dispatch.backlog import Ticket
+from orchestrator.dispatch.disk import require_space
 from orchestrator.dispatch.shift import Shift
 from orchestrator.model.lock import Lock
 from orchestrator.model.records import ArtifactKind
@@ -9,7 +17,31 @@ from orchestrator.store import artifacts, jobs
 from orchestrator.store.database import Connection
 
 
-def prepare(shift: Shift, backend: Backend, ticket: Ticket) -> Lock:
+class Preparation:
+    """Begins at once, in the background."""
+
+    def __init__(self, shift: Shift, backend: Backend, ticket: Ticket) -> None:
+        self.ticket = ticket
+        self.folder = shift.farm.config.home.work / f"{shift.farm.staging_prefix(shift.run.id)}{uuid.uuid4().hex}"
+        self.changed_at = time.monotonic()
+        """When it began, and then when it became ready."""
+        self.lock = in_background(partial(self._prepare, shift, backend))
+
+    def discard(self) -> None:
+        self.lock.add_done_callback(lambda _: shutil.rmtree(self.folder, ignore_errors=True))
+
+    def _prepare(self, shift: Shift, backend: Backend) -> Lock:
+        lock = _build(shift, backend, self.ticket)
+        try:
+            lay_out(self.folder, lock)
+        except OSError as error:
+            require_space(shift.farm.config.home, shift.run.id, error)
+            raise
+        self.changed_at = time.monotonic()
+        return lock
+
+
+def _build(shift: Shift, backend: Backend, ticket: Ticket) -> Lock:
     lines: list[str] = []
 
     def record(line: str) -> None:

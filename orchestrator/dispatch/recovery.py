@@ -10,7 +10,7 @@ from orchestrator.dispatch.attempts import attempt_of, clear_attempt, store_atte
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.disk import is_out_of_space
 from orchestrator.dispatch.ending import Ending, ending_of
-from orchestrator.dispatch.leftovers import clear_stored_folders
+from orchestrator.dispatch.leftovers import clear_unused_folders
 from orchestrator.dispatch.owner import as_owner, forget, is_alive
 from orchestrator.dispatch.shift import end_unstarted
 from orchestrator.ingest.journal import JournalReader
@@ -90,7 +90,7 @@ def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:
         _on_hosts(lambda it: farm.fleet.backend(it.backend, it.host).remove(farm.attempt_name(it)), dead)
         raise
     _on_hosts(partial(clear_attempt, farm), dead)
-    clear_stored_folders(farm)
+    clear_unused_folders(farm, run_id)
     with farm.database.write() as connection:
         for job in jobs.jobs_of(connection, run_id):
             if job.status is Status.QUEUED:

@@ -2,11 +2,12 @@
 
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt, Phase, State
 from orchestrator.dispatch import health
-from orchestrator.dispatch.attempts import attempt_of, clear_attempt, lay_out, settled_counts, store_attempt
+from orchestrator.dispatch.attempts import attempt_of, clear_attempt, move_in, settled_counts, store_attempt
 from orchestrator.dispatch.backlog import Ticket
 from orchestrator.dispatch.disk import require_space
 from orchestrator.dispatch.ending import MAX_ATTEMPTS, ending_of, host_fault
@@ -17,7 +18,7 @@ from orchestrator.model.host import Host
 from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord
 from orchestrator.model.results import Outcome
-from orchestrator.store import jobs
+from orchestrator.store import attempts, jobs
 from orchestrator.store.jobs import JobChanges
 
 PROGRESS_SECONDS = 1
@@ -49,55 +50,91 @@ class Running:
         self._shift, self._farm, self._post = shift, shift.farm, post
         self._backend = shift.farm.fleet.backend(post.backend, post.name)
         self._watched: list[_Watched] = []
+        self._finished: list[tuple[_Watched, Journal, State]] = []
+        """They ran to their end and have given up their GPUs, and wait to be stored."""
         self._progress_due = 0.0
-
-    def __len__(self) -> int:
-        return len(self._watched)
+        self.has_news = False
+        """An attempt may have ended since the last poll."""
 
     @property
     def cores(self) -> int:
         return sum(watched.record.cores for watched in self._watched)
 
     def adopt(self, ticket: Ticket, record: AttemptRecord) -> None:
-        attempt, earlier = attempt_of(self._farm, record), settled_counts(self._farm, record.job_id)
+        attempt = replace(attempt_of(self._farm, record), on_end=self._hear_of_end)
+        earlier = settled_counts(self._farm, record.job_id)
         self._watched.append(_Watched(ticket, record, attempt, JournalReader(attempt.journal), earlier))
 
-    def start(self, ticket: Ticket, record: AttemptRecord, host: Host) -> None:
+    def start(self, ticket: Ticket, record: AttemptRecord, host: Host, laid_out: Path) -> None:
         # Watched first: where the host is lost meanwhile, nobody knows whether the attempt began.
         self.adopt(ticket, record)
         watched = self._watched[-1]
         ticket.attempts += 1
         try:
-            lay_out(self._farm, record, watched.attempt)
+            move_in(self._farm, record, watched.attempt, laid_out)
             self._backend.start(watched.attempt)
         except HostLost as error:
             watched.start_error = f"It couldn't start on {host.name}: {error}"
             raise
         except (Unavailable, OSError) as error:
             require_space(self._farm.config.home, self._shift.run.id, error)
-            self._store(watched, State(Phase.ENDED, f"It couldn't start: {error}"))
+            self._give_up(watched, State(Phase.ENDED, f"It couldn't start: {error}"))
             clear_attempt(self._farm, record)
 
     def poll(self) -> None:
+        self.has_news = False
         if not self._watched:
             return
         states = self._backend.poll([watched.attempt for watched in self._watched])
         for watched in list(self._watched):
             if (state := states[watched.attempt.name]).phase in (Phase.ENDED, Phase.LOST):
-                # A journal that a full disk cut short isn't the job's or the host's fault.
-                require_space(self._farm.config.home, self._shift.run.id)
-                if state.phase is Phase.LOST and watched.start_error:
-                    state = State(Phase.LOST, watched.start_error)
-                self._judge_host(watched, self._store(watched, state), state)
-                clear_attempt(self._farm, watched.record)
+                self._end(watched, state)
         if time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_SECONDS
             self._publish_progress(states)
 
+    def put_away(self) -> None:
+        """What the next jobs didn't have to wait for."""
+        for name in self.store_finished():
+            self._backend.remove(name)
+
+    def store_finished(self) -> list[str]:
+        """Returns the names of the attempts."""
+        finished, self._finished = self._finished, []
+        for watched, journal, state in finished:
+            self._store(watched, journal, state)
+        return [watched.attempt.name for watched, _, _ in finished]
+
     def lose_all(self, why: str) -> None:
         """Their GPUs stay leased until the host answers again."""
         for watched in list(self._watched):
-            self._store(watched, State(Phase.LOST, f"Host {self._post.name} was lost: {why}"))
+            self._give_up(watched, State(Phase.LOST, f"Host {self._post.name} was lost: {why}"))
+
+    def _hear_of_end(self) -> None:
+        self.has_news = True
+        self._post.wake.set()
+
+    def _end(self, watched: _Watched, state: State) -> None:
+        # A journal that a full disk cut short isn't the job's or the host's fault.
+        require_space(self._farm.config.home, self._shift.run.id)
+        if state.phase is Phase.LOST and watched.start_error:
+            state = State(Phase.LOST, watched.start_error)
+        self._watched.remove(watched)
+        journal = watched.reader.finish()
+        if journal.interrupted:
+            self._store(watched, journal, state)
+            self._judge_host(watched, journal, state)
+            clear_attempt(self._farm, watched.record)
+            return
+        # It is dead and its journal is whole. After a kill, the next command stores it like any open attempt.
+        self._finished.append((watched, journal, state))
+        self._judge_host(watched, journal, state)
+        with self._farm.database.write() as connection:
+            attempts.release_gpus(connection, watched.record.id)
+
+    def _give_up(self, watched: _Watched, state: State) -> None:
+        self._watched.remove(watched)
+        self._store(watched, watched.reader.finish(), state)
 
     def _publish_progress(self, states: dict[str, State]) -> None:
         current = {watched: watched.progress(states[watched.attempt.name]) for watched in self._watched}
@@ -107,17 +144,15 @@ class Running:
                     jobs.update_job(connection, watched.record.job_id, **progress)
                     watched.published = progress
 
-    def _store(self, watched: _Watched, state: State) -> Journal:
-        ticket, journal = watched.ticket, watched.reader.finish()
+    def _store(self, watched: _Watched, journal: Journal, state: State) -> None:
+        ticket = watched.ticket
         ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS)
         store_attempt(self._farm, watched.record, watched.attempt, journal, ending)
-        self._watched.remove(watched)
         if ending.status is Status.QUEUED:
             ticket.setbacks[self._post.name] += 1
             self._shift.backlog.put(ticket)
         if not self._watched:
             self._shift.changed.set()
-        return journal
 
     def _judge_host(self, watched: _Watched, journal: Journal, state: State) -> None:
         post = self._post

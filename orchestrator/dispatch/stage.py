@@ -1,25 +1,22 @@
 """The jobs that one host gets ready while its GPUs are at work."""
 
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
-from functools import partial
 
-from orchestrator.dispatch.background import in_background
 from orchestrator.dispatch.backlog import Ticket
-from orchestrator.dispatch.disk import is_out_of_space
+from orchestrator.dispatch.disk import DiskFull, is_out_of_space
 from orchestrator.dispatch.ending import MAX_ATTEMPTS
-from orchestrator.dispatch.preparation import prepare
+from orchestrator.dispatch.preparation import Preparation
 from orchestrator.dispatch.shift import Post, Shift
 from orchestrator.model.errors import FarmError, HostLost
 from orchestrator.model.host import Host
-from orchestrator.model.lock import Lock
 from orchestrator.plan.scheduling import Load, urgency
 from orchestrator.store.database import StoreError
 
 BUILDS_AT_ONCE = 2
 HEAD_START_SECONDS = 3
 """For the hosts that hold a job's image, before others may build it."""
+QUICK_SECONDS = 2
+"""A preparation that has nothing to build takes less. It is also the most that a ready job waits for a longer one."""
 
 
 class Stage:
@@ -31,29 +28,40 @@ class Stage:
     def __init__(self, shift: Shift, post: Post) -> None:
         self._shift, self._post = shift, post
         self._backend = shift.farm.fleet.backend(post.backend, post.name)
-        self._staged: dict[Ticket, Future[Lock]] = {}
+        self._staged: dict[Ticket, Preparation] = {}
 
     def fill(self, host: Host, load: Load) -> None:
-        for staged in list(self._staged):
-            if staged not in self._shift.backlog or not self._shift.may_take(self._post, staged):
-                self.drop(staged)
         with self._shift.backlog.lock:
             while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):
                 ticket.staged_on |= {self._post.name}
-                self._staged[ticket] = in_background(partial(prepare, self._shift, self._backend, ticket))
-                self._staged[ticket].add_done_callback(lambda _: self._post.wake.set())
+                self._staged[ticket] = Preparation(self._shift, self._backend, ticket)
+                self._staged[ticket].lock.add_done_callback(lambda _: self._post.wake.set())
 
-    def ready(self) -> Iterator[tuple[Ticket, Lock]]:
-        for ticket, preparation in list(self._staged.items()):
-            if not preparation.done():
+    def ready(self, host: Host, load: Load) -> list[Preparation]:
+        """The most urgent first. One that has just become ready leaves room for those before it that aren't yet."""
+        ready, is_behind = [], False
+        for ticket in sorted(self._staged, key=self._urgency, reverse=True):
+            preparation, larger = self._staged[ticket], load.with_job(ticket.spec, host)
+            if ticket not in self._shift.backlog or not self._shift.may_take(self._post, ticket):
+                self.drop(ticket)
                 continue
-            if error := preparation.exception():
+            if not preparation.lock.done():
+                is_behind = True
+            elif error := preparation.lock.exception():
                 self.drop(ticket)
                 self._settle_failure(ticket, error)
-            else:
-                yield ticket, preparation.result()
+                continue
+            elif larger or not (is_behind and _is_recent(preparation)):
+                ready.append(preparation)
+            load = larger or load
+        return ready
 
     def drop(self, ticket: Ticket) -> None:
+        self._staged[ticket].discard()
+        self.hand_over(ticket)
+
+    def hand_over(self, ticket: Ticket) -> None:
+        """Its folder is now the caller's."""
         del self._staged[ticket]
         with self._shift.backlog.lock:
             ticket.staged_on -= {self._post.name}
@@ -63,14 +71,15 @@ class Stage:
             self.drop(ticket)
 
     def _building(self) -> int:
-        return sum(not preparation.done() for preparation in self._staged.values())
+        return sum(not preparation.lock.done() for preparation in self._staged.values())
 
     def _next(self, host: Host, load: Load) -> Ticket | None:
         waiting_devices = set()
-        for staged in self._staged:
+        for staged, preparation in self._staged.items():
             if larger := load.with_job(staged.spec, host):
                 load = larger
-            else:
+            # A slow build may not be ready when a GPU is, so it doesn't count as the one job more.
+            elif preparation.lock.done() or _is_recent(preparation):
                 waiting_devices.add(staged.spec.environment.device)
 
         def is_wanted(ticket: Ticket) -> bool:
@@ -82,9 +91,12 @@ class Stage:
             return ticket.spec.environment.device not in waiting_devices
 
         def rank(ticket: Ticket) -> tuple[bool, float]:
-            return not ticket.staged_on, urgency(ticket.expected_seconds, self._post.name, ticket.holders)
+            return not ticket.staged_on, self._urgency(ticket)
 
         return next(filter(is_wanted, sorted(self._shift.backlog.tickets(), key=rank, reverse=True)), None)
+
+    def _urgency(self, ticket: Ticket) -> float:
+        return urgency(ticket.expected_seconds, self._post.name, ticket.holders)
 
     def _yields(self, ticket: Ticket) -> bool:
         if self._post.name in ticket.holders or time.monotonic() > self._shift.began + HEAD_START_SECONDS:
@@ -93,7 +105,7 @@ class Stage:
 
     def _settle_failure(self, ticket: Ticket, error: BaseException) -> None:
         name = self._post.name
-        if isinstance(error, StoreError):
+        if isinstance(error, StoreError | DiskFull):
             raise error
         if isinstance(error, HostLost):
             ticket.setbacks[name] += 1
@@ -107,3 +119,7 @@ class Stage:
             ticket.refusals[name] = why
         else:
             self._shift.give_up(ticket, why)
+
+
+def _is_recent(preparation: Preparation) -> bool:
+    return time.monotonic() < preparation.changed_at + QUICK_SECONDS

@@ -15,6 +15,7 @@ def archive(entries: Mapping[str, Path], scratch: Path, owner: int = 0) -> Itera
     def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
         entry.uid = entry.gid = owner
         entry.uname = entry.gname = ""
+        entry.mtime = int(entry.mtime)  # a fraction would take a second header for each file
         entry.mode = 0o755 if entry.isdir() or entry.mode & 0o100 else 0o644
         return entry
 

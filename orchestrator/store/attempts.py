@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Select, delete, func, insert, select, update
 
 from orchestrator.model.fleet import Timing
 from orchestrator.model.job import Status
@@ -27,10 +27,10 @@ def add_attempt(
     return attempt
 
 
-def end_attempt(connection: Connection, attempt_id: int, detail: str) -> None:
+def end_attempt(connection: Connection, attempt_id: int, detail: str, at: datetime) -> None:
     """Its GPUs stay leased until the backend confirms that it is dead."""
     ended = update(attempts).where(attempts.c.id == attempt_id)
-    connection.execute(ended.values(ended_at=datetime.now(UTC), detail=detail))
+    connection.execute(ended.values(ended_at=at, detail=detail))
 
 
 def release_gpus(connection: Connection, attempt_id: int) -> None:
@@ -53,14 +53,14 @@ def open_attempts(connection: Connection, run_id: int | None = None) -> list[Att
 
 
 def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozenset[str]:
-    recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_RECENT_JOBS)
+    recent = _recent_jobs(series_id, _RECENT_JOBS)
     query = select(attempts.c.host).where(attempts.c.job_id.in_(recent), attempts.c.backend == backend)
     return frozenset(connection.scalars(query))
 
 
 def recent_timings(connection: Connection, series_id: int, backend: str) -> list[Timing]:
     """Newest first, and only of jobs that did the usual work: the whole suite, at one go, with its own arguments."""
-    recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(jobs.c.id.desc()).limit(_TIMED_JOBS)
+    recent = _recent_jobs(series_id, _TIMED_JOBS)
     no_arguments = func.json_array_length(jobs.c.spec, "$.pytest_args") == 0
     usual = jobs.c.status == Status.COMPLETE, ~jobs.c.partial, no_arguments
     query = select(attempts.c.host, attempts.c.cores, jobs.c.seconds).join_from(jobs, attempts)
@@ -76,6 +76,11 @@ def lease_holders(connection: Connection) -> list[AttemptRecord]:
 def ended_lease_holders(connection: Connection) -> list[AttemptRecord]:
     """Attempts that were given up without word from their host that they are dead."""
     return [record for record in lease_holders(connection) if record.ended_at]
+
+
+def _recent_jobs(series_id: int, limit: int) -> Select[int]:
+    newest_first = jobs.c.started_at.desc(), jobs.c.run_id.desc()
+    return select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(*newest_first).limit(limit)
 
 
 def _where(connection: Connection, condition: ColumnElement[bool]) -> list[AttemptRecord]:

@@ -3,6 +3,9 @@
 import pickle
 import subprocess
 import sys
+import threading
+
+import pytest
 
 from orchestrator.backends.protocol import Phase, State
 from tests.support.farm import eventually
@@ -47,6 +50,18 @@ def test_a_job_runs_with_listed_variables_only_and_leaves_nothing(rig, monkeypat
     assert rig.backend.names(f"{rig.prefix}other") == []
     rig.backend.remove(attempt.name)
     assert rig.backend.names(rig.prefix) == []
+
+
+@pytest.mark.parametrize(
+    "rig", ["native", pytest.param("local_docker", marks=[pytest.mark.docker, pytest.mark.indexes])], indirect=True
+)
+def test_a_host_says_when_an_attempt_ends_and_one_poll_confirms_it(rig):
+    ended = threading.Event()
+    attempt = rig.stage("def test_quick(): pass", on_end=ended.set)
+    rig.backend.start(attempt)
+    assert ended.wait(120)
+    assert rig.state(attempt) == State(Phase.ENDED)
+    assert rig.outcomes(attempt) == {"test_quick": "passed"}
 
 
 def test_stop_ends_every_process_and_completes_the_journal(rig):

@@ -7,7 +7,7 @@ from tests.support.hosts_scripted import ScriptedFarm
 
 @pytest.fixture
 def scripted(tmp_path, monkeypatch):
-    # Of two builds at once, whichever ends first starts first, and these tests are about the order.
-    monkeypatch.setattr("orchestrator.dispatch.stage.BUILDS_AT_ONCE", 1)
+    # However busy this machine is, no preparation counts as a slow build.
+    monkeypatch.setattr("orchestrator.dispatch.stage.QUICK_SECONDS", 600)
     with contextlib.closing(ScriptedFarm(tmp_path, monkeypatch)) as farm:
         yield farm

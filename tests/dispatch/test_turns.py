@@ -1,20 +1,46 @@
 import contextlib
 import sqlite3
+import threading
 import time
 
+from orchestrator.dispatch import running, stage
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
+from orchestrator.payload.layout import ENTRY
 from orchestrator.payload.order import Order
 from orchestrator.service.running import detached_runs, request_cancel, resume_run, wait_until_ended
-from orchestrator.store import jobs, queue
+from orchestrator.store import attempts, jobs, queue
+from orchestrator.store.database import StoreError
 from tests.support.farm import eventually
+from tests.support.hosts import gpus_shared
 from tests.support.hosts_scripted import ScriptedHost
 
 
 def line_of(scripted):
     with scripted.open().database.read() as connection:
         return queue.waiting_line(connection)
+
+
+def with_history(scripted, host, **seconds):
+    """Returns the suites' names."""
+    earlier = scripted.run("earlier", *seconds)
+    with scripted.open().database.write() as connection:
+        for job in earlier:
+            jobs.update_job(connection, job["id"], seconds=seconds[job["suite"]])
+    host.started, host.prepared = [], []
+    return list(seconds)
+
+
+def delay_preparation(host, suite):
+    """Until the event is set."""
+    prepare, go = host.prepare, threading.Event()
+    host.prepare = lambda spec, *rest: (spec.suite.name != suite or go.wait(120)) and prepare(spec, *rest)
+    return go
+
+
+def folders_of(scripted):
+    return list(scripted.open().config.home.work.glob("*"))
 
 
 def test_an_interactive_run_gets_the_gpu_before_a_sweep_that_waited_longer(scripted):
@@ -35,7 +61,7 @@ def test_the_next_job_is_prepared_meanwhile_and_waits_without_writing(scripted):
     host.held = {"*"}
     scripted.start("run", "one", "two", "three")
     eventually(lambda: line_of(scripted) and scripted.jobs("run")[0]["counts"])
-    assert (host.started, host.prepared) == (["one"], ["one", "two"])
+    assert (host.started, sorted(host.prepared)) == (["one"], ["one", "two"])
     with contextlib.closing(sqlite3.connect(scripted.open().database.path, timeout=60)) as writer:
         writer.execute("BEGIN IMMEDIATE")
         polls = host.polls
@@ -55,13 +81,81 @@ def test_an_idle_host_takes_a_job_that_is_ready_on_a_busy_one(scripted):
 
 def test_the_longest_job_starts_first(scripted):
     (host,) = scripted.use(ScriptedHost("a", "H100"))
-    suites = "short", "long", "middling"
-    earlier = scripted.run("earlier", *suites)
-    with scripted.open().database.write() as connection:
-        for job, seconds in zip(earlier, (10, 300, 100), strict=True):
-            jobs.update_job(connection, job["id"], seconds=seconds)
-    scripted.run("now", *suites)
-    assert host.started[3:] == ["long", "middling", "short"]
+    scripted.run("now", *with_history(scripted, host, short=10, long=300, middling=100))
+    assert host.started == ["long", "middling", "short"]
+
+
+def test_a_job_that_is_ready_sooner_takes_a_spare_gpu_but_not_that_of_a_longer_one(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100", "H100"))
+    suites = with_history(scripted, host, short=10, long=300, middling=100)
+    go, host.held = delay_preparation(host, "long"), {"*"}
+    thread = scripted.start("now", *suites)
+    eventually(lambda: host.started and sum((it / "order.json").exists() for it in folders_of(scripted)) == 2)
+    polls = host.polls
+    eventually(lambda: host.polls > polls + 10)
+    assert host.started == ["middling"]
+    go.set()
+    eventually(lambda: len(host.started) == 2)
+    host.held = set()
+    thread.result(120)
+    assert host.started == ["middling", "long", "short"]
+
+
+def test_a_slow_build_idles_no_gpu_and_then_goes_to_the_front(scripted, monkeypatch):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    suites = with_history(scripted, host, short=10, long=300, middling=100)
+    monkeypatch.setattr(stage, "QUICK_SECONDS", 0.1)
+    go, host.held = delay_preparation(host, "long"), {"*"}
+    thread = scripted.start("now", *suites)
+    eventually(lambda: host.started and line_of(scripted))
+    go.set()
+    eventually(lambda: len(line_of(scripted)) == 2)
+    host.held = set()
+    thread.result(120)
+    assert host.started == ["middling", "long", "short"]
+
+
+def test_the_next_job_starts_before_the_last_is_stored_and_a_failure_there_loses_nothing(scripted, monkeypatch):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held, seen = {"*"}, []
+
+    def fail(farm, *_):
+        with farm.database.read() as connection:
+            seen.append((list(host.started), [record.job_id for record in attempts.lease_holders(connection)]))
+        raise StoreError("it broke")
+
+    monkeypatch.setattr(running, "store_attempt", fail)
+    thread = scripted.start("run", "one", "two")
+    eventually(lambda: host.started and line_of(scripted))
+    host.held = {"two"}
+    assert isinstance(thread.exception(120), StoreError)
+    one, two = scripted.jobs("run")
+    assert seen == [(["one", "two"], [two["id"]])]
+    assert (one["status"], one["counts"], two["status"]) == ("complete", {"passed": 2}, "incomplete")
+    assert not gpus_shared([one, two])
+    assert not host.attempts
+
+
+def test_a_finished_job_is_stored_though_the_host_is_lost_as_the_next_starts(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held, start = {"*"}, host.start
+    scripted.start("run", "one", "two")
+    eventually(lambda: host.started and line_of(scripted))
+    host.start = lambda attempt: setattr(host, "down", True) or start(attempt)
+    host.held = set()
+    eventually(lambda: scripted.jobs("run")[0]["status"] == "complete")
+
+
+def test_a_waiting_jobs_folder_is_laid_out_ahead_and_outlasts_another_runs_end_but_not_its_own(scripted):
+    host, _ = scripted.use(ScriptedHost("a", "H100"), ScriptedHost("b", "H100"))
+    host.held = {"*"}
+    thread = scripted.start("run", "one", "two", host=("a",))
+    eventually(lambda: host.started and line_of(scripted))
+    scripted.run("other", "three", host=("b",))
+    assert [(folder / ENTRY).exists() for folder in folders_of(scripted)] == [True, True]
+    scripted.shutting_down.set()
+    thread.result(120)
+    assert not folders_of(scripted)
 
 
 def test_a_job_goes_to_the_host_that_holds_its_image(scripted):
