@@ -15,6 +15,7 @@ from orchestrator.model.claims import Verdict
 from orchestrator.model.findings import Rule, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.results import FAILING, Outcome
+from orchestrator.service.refreshing import has_outdated_audits
 
 _UNITS = (("d", 2 * 86400, 86400), ("h", 3600, 3600), ("min", 60, 60))
 
@@ -29,6 +30,8 @@ def render(request: Request, template: str, **context: Any) -> HTMLResponse:
     twin = link("/api/overview" if path == "/" else f"/api{path}", **asked)
     demo_home = site.farm.config.home.root if site.is_demo else None
     shared = {"path": path, "asked": asked, "here": here, "twin": twin, "demo_home": demo_home}
+    # An error page has no view, and may be about the database itself.
+    shared["outdated"] = "view" in context and has_outdated_audits(site.farm)
     return HTMLResponse(_templates.get_template(template).render(shared | context))
 
 

@@ -1,7 +1,7 @@
 """Applies the rules to one job, and groups what they flag into findings."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from orchestrator.audit.case import Case, Flag
@@ -22,27 +22,33 @@ MAX_CAUSES = 3
 FactsAt = Callable[[RunRef], FlatFacts]
 """The facts of this suite and environment in an earlier run; empty where they are no longer known."""
 
+AcceptancesWith = Callable[[Collection[str]], Iterable[Acceptance]]
+"""At least those of this suite and environment that have one of these keys."""
+
 
 def examine(
     subject: Subject,
     taken: Inheritance,
     siblings: Sequence[Subject],
-    acceptances: Iterable[Acceptance],
+    acceptances_with: AcceptancesWith,
     facts_at: FactsAt,
 ) -> list[Finding]:
     case = Case(subject, combined(taken, subject), taken.moves, siblings)
     shapes = shapes_of(case.results.values())
-    settled = _settled(case, taken, acceptances)
-    findings = []
+    flagged = []
     for rule, module in RULES.items():
-        groups: dict[tuple[str, str], list[Flag]] = defaultdict(list)
         for flag in sorted(module.flags(case), key=lambda flag: flag.test):
             shape = flag.reason if isinstance(flag.reason, str) else shapes.get(flag.test, steady(_wording(flag)))
             key = finding_key(rule, flag.severity, subject.job.suite, subject.job.environment.name, shape)
-            if (key, flag.test) not in settled:
-                groups[key, shape].append(flag)
-        findings += [_finding(case, rule, key, shape, flags, facts_at) for (key, shape), flags in groups.items()]
-    return findings
+            flagged.append((rule, key, shape, flag))
+    # On main, accepting a change only resets baselines, so years of such acceptances stay unread.
+    keys = {key for rule, key, _, _ in flagged if subject.branch != MAIN or rule not in BASELINE_RULES}
+    settled = _settled(case, taken, acceptances_with(keys))
+    groups: dict[tuple[Rule, str, str], list[Flag]] = defaultdict(list)
+    for rule, key, shape, flag in flagged:
+        if (key, flag.test) not in settled:
+            groups[rule, key, shape].append(flag)
+    return [_finding(case, *group, flags, facts_at) for group, flags in groups.items()]
 
 
 def _settled(case: Case, taken: Inheritance, acceptances: Iterable[Acceptance]) -> set[tuple[str, str]]:

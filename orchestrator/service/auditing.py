@@ -11,20 +11,20 @@ from orchestrator.audit.waiving import Waiving
 from orchestrator.config.waivers import Waiver, load_waivers, waivers_path
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit, AuditedJob
-from orchestrator.model.baselines import Acceptance, Baseline
+from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import FAILING, Outcome
 from orchestrator.service.baselines import audits_against
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import audit_changes, refresh_audits
 from orchestrator.service.subjects import flat_facts_of
 from orchestrator.store import audits, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
-__all__ = ["attach_explanation", "audit_run", "fold", "headline", "read_waivers"]
+__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline", "read_waivers"]
 
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
 
@@ -35,8 +35,18 @@ def read_waivers(farm: Farm) -> tuple[Waiver, ...]:
 
 def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None) -> Audit:
     """The stored audit; or with `baselines`, one made on the fly against those alone."""
-    waiving = Waiving(read_waivers(farm), datetime.now(UTC).date())
     refresh_audits(farm)
+    return _read_audit(farm, run, baselines)
+
+
+def audit_at_hand(farm: Farm, run: Run) -> Audit:
+    """For pages: while history is being audited again, it may come from the rules as they were."""
+    audit_changes(farm)
+    return _read_audit(farm, run, None)
+
+
+def _read_audit(farm: Farm, run: Run, baselines: Sequence[Baseline] | None) -> Audit:
+    waiving = Waiving(read_waivers(farm), datetime.now(UTC).date())
     with farm.database.read() as connection:
         its_jobs = jobs.jobs_of(connection, run.id)
         if baselines is None:
@@ -49,7 +59,7 @@ def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None)
             jobs=[job for job, _ in read],
             findings=by_gravity(_explained(connection, [finding for _, findings in read for finding in findings])),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
-            accepted=_accepted(connection, run, its_jobs),
+            accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
         )
 
 
@@ -93,8 +103,3 @@ def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]
         return replace(finding, evidence=replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled]))))
 
     return list(map(explained, findings))
-
-
-def _accepted(connection: Connection, run: Run, its_jobs: Sequence[Job]) -> list[Acceptance]:
-    every = (acceptance for job in its_jobs for acceptance in audits.acceptances_of(connection, job.series_id))
-    return [acceptance for acceptance in every if acceptance.run.id == run.id]

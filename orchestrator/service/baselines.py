@@ -1,6 +1,6 @@
 """Baselines as data, and audits made on the fly against them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -9,7 +9,7 @@ from orchestrator.audit.inheriting import follow_moves, with_resets
 from orchestrator.audit.remembering import remember
 from orchestrator.audit.subject import Subject
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.baselines import Baseline, FlatFacts, Inheritance, runs_named
+from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheritance, runs_named
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Job, Run
@@ -52,13 +52,12 @@ def audits_against(
     for subject in loaded:
         job = subject.job
         baseline = by_series.get((job.suite, job.environment.name))
-        acceptances = audits.acceptances_of(connection, job.series_id)
         earlier = Inheritance(main=baseline.pasts, main_run=baseline.run) if baseline else Inheritance()
-        taken = with_resets(follow_moves(earlier, subject), subject, acceptances)
+        taken = with_resets(follow_moves(earlier, subject), subject, audits.acceptances_made_on(connection, job))
         # Another farm's clock and ids say nothing about the order of its runs and this one.
         theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []
-        facts_at = partial(_facts_in, baseline)
-        findings = examine(subject, taken, _siblings(subject, loaded), [*acceptances, *theirs], facts_at)
+        acceptances_with = partial(_acceptances_and, theirs, connection, job.series_id)
+        findings = examine(subject, taken, _siblings(subject, loaded), acceptances_with, partial(_facts_in, baseline))
         found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings)
     return found
 
@@ -72,10 +71,16 @@ def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
 
 
 def _baseline_from(subject: Subject, siblings: Sequence[Subject]) -> Baseline:
-    findings = examine(subject, Inheritance(), siblings, (), partial(_facts_in, None))
+    findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
     pasts = remember(subject, Inheritance(), findings)
     job = subject.job
     return Baseline(job.suite, job.environment.name, subject.run, pasts, {subject.run.id: subject.flat_facts})
+
+
+def _acceptances_and(
+    theirs: Sequence[Acceptance], connection: Connection, series_id: int, keys: Collection[str]
+) -> list[Acceptance]:
+    return [*audits.acceptances_with_keys(connection, series_id, keys), *theirs]
 
 
 def _facts_in(baseline: Baseline | None, run: RunRef) -> FlatFacts:

@@ -8,7 +8,7 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.errors import NotFound
 from orchestrator.model.records import Artifact, ArtifactKind, Job, Run
 from orchestrator.model.results import FAILING, Result
-from orchestrator.store import artifacts, jobs, results, runs
+from orchestrator.store import artifacts, jobs, results, runs, timelines
 
 
 def find_run(farm: Farm, reference: str | None) -> Run:
@@ -21,7 +21,7 @@ def list_runs(
 ) -> list[tuple[Run, list[Job]]]:
     with farm.database.read() as connection:
         listed = runs.list_runs(connection, branch=branch, limit=limit, offset=offset)
-        return [(run, jobs.jobs_of(connection, run.id)) for run in listed]
+        return list(zip(listed, timelines.jobs_by_run(connection, [run.id for run in listed]).values(), strict=True))
 
 
 def find_jobs(farm: Farm, run: Run, suite: str | None = None, environment: str | None = None) -> list[Job]:

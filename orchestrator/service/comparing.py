@@ -12,7 +12,7 @@ from orchestrator.model.records import Job
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.audit_documents import job_reference, run_reference
 from orchestrator.service.documents import Document
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import audit_changes
 from orchestrator.service.subjects import Subjects
 from orchestrator.store import runs
 
@@ -23,7 +23,7 @@ def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
     if not pairs:
         raise BadInput("the two sides have no suite and environment in common; `farm show` lists a run's jobs")
     paired = {job.id for pair in pairs for job in pair}
-    refresh_audits(farm)
+    audit_changes(farm)
     with farm.database.read() as connection:
         subjects = Subjects(farm, connection)
         return Diff(

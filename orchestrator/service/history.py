@@ -11,7 +11,7 @@ from orchestrator.model.results import Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.audit_documents import job_reference, run_reference
 from orchestrator.service.documents import Document
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import audit_changes, refresh_audits
 from orchestrator.store import outcomes, runs
 
 DEFAULT_RUNS = 20
@@ -24,14 +24,10 @@ def find_test(farm: Farm, part: str, suite: str | None = None) -> tuple[str, str
     refresh_audits(farm)
     with farm.database.read() as connection:
         searchable = part.isprintable() and len(part) <= MAX_PART_LENGTH
-        containing = outcomes.tests_containing(connection, part, suite) if searchable else []
+        containing = outcomes.tests_matching(connection, part, suite) if searchable else []
         if not containing:
             raise NotFound(f"no test id holds {part!r:.200}; `farm show --tests` lists a run's tests")
-        found = (
-            [match for match in containing if match[1] == part]
-            or [match for match in containing if match[1].endswith(f"::{part}")]
-            or containing
-        )
+        found = [match for match in containing if match[1].endswith(f"::{part}")] or containing
         first_suite, first_id = found[0]
         aliases = outcomes.aliases_of(connection, first_suite, first_id)
     if all(its_suite == first_suite and test in aliases for its_suite, test in found):
@@ -50,21 +46,16 @@ def history_of(
     limit: int = DEFAULT_RUNS,
 ) -> History:
     """In the last `limit` runs of its suite."""
-    refresh_audits(farm)
+    audit_changes(farm)
     with farm.database.read() as connection:
         ids = outcomes.aliases_of(connection, suite, test)
         if not ids:
             raise NotFound(f"no test {test!r:.200} in {suite!r:.200}")
         wanted = outcomes.interned(connection, suite, {*ids, *(over for each in ids for over in collectors_over(each))})
-        sightings = [
-            Sighting(
-                runs.get_run(connection, job.run_id),
-                job,
-                _result(ids, outcomes.results_among(connection, job.id, wanted)),
-            )
-            for job in outcomes.recent_jobs(connection, suite, environment=environment, branch=branch, runs=limit)
-        ]
-    return History(suite, ids, sightings)
+        recent = outcomes.recent_jobs(connection, suite, environment=environment, branch=branch, runs=limit)
+        its_runs = runs.runs_by_id(connection, [job.run_id for job in recent])
+        found = outcomes.results_among(connection, [job.id for job in recent], wanted)
+    return History(suite, ids, [Sighting(its_runs[job.run_id], job, _result(ids, found[job.id])) for job in recent])
 
 
 def history_document(history: History) -> Document:

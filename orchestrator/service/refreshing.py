@@ -17,34 +17,53 @@ from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
 RULES_VERSION = 2
-"""Raise it when a rule or a claim improves: stored audits are then computed again when they are next read."""
+"""Raise it when a rule or a claim improves: stored audits are then computed again.
+
+Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.
+"""
 
 
 def refresh_audits(farm: Farm) -> None:
-    """Audits every ended job whose results, predecessors or acceptances have changed. One query if there is none.
+    """Audits every ended job whose results, predecessors, acceptances or rules have changed. One query if none has.
 
     Any process may call it at any time. Jobs go oldest first, so a predecessor's audit is never stale when it is used.
     """
-    while True:
-        with farm.database.read() as connection:
-            due = _next_due(connection)
-        if not due:
-            return
+    while audit_next(farm, RULES_VERSION):
+        pass
+
+
+def audit_changes(farm: Farm) -> None:
+    """Leaves out the jobs that only the rules have changed for, since those can be years' worth."""
+    while audit_next(farm, lineage.OUTDATED):
+        pass
+
+
+def audit_next(farm: Farm, version: int) -> bool:
+    """Whether anything was due. An audit by the rules of `version` or later is good enough."""
+    with farm.database.read() as connection:
+        due = _next_due(connection, version)
+    if due:
         store_definitions(farm, due)
         with farm.database.write() as connection:
-            if _next_due(connection) == due:
+            if _next_due(connection, version) == due:
                 _audit_together(Subjects(farm, connection), due)
+    return bool(due)
+
+
+def has_outdated_audits(farm: Farm) -> bool:
+    with farm.database.read() as connection:
+        return lineage.has_outdated_job(connection, RULES_VERSION)
 
 
 def rebuild_audits(farm: Farm) -> None:
     with farm.database.write() as connection:
-        lineage.mark_all_stale(connection)
+        lineage.mark_all_outdated(connection)
     refresh_audits(farm)
 
 
-def _next_due(connection: Connection) -> list[Job]:
+def _next_due(connection: Connection, version: int) -> list[Job]:
     """One suite's ended jobs in one run. They go together because two rules compare them with each other."""
-    stale = lineage.oldest_stale_job(connection, RULES_VERSION)
+    stale = lineage.oldest_stale_job(connection, version)
     if stale is None:
         return []
     return [
@@ -65,16 +84,16 @@ def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
         differs = audits.put_audit(connection, job, audit, taken, source)
         # A job that isn't history passes on whatever made it stale.
         if not is_scratch and (differs or not audit.is_history or lineage.has_changed(connection, job.id)):
-            lineage.mark_heirs_stale(connection, job, subject.branch, subject.run)
+            lineage.mark_heirs_stale(connection, job, subject.branch, subject.run, RULES_VERSION)
         lineage.mark_audited(connection, job.id, RULES_VERSION)
 
 
 def _audit(subjects: Subjects, subject: Subject, others: Sequence[Subject]) -> tuple[StoredAudit, Inheritance]:
-    series_id = subject.job.series_id
-    acceptances = audits.acceptances_of(subjects.connection, series_id)
-    taken = with_resets(_inheritance(subjects, subject), subject, acceptances)
+    connection, series_id = subjects.connection, subject.job.series_id
+    taken = with_resets(_inheritance(subjects, subject), subject, audits.acceptances_made_on(connection, subject.job))
+    acceptances_with = partial(audits.acceptances_with_keys, connection, series_id)
     siblings = [other for other in others if other.is_history]
-    findings = examine(subject, taken, siblings, acceptances, partial(subjects.facts_at, series_id))
+    findings = examine(subject, taken, siblings, acceptances_with, partial(subjects.facts_at, series_id))
     return StoredAudit(True, taken.own_run or taken.main_run, findings), worth_storing(taken, subject)
 
 

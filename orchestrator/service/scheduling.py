@@ -15,7 +15,7 @@ from orchestrator.dispatch.owner import as_owner
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.service.firings import claim
 from orchestrator.service.notifying import deliver, post, undelivered, unusable_receivers
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import RULES_VERSION, audit_next, has_outdated_audits
 from orchestrator.service.sweep_messages import describe, settings_message
 from orchestrator.service.sweep_states import SweepState, sweep_states
 from orchestrator.service.sweeping import see_through
@@ -27,6 +27,8 @@ TICK_SECONDS = 2.0
 STOP_SECONDS = 8.0
 FIRST_RETRY_SECONDS = 10.0
 LONGEST_RETRY_SECONDS = 900.0
+AUDITING_SECONDS, RESTING_SECONDS = 0.6, 0.15
+"""A writer that waits for the database asks every 0.1 s, and would seldom get its turn without such rests."""
 EDITING_SECONDS = 120.0
 """How long farm.toml may be broken before people are told."""
 
@@ -71,9 +73,23 @@ class _Scheduler:
         self._threads.append(thread)
 
     def _catch_up_on_audits(self) -> None:
-        """After an upgrade that is all of history, which shouldn't be left to the morning's first reader."""
-        with self._surviving("Auditing"):
-            refresh_audits(self._farm)
+        """After an upgrade that is all of history. Pages leave it to this thread."""
+        is_behind = True
+        while not self._stopping.is_set():
+            pause = TICK_SECONDS
+            with self._surviving("Auditing"):
+                # A `farm audit --rebuild` that is interrupted leaves the same work behind.
+                if is_behind := (is_behind or has_outdated_audits(self._farm)) and self._audit_for_a_while():
+                    pause = RESTING_SECONDS
+            self._stopping.wait(pause)
+
+    def _audit_for_a_while(self) -> bool:
+        """Whether more may be due."""
+        rest_at = time.monotonic() + AUDITING_SECONDS
+        while audit_next(self._farm, RULES_VERSION):
+            if time.monotonic() >= rest_at:
+                return True
+        return False
 
     def _keep_time(self) -> None:
         while not self._stopping.is_set():

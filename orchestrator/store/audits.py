@@ -3,13 +3,14 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
 from orchestrator.model.baselines import Acceptance, Definitions, Inheritance
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.records import Job
 from orchestrator.store.audit_tables import acceptances, audits, definitions, explanations, moves
 from orchestrator.store.packing import Packing
+from orchestrator.store.tables import among
 
 _FINDINGS = Packing(list[Finding])
 _INHERITANCE = Packing(Inheritance)
@@ -68,8 +69,16 @@ def add_acceptance(connection: Connection, series_id: int, acceptance: Acceptanc
 
 
 def acceptances_of(connection: Connection, series_id: int) -> list[Acceptance]:
-    query = select(acceptances.c.record).where(acceptances.c.series_id == series_id).order_by(acceptances.c.id)
-    return [_ACCEPTANCE.unpack(record) for record in connection.scalars(query)]
+    """All that were ever made, which is too many for a page or an audit."""
+    return _acceptances(connection, series_id)
+
+
+def acceptances_made_on(connection: Connection, job: Job) -> list[Acceptance]:
+    return _acceptances(connection, job.series_id, acceptances.c.run_id == job.run_id)
+
+
+def acceptances_with_keys(connection: Connection, series_id: int, keys: Collection[str]) -> list[Acceptance]:
+    return _acceptances(connection, series_id, among(acceptances.c.key, keys))
 
 
 def put_definitions(connection: Connection, source: str, found: Definitions) -> None:
@@ -101,3 +110,8 @@ def put_explanation(connection: Connection, first_run_id: int, key: str, handled
 def explanations_of(connection: Connection, first_run_ids: Collection[int]) -> dict[tuple[int, str], list[Handled]]:
     rows = connection.execute(select(explanations).where(explanations.c.first_run_id.in_(first_run_ids)))
     return {(row.first_run_id, row.key): _HANDLED.unpack(row.record) for row in rows}
+
+
+def _acceptances(connection: Connection, series_id: int, *which: ColumnElement[bool]) -> list[Acceptance]:
+    query = select(acceptances.c.record).where(acceptances.c.series_id == series_id, *which)
+    return [_ACCEPTANCE.unpack(record) for record in connection.scalars(query.order_by(acceptances.c.id))]

@@ -1,9 +1,10 @@
 """Queries on jobs."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypedDict, Unpack, cast
 
-from sqlalchemy import ColumnElement, Connection, Row, select, update
+from sqlalchemy import ColumnElement, Connection, Row, Text, select, type_coerce, update
 from sqlalchemy.dialects.sqlite import insert
 
 from orchestrator.model.environment import Environment
@@ -16,8 +17,9 @@ from orchestrator.model.results import Outcome
 from orchestrator.store.tables import jobs, series
 
 SELECT_JOBS = select(
-    *jobs.c["id", "run_id", "series_id", "environment", "status", "detail"],
-    *jobs.c["partial", "counts", "collected", "notes", "seconds"],
+    *jobs.c["id", "run_id", "series_id"],
+    type_coerce(jobs.c.environment, Text),
+    *jobs.c["status", "detail", "partial", "counts", "collected", "notes", "seconds"],
     series.c.suite,
 ).join_from(jobs, series)
 
@@ -109,12 +111,27 @@ def spec_of(connection: Connection, job_id: int) -> JobSpec | None:
 
 
 def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
-    typed: dict[str, Any] = {
-        "environment": Environment(**row.environment),
-        "status": Status(row.status),
-        "counts": {Outcome(outcome): count for outcome, count in row.counts.items()},
-    }
-    return Job(**row._asdict() | typed)
+    number, run_id, series_id, axes, status, detail, partial, counts, collected, notes, seconds, suite = row
+    return Job(
+        id=number,
+        run_id=run_id,
+        series_id=series_id,
+        suite=suite,
+        environment=_environment(axes),
+        status=Status(status),
+        detail=detail,
+        partial=partial,
+        counts={Outcome(outcome): count for outcome, count in counts.items()},
+        collected=collected,
+        notes=notes,
+        seconds=seconds,
+    )
+
+
+@lru_cache(maxsize=1024)
+def _environment(stored: str) -> Environment:
+    """Shared, because a list of all runs names each one thousands of times."""
+    return Environment.model_validate_json(stored)
 
 
 def _column(connection: Connection, column: ColumnElement[Any], job_id: int) -> Any:

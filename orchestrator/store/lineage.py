@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, literal, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, literal, select, tuple_, update
 
 from orchestrator.model.baselines import runs_named
 from orchestrator.model.findings import RunRef
@@ -20,6 +20,9 @@ CHANGED = 0
 INHERITS_CHANGE = -1
 """What follows it is stale only if its audit comes out differently."""
 
+OUTDATED = 1
+"""The first version of the rules."""
+
 _ENDED = jobs.c.status.not_in(sorted(ACTIVE))
 _PLACE = tuple_(jobs.c.started_at, jobs.c.run_id)
 _OLDEST_FIRST = jobs.c.started_at, jobs.c.run_id
@@ -27,8 +30,14 @@ _NEWEST_FIRST = jobs.c.started_at.desc(), jobs.c.run_id.desc()
 
 
 def oldest_stale_job(connection: Connection, version: int) -> Job | None:
-    oldest = select(jobs.c.id).where(jobs.c.audited < version, _ENDED).order_by(*_OLDEST_FIRST).limit(1)
+    # Given a list, SQLite reads only the first job of each value from the index. A range would be sorted whole.
+    stale = jobs.c.audited.in_(range(INHERITS_CHANGE, version))
+    oldest = select(jobs.c.id).where(stale, _ENDED).order_by(*_OLDEST_FIRST).limit(1)
     return _first(connection, SELECT_JOBS.where(jobs.c.id == oldest.scalar_subquery()))
+
+
+def has_outdated_job(connection: Connection, version: int) -> bool:
+    return bool(connection.scalar(select(exists().where(jobs.c.audited >= OUTDATED, jobs.c.audited < version))))
 
 
 def has_changed(connection: Connection, job_id: int) -> bool:
@@ -39,24 +48,27 @@ def mark_audited(connection: Connection, job_id: int, version: int) -> None:
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(audited=version))
 
 
-def mark_all_stale(connection: Connection) -> None:
-    _mark_stale(connection, jobs.c.audited > CHANGED)
+def mark_all_outdated(connection: Connection) -> None:
+    connection.execute(update(jobs).where(jobs.c.audited > OUTDATED).values(audited=OUTDATED))
 
 
-def mark_heirs_stale(connection: Connection, job: Job, branch: str, run: RunRef) -> None:
-    """The next job on its branch and, from main, the other branches' jobs up to that one."""
+def mark_heirs_stale(connection: Connection, job: Job, branch: str, run: RunRef, version: int) -> None:
+    """The next job on its branch and, from main, the other branches' jobs up to that one.
+
+    An outdated job is due anyway. Marked, it would draw whoever audits only changes through all of history.
+    """
     later = [jobs.c.series_id == job.series_id, _place(run) < _PLACE]
     query = select(jobs.c.id, *_OLDEST_FIRST).where(*later, jobs.c.branch == branch, _ENDED)
     following = connection.execute(query.order_by(*_OLDEST_FIRST).limit(1)).first()
     if following:
-        _mark_stale(connection, jobs.c.id == following.id)
+        _mark_stale(connection, jobs.c.id == following.id, version)
     if branch == MAIN:
         # Through the runs' index on time, since that of the jobs starts with the branch.
         meanwhile = select(runs.c.id).where(runs.c.started_at >= _moment(run), runs.c.branch != MAIN)
         if following:
             meanwhile = meanwhile.where(runs.c.started_at <= following.started_at)
         for run_id in connection.scalars(meanwhile).all():
-            _mark_stale(connection, and_(jobs.c.run_id == run_id, *later))
+            _mark_stale(connection, and_(jobs.c.run_id == run_id, *later), version)
 
 
 def job_before(connection: Connection, series_id: int, branch: str, run: RunRef) -> Job | None:
@@ -113,8 +125,8 @@ def _place(run: RunRef) -> ColumnElement[tuple[object, ...]]:
     return tuple_(literal(run.at), literal(run.id))
 
 
-def _mark_stale(connection: Connection, which: ColumnElement[bool]) -> None:
-    connection.execute(update(jobs).where(which, jobs.c.audited != CHANGED).values(audited=INHERITS_CHANGE))
+def _mark_stale(connection: Connection, which: ColumnElement[bool], version: int) -> None:
+    connection.execute(update(jobs).where(which, jobs.c.audited >= version).values(audited=INHERITS_CHANGE))
 
 
 def _first(connection: Connection, query: Select[*tuple[object, ...]]) -> Job | None:

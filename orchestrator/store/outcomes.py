@@ -1,48 +1,34 @@
 """Queries across results: by outcome, by a part of an id, and one test through time."""
 
 import json
-from collections.abc import Collection, Iterable
-from itertools import islice
+from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, select, true
 
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome, Result
 from orchestrator.store.audit_tables import moves
-from orchestrator.store.jobs import jobs_of
 from orchestrator.store.results import CODES, OUTCOMES
-from orchestrator.store.tables import tests
-
-_BRIEFLY = (
-    "SELECT node_id, outcome, reason, milliseconds, location, collector"
-    " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ? AND"
-)
-_ASKED_FOR = "jobs.branch = coalesce(?1, jobs.branch) AND suite = ?2 AND (?3 IS NULL OR series.environment = ?3)"
-_NEWEST_RUNS = (
-    "SELECT id, EXISTS (SELECT 1 FROM jobs CROSS JOIN series ON series.id = series_id"
-    f" WHERE run_id = runs.id AND {_ASKED_FOR}) FROM runs ORDER BY started_at DESC, id DESC LIMIT ?4"
-)
-_RUNS_OF_SUITE = (
-    f"SELECT DISTINCT run_id, started_at FROM series CROSS JOIN jobs ON series.id = series_id WHERE {_ASKED_FOR}"
-    " ORDER BY started_at DESC, run_id DESC LIMIT ?4"
-)
-_RUNS_SEARCHED_FOR_EACH = 10
+from orchestrator.store.tables import jobs, series, tests
+from orchestrator.store.timelines import jobs_by_run
 
 
 def results_having(connection: Connection, job_id: int, outcomes: Iterable[Outcome]) -> list[Result]:
     """Without causes and tracebacks."""
-    return _results(connection, job_id, "outcome", [CODES[outcome] for outcome in outcomes])
+    return _results(connection, [job_id], "outcome", [CODES[outcome] for outcome in outcomes])[job_id]
 
 
-def results_among(connection: Connection, job_id: int, test_ids: Iterable[int]) -> list[Result]:
-    """Without causes and tracebacks."""
-    return _results(connection, job_id, "test_id", list(test_ids))
+def results_among(connection: Connection, job_ids: Sequence[int], test_ids: Iterable[int]) -> dict[int, list[Result]]:
+    """By job, without causes and tracebacks."""
+    return _results(connection, job_ids, "test_id", list(test_ids))
 
 
-def tests_containing(connection: Connection, part: str, suite: str | None) -> list[tuple[str, str]]:
-    """Pairs of a suite and an id."""
-    query = select(tests.c.suite, tests.c.node_id).where(tests.c.node_id.op("GLOB")(f"*{_literally(part)}*"))
-    rows = connection.execute(query if suite is None else query.where(tests.c.suite == suite))
+def tests_matching(connection: Connection, part: str, suite: str | None) -> list[tuple[str, str]]:
+    """Pairs of a suite and an id: those with this very id or, failing that, those that hold it."""
+    query = select(tests.c.suite, tests.c.node_id)
+    query = query.where(tests.c.suite.in_(select(series.c.suite)) if suite is None else tests.c.suite == suite)
+    exact = connection.execute(query.where(tests.c.node_id == part)).all()
+    rows = exact or connection.execute(query.where(tests.c.node_id.op("GLOB")(f"*{_literally(part)}*")))
     return sorted((row.suite, row.node_id) for row in rows)
 
 
@@ -66,23 +52,30 @@ def recent_jobs(
     connection: Connection, suite: str, *, environment: str | None, branch: str | None, runs: int
 ) -> list[Job]:
     """The suite's jobs in the last runs that have one, newest first."""
-    asked = branch, suite, environment
-    with connection.exec_driver_sql(_NEWEST_RUNS, (*asked, runs * _RUNS_SEARCHED_FOR_EACH)) as newest:
-        run_ids = list(islice((run_id for run_id, has_job in newest if has_job), runs))
-    if len(run_ids) < runs:
-        # It ran rarely or long ago, so its own jobs are the shorter way.
-        run_ids = list(connection.exec_driver_sql(_RUNS_OF_SUITE, (*asked, runs)).scalars())
-    every = (job for run_id in run_ids for job in jobs_of(connection, run_id))
+    chosen = series.c.suite == suite, true() if environment is None else series.c.environment == environment
+    own = jobs.alias()
+    on_branch = own.c.branch.is_not(None) if branch is None else own.c.branch == branch
+    # The suite's last runs are among the last of its series, each of which is a short walk along an index.
+    last = select(own.c.id).where(own.c.series_id == series.c.id, on_branch)
+    last = last.order_by(own.c.started_at.desc(), own.c.run_id.desc()).limit(runs)
+    query = select(jobs.c.run_id).select_from(series).join(jobs, jobs.c.id.in_(last)).where(*chosen).distinct()
+    run_ids = connection.scalars(query.order_by(jobs.c.started_at.desc(), jobs.c.run_id.desc()).limit(runs)).all()
+    every = (job for its_jobs in jobs_by_run(connection, run_ids).values() for job in its_jobs)
     return [job for job in every if job.suite == suite and environment in (None, job.environment.name)]
 
 
-def _results(connection: Connection, job_id: int, column: str, values: list[int]) -> list[Result]:
-    query = f"{_BRIEFLY} {column} IN (SELECT value FROM json_each(?)) ORDER BY node_id"
-    rows = connection.exec_driver_sql(query, (job_id, json.dumps(values)))
-    return [
-        Result(test, OUTCOMES[code], reason, duration=millis / 1000, location=location, collector=bool(collector))
-        for test, code, reason, millis, location, collector in rows
-    ]
+def _results(connection: Connection, job_ids: Sequence[int], column: str, values: list[int]) -> dict[int, list[Result]]:
+    query = (
+        "SELECT job_id, node_id, outcome, reason, milliseconds, location, collector"
+        " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id"
+        f" WHERE job_id IN (SELECT value FROM json_each(?)) AND {column} IN (SELECT value FROM json_each(?))"
+        " ORDER BY node_id"
+    )
+    found: dict[int, list[Result]] = {job_id: [] for job_id in job_ids}
+    rows = connection.exec_driver_sql(query, (json.dumps(job_ids), json.dumps(values)))
+    for job_id, test, code, reason, millis, location, collector in rows:
+        found[job_id].append(Result(test, OUTCOMES[code], reason, None, millis / 1000, location, None, bool(collector)))
+    return found
 
 
 def _literally(text: str) -> str:

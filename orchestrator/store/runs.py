@@ -1,7 +1,6 @@
 """Queries on runs."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +8,7 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Run, RunKind
-from orchestrator.store.tables import identity, runs
+from orchestrator.store.tables import among, identity, runs
 
 _MAX_ID_DIGITS = 18
 _LISTED = select(runs).where(runs.c.kind != RunKind.SCRATCH).order_by(runs.c.started_at.desc(), runs.c.id.desc())
@@ -50,6 +49,10 @@ def get_run(connection: Connection, run_id: int) -> Run:
     if row is None:
         raise NotFound(f"no run {run_id}; `farm runs` lists them")
     return _run(row)
+
+
+def runs_by_id(connection: Connection, run_ids: Collection[int]) -> dict[int, Run]:
+    return {row.id: _run(row) for row in connection.execute(select(runs).where(among(runs.c.id, run_ids)))}
 
 
 def find_run(connection: Connection, reference: str | None) -> Run:
@@ -97,4 +100,5 @@ def _now_in_order(connection: Connection) -> datetime:
 
 
 def _run(row: Row[*tuple[Any, ...]]) -> Run:
-    return replace(Run(**row._asdict()), kind=RunKind(row.kind))
+    number, label, branch, kind, *rest = row
+    return Run(number, label, branch, RunKind(kind), *rest)

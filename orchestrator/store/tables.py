@@ -1,5 +1,7 @@
 """The tables for runs and their results. Each change here needs a file in `migrations/versions`."""
 
+import json
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import Any
 
@@ -7,6 +9,7 @@ from sqlalchemy import (
     JSON,
     Boolean,
     Column,
+    ColumnElement,
     Dialect,
     Float,
     ForeignKey,
@@ -18,6 +21,8 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    func,
+    select,
 )
 
 metadata = MetaData()
@@ -38,6 +43,11 @@ class Moment(TypeDecorator[datetime]):
 
 def part_of(name: str, parent: str, **options: Any) -> Column[int]:
     return Column(name, Integer, ForeignKey(f"{parent}.id", ondelete="CASCADE"), nullable=False, **options)
+
+
+def among(column: ColumnElement[Any], values: Iterable[int | str]) -> ColumnElement[bool]:
+    """Takes one parameter, since SQLite limits their number."""
+    return column.in_(select(func.json_each(json.dumps(list(values))).table_valued("value").c.value))
 
 
 identity = Table("identity", metadata, Column("token", Text, primary_key=True))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from sqlalchemy import Connection, select, update
 
@@ -11,7 +12,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.records import Job, RunKind
 from orchestrator.model.results import Outcome
 from orchestrator.store.jobs import SELECT_JOBS, job_from_row
-from orchestrator.store.tables import jobs, runs
+from orchestrator.store.tables import among, jobs, runs
 
 RUNS_SEARCHED_FOR_BRANCHES = 50
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
@@ -34,6 +35,13 @@ class Point:
         return self.status is Status.COMPLETE and not self.partial
 
 
+class Series(NamedTuple):
+    id: int
+    suite: str
+    environment: str
+    last_started_at: datetime
+
+
 def timeline(connection: Connection, series_id: int, branch: str, limit: int, offset: int = 0) -> list[Point]:
     """Newest first."""
     rows = connection.exec_driver_sql(
@@ -48,14 +56,18 @@ def timeline(connection: Connection, series_id: int, branch: str, limit: int, of
     ]
 
 
-def series_on(connection: Connection, branch: str) -> dict[int, tuple[str, str]]:
-    """The suite and environment of each series that has a job on the branch."""
+def series_on(connection: Connection, branch: str) -> list[Series]:
+    """Those that have a job on the branch."""
     rows = connection.exec_driver_sql(
-        "SELECT id, suite, environment FROM series"
-        " WHERE EXISTS (SELECT 1 FROM jobs WHERE series_id = series.id AND branch = ?) ORDER BY suite, environment",
+        "SELECT id, suite, environment, (SELECT max(started_at) FROM jobs WHERE series_id = series.id AND branch = ?)"
+        " FROM series ORDER BY suite, environment",
         (branch,),
     )
-    return {series_id: (suite, environment) for series_id, suite, environment in rows}
+    return [
+        Series(number, suite, name, datetime.fromtimestamp(at, UTC))
+        for number, suite, name, at in rows
+        if at is not None
+    ]
 
 
 def recent_branches(connection: Connection) -> list[str]:
@@ -66,7 +78,7 @@ def recent_branches(connection: Connection) -> list[str]:
 
 def jobs_by_run(connection: Connection, run_ids: Sequence[int]) -> dict[int, list[Job]]:
     found: dict[int, list[Job]] = {run_id: [] for run_id in run_ids}
-    for row in connection.execute(SELECT_JOBS.where(jobs.c.run_id.in_(run_ids))):
+    for row in connection.execute(SELECT_JOBS.where(among(jobs.c.run_id, run_ids)).order_by(jobs.c.id)):
         found[row.run_id].append(job_from_row(row))
     return found
 

@@ -12,7 +12,7 @@ from orchestrator.model.records import MAIN, Job, Run
 from orchestrator.model.results import Outcome
 from orchestrator.service.browsing import find_jobs, find_run
 from orchestrator.service.comparing import diff_jobs
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import audit_changes
 from orchestrator.service.views.parts import JobBrief, Paging, RunBrief, Searched, View, job_briefs, page_of
 from orchestrator.store import lineage, runs
 
@@ -107,7 +107,7 @@ def _before(farm: Farm, after: Run, query: ComparisonQuery) -> Run | None:
         return find_run(farm, query.before)
     if query.before_env and query.after_env and query.before_env != query.after_env:
         return after
-    refresh_audits(farm)
+    audit_changes(farm)
     its_jobs = find_jobs(farm, after, query.suite, query.after_env or query.before_env)
     with farm.database.read() as connection:
         for branch in (after.branch, MAIN):

@@ -91,12 +91,12 @@ class JobBrief:
 
 
 def job_briefs(connection: Connection, shown: Sequence[Job]) -> list[JobBrief]:
-    its_runs = {run_id: RunBrief.of(runs.get_run(connection, run_id)) for run_id in {job.run_id for job in shown}}
+    its_runs = runs.runs_by_id(connection, [job.run_id for job in shown])
     short = short_names([job.environment for job in shown])
     return [
         JobBrief(
             id=job.id,
-            run=its_runs[job.run_id],
+            run=RunBrief.of(its_runs[job.run_id]),
             suite=job.suite,
             environment=job.environment.name,
             short_environment=short[job.environment.name],

@@ -11,7 +11,7 @@ from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.audit_documents import run_reference
-from orchestrator.service.auditing import audit_run, fold, headline
+from orchestrator.service.auditing import audit_at_hand, fold, headline
 from orchestrator.service.documents import Document
 from orchestrator.service.views.parts import Paging, Searched, View, page_of
 from orchestrator.service.views.scopes import Line, Scope, Scoped, jobs_in, lines_in
@@ -84,7 +84,7 @@ class Audits:
     def _read(self, run_id: int) -> dict[int, tuple[AuditedJob, list[Finding]]]:
         with self._farm.database.read() as connection:
             run = runs.get_run(connection, run_id)
-        audit = audit_run(self._farm, run)
+        audit = audit_at_hand(self._farm, run)
         by_series: dict[tuple[str, str], list[Finding]] = {}
         for finding in audit.findings:
             by_series.setdefault((finding.suite, finding.environment), []).append(finding)

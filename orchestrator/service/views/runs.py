@@ -7,7 +7,7 @@ from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Artifact, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome
-from orchestrator.service.auditing import audit_run
+from orchestrator.service.auditing import audit_at_hand
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
 from orchestrator.store import artifacts, runs, timelines
@@ -67,7 +67,7 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
 
 
 def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
-    audit = audit_run(farm, run)
+    audit = audit_at_hand(farm, run)
     jobs = {(audited.job.suite, audited.job.environment.name): audited.job for audited in audit.jobs}
     every = ((jobs[finding.suite, finding.environment], finding) for finding in audit.findings)
     placed = [(job, finding) for job, finding in every if job.status not in ACTIVE]

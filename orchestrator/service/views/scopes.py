@@ -11,7 +11,7 @@ from orchestrator.model.records import MAIN, Job
 from orchestrator.service.views.parts import Query, RunBrief
 from orchestrator.store import jobs, runs, timelines
 from orchestrator.store.database import Connection
-from orchestrator.store.timelines import Point
+from orchestrator.store.timelines import Point, Series
 
 RECENT_JOBS = 14
 RETIRED_AFTER = timedelta(days=90)
@@ -74,15 +74,14 @@ def lines_in(connection: Connection, scope: BranchScope, length: int = RECENT_JO
     known = timelines.series_on(connection, branch)
     if not known and branch not in branches:
         raise NotFound(f"branch: no runs on {branch!r}; {suggest(branch, branches)}")
-    suites, environments = _offered(scope, known.values(), f"on {branch}")
+    suites, environments = _offered(scope, [(it.suite, it.environment) for it in known], f"on {branch}")
+    chosen = [it for it in known if _is_chosen(scope, it.suite, it.environment)]
     lines = [
-        Line(series_id, suite, environment, timelines.timeline(connection, series_id, branch, length))
-        for series_id, (suite, environment) in known.items()
-        if _is_chosen(scope, suite, environment)
+        Line(it.id, it.suite, it.environment, timelines.timeline(connection, it.id, branch, length))
+        for it in (chosen if scope.retired else _current(chosen))
     ]
-    kept = lines if scope.retired else _current(lines)
     offered = list(dict.fromkeys([*branches, branch])), suites, environments
-    return Scoped(None, branch, scope.suite, scope.env, *offered, retired=len(lines) - len(kept)), kept
+    return Scoped(None, branch, scope.suite, scope.env, *offered, retired=len(chosen) - len(lines)), lines
 
 
 def jobs_in(connection: Connection, scope: Scope) -> tuple[Scoped, list[Job]]:
@@ -96,9 +95,9 @@ def jobs_in(connection: Connection, scope: Scope) -> tuple[Scoped, list[Job]]:
     return Scoped(RunBrief.of(run), run.branch, scope.suite, scope.env, [run.branch], *offered), chosen
 
 
-def _current(lines: Sequence[Line]) -> list[Line]:
-    newest = max((line.points[0].started_at for line in lines), default=None)
-    return [line for line in lines if newest and newest - line.points[0].started_at < RETIRED_AFTER]
+def _current(chosen: Sequence[Series]) -> list[Series]:
+    newest = max((it.last_started_at for it in chosen), default=None)
+    return [it for it in chosen if newest and newest - it.last_started_at < RETIRED_AFTER]
 
 
 def _is_chosen(scope: BranchScope, suite: str, environment: str) -> bool:
