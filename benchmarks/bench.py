@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from benchmarks.suites import Reports, write_reports
+from benchmarks.suites import FEWEST_TESTS, Reports, write_reports
 
 
 @dataclass(frozen=True)
@@ -23,4 +23,4 @@ class Bench:
 
     @cached_property
     def reports(self) -> Reports:
-        return write_reports(self.folder("reports"), self.sized(3700))
+        return write_reports(self.folder("reports"), max(self.sized(3700), FEWEST_TESTS))

@@ -3,57 +3,81 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from urllib.parse import urlencode
 
 from benchmarks.bench import Bench
-from benchmarks.measuring import FARM, BenchmarkError, farm_variables, in_turns, time_call
-from benchmarks.nights import ENVIRONMENTS, add_night, bytes_per_result, farm_at, fill
+from benchmarks.measuring import FARM, BenchmarkError, Sample, farm_variables, in_turns, say, time_call
+from benchmarks.nights import ENVIRONMENTS, JOBS_A_NIGHT, add_run, bytes_per_result, farm_at, fill, write_night
+from benchmarks.pages import addresses
 from benchmarks.serving import peak_megabytes, serving
-from benchmarks.suites import SUITE, TESTS_RAN
-from benchmarks.table import Row, at_most, under
-from orchestrator.model.audits import Audit
+from benchmarks.suites import SUITE, TESTS_RAN, Reports
+from benchmarks.table import Row, at_most, both, under
+from orchestrator.service.opening import Farm
+
+Addresses = dict[tuple[str, str], str]
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    many, few = bench.sized(10_000_000), bench.sized(100_000)
+    reports, many, few = bench.reports, bench.sized(10_000_000), bench.sized(100_000)
     homes = bench.folder("many"), bench.folder("few")
     farms = [farm_at(home) for home in homes]
-    pages = [pages_of(fill(farm, bench.reports, results)) for farm, results in zip(farms, (many, few), strict=True)]
-    against = f"with {few:,}"
-    with serving(homes[0]) as large, serving(homes[1]) as small:
-        for name in pages[0]:
-            sides = [partial(large.time_page, pages[0][name]), partial(small.time_page, pages[1][name])]
-            own, other = in_turns(sides, bench.rounds * 4)
-            yield at_most(1.5, f"Page `{name}`, with {many:,} results", own, against, other)
-        server_peak = peak_megabytes(large.pid)
-    nights = [partial(time_call, partial(add_night, farm, bench.reports, broken=True)) for farm in farms]
-    own, other = in_turns(nights, bench.rounds * 2)
-    yield at_most(1.3, f"Import and audit of a night, with {many:,} results", own, against, other)
-    yield under(60, "Storage, raw reports apart", bytes_per_result(farms[0].database.path), "bytes a result")
+    say(f"Making histories of {many:,} and {few:,} results")
+    asked = [
+        addresses(farm, *fill(farm, reports, round(results / reports.tests / JOBS_A_NIGHT)))
+        for farm, results in zip(farms, (many, few), strict=True)
+    ]
+    pages, server_peak = _time_pages(homes, asked, bench.rounds)
+    worst = max(pages, key=lambda name: pages[name][0].wall / pages[name][1].wall)
+    what = f"The worst of {len(pages)} pages ({worst}), with {many:,} results"
+    yield at_most(1.5, what, pages[worst][0], f"with {few:,}", pages[worst][1])
+    own, other = in_turns([partial(_time_night, farm, reports) for farm in farms], bench.rounds * 2)
+    yield at_most(1.3, f"Import and audit of a night, with {many:,} results", own, f"with {few:,}", other)
+    yield under(60, "Storage, raw reports apart", bytes_per_result(farms[0]), "bytes a result")
     yield under(300, "Peak memory of `farm serve`, over all those pages", server_peak, "MB")
-    run_peak = _peak_of_run(homes[0], bench.reports.suite_file)
-    yield under(300, f"Peak memory of a `farm run` of {bench.reports.tests:,} tests", run_peak, "MB")
+    peaks = {name: _peak_of(homes[0], name, words) for name, words in _commands(reports).items()}
+    largest = max(peaks, key=peaks.__getitem__)
+    yield under(300, f"Peak memory of the largest of {len(peaks)} commands (`farm {largest}`)", peaks[largest], "MB")
 
 
-def pages_of(audit: Audit) -> dict[str, str]:
-    """Each page's address, by its route."""
-    finding = audit.findings[0]
-    plain = ("/", "/findings", "/runs", "/tests", "/compare", "/skips", "/toolkits", "/trends")
-    return {path: path for path in plain} | {
-        "/runs/{run}": f"/runs/{audit.run.id}",
-        "/jobs/{job}": f"/jobs/{audit.jobs[-1].job.id}",
-        "/findings/{key}": f"/findings/{finding.key}",
-        "/history": f"/history?{urlencode({'suite': SUITE, 'id': finding.tests[0]})}",
-        "/grid/environments": f"/grid/environments?suite={SUITE}",
-        "/grid/runs": f"/grid/runs?suite={SUITE}&env={ENVIRONMENTS[-1]}",
+def _time_pages(
+    homes: Sequence[Path], asked: Sequence[Addresses], rounds: int
+) -> tuple[dict[str, list[Sample]], float]:
+    """Also the peak memory of the first server, which is asked for the JSON too."""
+    pages = {}
+    with serving(homes[0]) as large, serving(homes[1]) as small:
+        for (route, case), address in asked[0].items():
+            if route.startswith("/api/"):
+                large.time_page(address)
+                continue
+            name = f"`{route}` for {case}" if case else f"`{route}`"
+            sides = [partial(large.time_page, address), partial(small.time_page, asked[1][route, case])]
+            own, other = pages[name] = in_turns(sides, rounds * 2)
+            say(f"  {name}: {both(own.wall, other.wall)}, {own.wall / other.wall:.2f}; CPU {own.cpu / other.cpu:.2f}")
+        large.time_page("/api/runs")
+        return pages, peak_megabytes(large.pid)
+
+
+def _time_night(farm: Farm, reports: Reports) -> Sample:
+    return time_call(partial(add_run, farm, write_night(farm, reports, 1, broken=True), reports.facts))
+
+
+def _commands(reports: Reports) -> dict[str, list[str]]:
+    """`gc` is last, because it deletes most of the history."""
+    return {
+        "import": [str(reports.healthy), "--suite", SUITE, "--env", ENVIRONMENTS[0]],
+        "audit": [],
+        "export": [],
+        "runs": ["--json"],
+        "run": ["--suite", str(reports.suite_file), "--python", sys.executable, "--env", ENVIRONMENTS[0]],
+        "backup": ["backup.db"],
+        "gc": [],
     }
 
 
-def _peak_of_run(home: Path, suite_file: Path) -> float:
-    command = [str(FARM), "run", "--suite", str(suite_file), "--python", sys.executable, "--env", ENVIRONMENTS[0]]
+def _peak_of(home: Path, name: str, words: list[str]) -> float:
+    command = [str(FARM), name, *words]
     quiet = subprocess.DEVNULL
     peak = 0.0
     with subprocess.Popen(command, cwd=home, env=farm_variables(home), stdout=quiet, stderr=quiet) as process:
@@ -62,4 +86,5 @@ def _peak_of_run(home: Path, suite_file: Path) -> float:
             time.sleep(0.01)
     if process.returncode not in TESTS_RAN:
         raise BenchmarkError(f"`{' '.join(command)}` exited {process.returncode}")
+    say(f"  `farm {name}`: {peak:.0f} MB")
     return peak

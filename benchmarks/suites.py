@@ -11,6 +11,8 @@ from benchmarks.measuring import run
 
 SUITE = "example"
 TESTS_RAN = (0, 1)
+FEWEST_TESTS = 400
+"""That still hold every kind of test, and one to be renamed each week."""
 WORKERS = min(4, len(os.sched_getaffinity(0)))
 _CASES_PER_FUNCTION, _FUNCTIONS_PER_FILE = 4, 12
 
