@@ -74,6 +74,9 @@ class Dealing:
     def remove_node(self, node: Any) -> str | None:
         """Gives the test that the worker died in. The runner starts a new pytest for the rest."""
         worker = self._workers.pop(node)
+        # xdist would keep its process, and so its CUDA context, to the end. It waits for none if all are gone by then.
+        if self._workers:
+            node.gateway.exit()
         return worker.node_ids[worker.places[worker.hand[0]]] if worker.hand else None
 
     def _top_up(self, node: Any) -> None:

@@ -54,6 +54,9 @@ class Ledger:
     def remaining(self) -> list[str]:
         return [test for test in self.collected if test not in self.outcomes]
 
+    def is_full(self) -> bool:
+        return self.knows_all_tests and self.collected.keys() <= self.outcomes.keys()
+
     def settled_tests(self) -> list[str]:
         return [test for test in self.collected if test in self.outcomes]
 

@@ -9,6 +9,7 @@ from .events import Event
 from .journal_writer import OutputRelay
 from .layout import EVENTS_SUFFIX, REPORT_FILE
 from .ledger import Ledger
+from .probing import Probe
 from .processes import ask_for_stack, is_dead, kill_group, spawn
 from .splitting import file_of
 from .watched import Flight, Watched
@@ -37,6 +38,8 @@ class Round:
         self.pytest_status: int | None = None
         self.killed = False
         self.main: Watched | None = None
+        self.recount: Probe | None = None
+        """Counts the GPUs after its tests."""
         self._ledger = ledger
         self._on_trial = on_trial
         self._wrapped = False

@@ -136,7 +136,7 @@ class Job:
             last = self._run_round(only, one_at_a_time=bool(suspects))
             if self._lost_gpu(last, probe):
                 return
-            if ledger.knows_all_tests and not ledger.remaining():
+            if ledger.is_full():
                 self._check_something_ran()
                 return
             progressed = len(ledger.outcomes) > settled or bool(last.suspects and not suspects)
@@ -160,6 +160,8 @@ class Job:
         env = {**workspace.suite_env(), ROUND_VARIABLE: str(folder)}
         current.launch(workspace.pytest_command(one_at_a_time=one_at_a_time), env, wrapped=bool(order.wrapper))
         try:
+            self._wait(lambda: current.poll() or self._ledger.is_full())
+            self._recount_gpus(current)  # while pytest winds down
             self._wait(current.poll)
             if current.process.returncode == -signal.SIGTERM:
                 # Slurm signals every process of a job in turn, and this one's turn may be yet to come.
@@ -199,16 +201,18 @@ class Job:
             reason = f"{self._order.wrapper[0]} {describe_exit(status)}, and pytest with status {last.pytest_status}"
             self._ledger.record(id=WRAPPER_ID, outcome="error", reason=reason, traceback=last.output.end or None)
 
-    def _lost_gpu(self, last: Round, probe: Probe) -> bool:
+    def _recount_gpus(self, last: Round) -> Probe | None:
         """A fault in one process and a lost GPU look alike from inside. A fresh process tells them apart."""
-        if not self._order.gpus or (self._ledger.all_passed(last.finished) and not last.gpu_faults):
+        if not last.recount and self._order.gpus and (last.gpu_faults or not self._ledger.all_passed(last.finished)):
+            last.recount = Probe(self._workspace.folder, last.folder / "facts", self._workspace.env, gpus_only=True)
+        return last.recount
+
+    def _lost_gpu(self, last: Round, probe: Probe) -> bool:
+        if not (recount := self._recount_gpus(last)):
             return False
         self._wait(probe.poll)
-        if not (before := len(probe.facts.get("gpus", ()))):
-            return False
-        second = Probe(self._workspace.folder, last.folder / "facts", self._workspace.env, gpus_only=True)
-        self._wait(second.poll)
-        if (after := len(second.facts.get("gpus", ()))) >= before:
+        self._wait(recount.poll)
+        if (after := len(recount.facts.get("gpus", ()))) >= (before := len(probe.facts.get("gpus", ()))):
             return False
         self._ledger.void(last.gpu_faults or last.finished)
         self._ledger.problem(f"A GPU was lost in mid-run: the job saw {before} at its start and now sees {after}")
