@@ -1,5 +1,6 @@
 """Builds wheel and conda environments as folders, one for each lock."""
 
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -43,10 +44,10 @@ def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], No
     target, prefix = layout.target, Path(layout.prefix)
     say(f"building a {target.mode} prefix for CUDA {target.cuda}")
     if target.mode == Mode.CONDA:
-        install_conda(lock.conda, target.platform, prefix, indexes)
+        _install_python(lock, target, prefix, indexes)
     else:
         shared = prefix.with_name(f"python-{digest(lock.conda, target.platform)}")
-        make_once(shared, lambda: install_conda(lock.conda, target.platform, shared, indexes))
+        make_once(shared, lambda: _install_python(lock, target, shared, indexes))
         words = [*UV_OPTIONS, "venv", "--no-project", "--python", str(conda_python(target, shared)), str(prefix)]
         _run("make a virtual environment", Installation(words, {}), layout, indexes)
     _run("install Python packages", install_published(lock, layout), layout, indexes)
@@ -60,6 +61,15 @@ def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], No
             _run(
                 f"install {name}", install_local(name, copy, lock, layout, with_dependencies=unlocked), layout, indexes
             )
+
+
+def _install_python(lock: Lock, target: Target, prefix: Path, indexes: Indexes) -> None:
+    """The bytecode in conda's packages doesn't match the times of the installed files, so jobs would compile again."""
+    install_conda(lock.conda, target.platform, prefix, indexes)
+    library = str(Layout(target, prefix).site_packages.parent)
+    left_out = rf"{re.escape(library)}.*\b(tests?|site-packages)[/\\]"
+    words = [str(conda_python(target, prefix)), "-I", "-m", "compileall", "-q", "-j0", "-x", left_out, library]
+    run_tool("compile Python's library", words, variables_without_toolkit())
 
 
 def _run(task: str, call: Installation, layout: Layout, indexes: Indexes) -> None:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import shlex
 
 import pytest
 
@@ -11,7 +12,17 @@ from orchestrator.config.hosts import HostTable
 from orchestrator.environments.images import image_tag
 from orchestrator.environments.sources import freeze_requirement
 from orchestrator.model.errors import Unavailable
-from tests.support.docker_engine import config_in, docker, in_image, quiet, remove_image, require_docker, spec_for
+from tests.support.docker_engine import (
+    COMPILED,
+    TELL_IMPORTS,
+    config_in,
+    docker,
+    in_image,
+    quiet,
+    remove_image,
+    require_docker,
+    spec_for,
+)
 from tests.support.farm import Farm
 
 pytestmark = [pytest.mark.docker, pytest.mark.indexes, pytest.mark.usefixtures("shared_cache")]
@@ -49,6 +60,15 @@ def test_the_toolkit_suite_passes_in_eight_containers_and_nothing_is_built_twice
     for mode, cuda in itertools.product(ROUTES, ["12", "13"]):
         backend_in(tmp_path).prepare(spec_for(mode, cuda), None, said.append)
     assert said == []
+
+
+@pytest.mark.parametrize("mode", ["wheel", "conda"])
+def test_an_image_leaves_a_job_nothing_to_compile(mode, tmp_path):
+    said = in_image(
+        backend_in(tmp_path).prepare(spec_for(mode), None, quiet), f"python {shlex.join(TELL_IMPORTS)} 2>&1"
+    )
+    assert "mailbox.cpython" in said and "xdist" in said
+    assert not COMPILED.findall(said)
 
 
 def test_a_source_folder_is_built_inside_the_image(tmp_path):

@@ -12,7 +12,7 @@ from orchestrator.environments.resolve import Resolver
 from orchestrator.environments.sources import snapshot
 from orchestrator.environments.wheels import resolve_wheels
 from orchestrator.model.errors import Unavailable
-from tests.support.docker_engine import config_in, quiet, spec_for
+from tests.support.docker_engine import COMPILED, TELL_IMPORTS, config_in, quiet, spec_for
 from tests.support.docker_mirror import Mirror, write_wheel
 from tests.support.farm import Farm
 
@@ -98,6 +98,15 @@ def test_a_remote_that_is_gone_is_found_before_anything_is_built(tmp_path):
 def test_python_comes_in_the_minor_that_was_asked_for(tmp_path):
     lock = prepare_prefix(spec_for(python="3.10"), None, config_in(tmp_path), tmp_path, quiet)
     assert subprocess.check_output([tmp_path / lock.key / "bin/python", "-V"]).startswith(b"Python 3.10.")
+
+
+@pytest.mark.parametrize("mode", ["wheel", "conda"])
+def test_a_new_prefix_leaves_a_job_nothing_to_compile(mode, tmp_path):
+    root = tmp_path / "tests"
+    lock = prepare_prefix(spec_for(mode), None, config_in(tmp_path), root, quiet)
+    said = subprocess.run([root / lock.key / "bin/python", *TELL_IMPORTS], capture_output=True, text=True).stderr
+    assert "mailbox.cpython" in said and "xdist" in said
+    assert not COMPILED.findall(said)
 
 
 @pytest.mark.parametrize("platform", ["linux-aarch64", "win-64"])

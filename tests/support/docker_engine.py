@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import socket
 import subprocess
 
@@ -17,6 +18,9 @@ from orchestrator.model.suite import Suite
 from tests.support.engines import require
 
 PLATFORM = platform_name("linux", os.uname().machine)
+TELL_IMPORTS = ("-IBv", "-cimport mailbox, sqlite3, xdist, pytest")
+COMPILED = re.compile(r"code object from (\S+\.py)$", re.MULTILINE)
+"""Finds the modules whose bytecode was missing or stale, in what Python says with `TELL_IMPORTS`."""
 
 
 def docker(*words, check=True):
