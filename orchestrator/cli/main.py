@@ -51,7 +51,7 @@ COMMANDS = {
     "doctor": "setting_up",
 }
 # Imports make a few hundred thousand lasting objects, which Python's default of 700 would scan again and again.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 
 def main() -> None:
