@@ -31,7 +31,7 @@ def list_runs(
     offset: Annotated[int, Query(ge=0, le=MAX_ROWS)] = 0,
 ) -> Document:
     """What `farm runs --json` prints."""
-    return runs_document(browsing.list_runs(farm, branch=branch or None, limit=limit, offset=offset))
+    return runs_document(browsing.each_run(farm, branch=branch or None, limit=limit, offset=offset))
 
 
 @router.get("/api/runs/{run:path}/findings")

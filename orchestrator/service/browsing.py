@@ -10,6 +10,8 @@ from orchestrator.model.records import Artifact, ArtifactKind, Job, Run
 from orchestrator.model.results import FAILING, Result
 from orchestrator.store import artifacts, jobs, results, runs, timelines
 
+RUNS_AT_A_TIME = 100
+
 
 def find_run(farm: Farm, reference: str | None) -> Run:
     with farm.database.read() as connection:
@@ -19,9 +21,16 @@ def find_run(farm: Farm, reference: str | None) -> Run:
 def list_runs(
     farm: Farm, *, branch: str | None = None, limit: int | None = None, offset: int = 0
 ) -> list[tuple[Run, list[Job]]]:
+    return list(each_run(farm, branch=branch, limit=limit, offset=offset))
+
+
+def each_run(farm: Farm, *, branch: str | None, limit: int | None, offset: int) -> Iterator[tuple[Run, list[Job]]]:
+    """Holds the jobs of only a few runs at a time."""
     with farm.database.read() as connection:
         listed = runs.list_runs(connection, branch=branch, limit=limit, offset=offset)
-        return list(zip(listed, timelines.jobs_by_run(connection, [run.id for run in listed]).values(), strict=True))
+        for start in range(0, len(listed), RUNS_AT_A_TIME):
+            some = listed[start : start + RUNS_AT_A_TIME]
+            yield from zip(some, timelines.jobs_by_run(connection, [run.id for run in some]).values(), strict=True)
 
 
 def find_jobs(farm: Farm, run: Run, suite: str | None = None, environment: str | None = None) -> list[Job]:

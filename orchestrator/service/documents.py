@@ -1,6 +1,6 @@
 """The JSON that commands print and the API serves."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from orchestrator.dispatch.context import Farm
@@ -16,7 +16,7 @@ Document = dict[str, Any]
 _PUBLIC_LOCK: Any = {"key": True, "packages": True, "conda": True, "base_image": True, "source": {"digest", "revision"}}
 
 
-def runs_document(listed: Sequence[tuple[Run, list[Job]]]) -> Document:
+def runs_document(listed: Iterable[tuple[Run, list[Job]]]) -> Document:
     summaries = [
         _run_head(run) | {"status": overall_status(its_jobs), "counts": total_counts(its_jobs)}
         for run, its_jobs in listed

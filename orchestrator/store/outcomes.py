@@ -3,13 +3,13 @@
 import json
 from collections.abc import Collection, Iterable, Sequence
 
-from sqlalchemy import Connection, select, true
+from sqlalchemy import Connection, select
 
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome, Result
 from orchestrator.store.audit_tables import moves
 from orchestrator.store.results import CODES, OUTCOMES
-from orchestrator.store.tables import jobs, series, tests
+from orchestrator.store.tables import series, tests
 from orchestrator.store.timelines import jobs_by_run
 
 
@@ -52,14 +52,21 @@ def recent_jobs(
     connection: Connection, suite: str, *, environment: str | None, branch: str | None, runs: int
 ) -> list[Job]:
     """The suite's jobs in the last runs that have one, newest first."""
-    chosen = series.c.suite == suite, true() if environment is None else series.c.environment == environment
-    own = jobs.alias()
-    on_branch = own.c.branch.is_not(None) if branch is None else own.c.branch == branch
-    # The suite's last runs are among the last of its series, each of which is a short walk along an index.
-    last = select(own.c.id).where(own.c.series_id == series.c.id, on_branch)
-    last = last.order_by(own.c.started_at.desc(), own.c.run_id.desc()).limit(runs)
-    query = select(jobs.c.run_id).select_from(series).join(jobs, jobs.c.id.in_(last)).where(*chosen).distinct()
-    run_ids = connection.scalars(query.order_by(jobs.c.started_at.desc(), jobs.c.run_id.desc()).limit(runs)).all()
+    walk = (
+        f"FROM jobs WHERE series_id = series.id AND branch {'IS NOT' if branch is None else '='} :branch"
+        " AND started_at >= :since ORDER BY started_at DESC, run_id DESC"
+    )
+    chosen = "suite = :suite AND series.environment = coalesce(:environment, series.environment)"
+    asked = {"suite": suite, "environment": environment, "branch": branch, "runs": runs, "since": 0}
+    # What is older than that many runs of the liveliest series can't count, which spares reading the retired ones.
+    liveliest = f"SELECT id FROM series WHERE {chosen} ORDER BY (SELECT started_at {walk} LIMIT 1) DESC LIMIT 1"
+    since = f"SELECT (SELECT started_at {walk} LIMIT 1 OFFSET :runs - 1) FROM ({liveliest}) AS series"
+    asked["since"] = connection.exec_driver_sql(since, asked).scalar() or 0
+    newest = (
+        f"SELECT DISTINCT run_id FROM series CROSS JOIN jobs ON jobs.id IN (SELECT id {walk} LIMIT :runs)"
+        f" WHERE {chosen} ORDER BY started_at DESC, run_id DESC LIMIT :runs"
+    )
+    run_ids = connection.exec_driver_sql(newest, asked).scalars().all()
     every = (job for its_jobs in jobs_by_run(connection, run_ids).values() for job in its_jobs)
     return [job for job in every if job.suite == suite and environment in (None, job.environment.name)]
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import product
 
 import pytest
 from fastapi.routing import iter_route_contexts
@@ -18,8 +19,10 @@ from dashboard.site import Site
 from orchestrator.service.history import find_test, history_of
 from orchestrator.service.launching import Launcher
 from orchestrator.service.opening import Farm
-from orchestrator.service.refreshing import RULES_VERSION
+from orchestrator.service.refreshing import RULES_VERSION, refresh_audits
 from orchestrator.store import attempts, jobs, lineage
+from tests.support.dashboard import Stocked
+from tests.support.nights import Nights
 
 # The shorter fills every page's window. Both begin with the same kind of week.
 NIGHTS = 58, 58 + 14 * 8
@@ -124,3 +127,19 @@ def test_no_command_does_more_work_after_a_longer_history(histories, work):
     short, long = map(steps_of, histories)
     assert short
     assert grown(short, long) == {}
+
+
+@pytest.mark.parametrize("address", ["/api/overview", "/api/history?suite=sample&id=tests/test_a.py::x&runs=5"])
+def test_the_jobs_of_retired_environments_are_not_read(tmp_path, address):
+    def steps_with(retired_nights):
+        nights = Nights(tmp_path / str(retired_nights))
+        for day, name in product(range(retired_nights), "abcdefgh"):
+            nights.add({"x": "passed"}, day=day, env=name)
+        for day in range(200, 250):
+            nights.add({"x": "passed"}, day=day)
+        refresh_audits(nights.farm)
+        with counting_steps(nights.farm) as steps:
+            assert Stocked(nights.folder).client().get(address).status_code == 200
+        return steps
+
+    assert grown(steps_with(1), steps_with(5)) == {}
