@@ -12,6 +12,8 @@ _TRAILING_METER = re.compile(rf"(?:(?<!\S){_METER}| \d[\d.]{{0,12}}(?:us|ms|s)| 
 _WORKER = re.compile(rf"\[(gw\d++)\](?: {_METER}| ++(?:\d++[mh] )?\d[\d.]*+(?:[mu]?s|m))? ++")
 _WORKER_VERDICT = re.compile(rf"({_WORD}) (.++)")
 _ADDRESS = re.compile(r"((?:[A-Za-z]:)?[^\s:][^:]{0,500}?\.\w{1,8}|)::[^\s\[]++")
+_BRACKET = re.compile(r"[\[\]]")
+_POSSIBLE_END = re.compile(r"\](?= )")
 _SUBTEST = re.compile(SUBTEST_WORD)
 _AFTER_ID = re.compile(rf"(?: <- .{{1,500}}?\.\w{{1,8}})? (?:{_WORD})(?: \(|$)| <- \S++$")
 _ORIGIN = re.compile(r" <- .{1,500}?\.\w{1,8}(?= |$)")
@@ -118,24 +120,26 @@ def _end_of_id(line: str, captured: bool) -> int | None:
     address = _ADDRESS.match(line)
     if not address:
         return None
-    end: int | None = address.end()
-    if line.startswith("[", address.end()):
-        before_verdict, balanced = _end_before_verdict(line, address.end()), _balanced_end(line, address.end())
-        end = (before_verdict or balanced) if captured else (balanced or before_verdict)
-        end = end or line.rfind("]") + 1
+    start = address.end()
+    if " " in address[1] and " " not in line[start:]:
+        return None  # Nothing follows the id, as in xdist's verdicts, which are half of its lines.
+    end: int | None = start
+    if line.startswith("[", start):
+        first, second = (_end_before_verdict, _balanced_end) if captured else (_balanced_end, _end_before_verdict)
+        end = first(line, start) or second(line, start) or line.rfind("]") + 1
     if " " in address[1] and not (end and _AFTER_ID.match(line, end)):
         return None  # A sentence that mentions a test.
     return end
 
 
 def _end_before_verdict(line: str, start: int) -> int | None:
-    ends = (found.end() for found in re.compile(r"\](?= )").finditer(line, start))
+    ends = (found.end() for found in _POSSIBLE_END.finditer(line, start))
     return next((end for end in ends if _AFTER_ID.match(line, end)), None)
 
 
 def _balanced_end(line: str, start: int) -> int | None:
     depth = 0
-    for bracket in re.compile(r"[\[\]]").finditer(line, start):
+    for bracket in _BRACKET.finditer(line, start):
         depth += 1 if bracket[0] == "[" else -1
         if depth <= 0 and line[bracket.end() : bracket.end() + 1] in ("", " "):
             return bracket.end()

@@ -4,6 +4,7 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 
 from orchestrator.ingest import log_details, longrepr
 from orchestrator.ingest.log_details import SkipGroup
@@ -80,14 +81,17 @@ class SessionReader:
 
     def _failed_subtests(self) -> Iterator[Result]:
         """Output capture can swallow a subtest's progress line; its traceback or summary entry tells as well."""
-        titles = Counter(map(log_details.title_of, self._tests))
-        by_title = {title: test for test in self._tests if titles[title := log_details.title_of(test)] == 1}
         for title, tracebacks in self._titled["FAILED"].items():
-            if (found := _SUBTEST_TITLE.search(title)) and (test := by_title.get(title[: found.start()])):
+            if (found := _SUBTEST_TITLE.search(title)) and (test := self._by_unique_title.get(title[: found.start()])):
                 yield self._failure(test, "FAILED", tracebacks[0])
         for test, word in [*self._messages, *((event.test, event.word) for event in self._events)]:
             if word.startswith("SUBFAIL"):
                 yield self._failure(test, word, "")
+
+    @cached_property
+    def _by_unique_title(self) -> dict[str, str]:
+        titles = Counter(map(log_details.title_of, self._tests))
+        return {title: test for test in self._tests if titles[title := log_details.title_of(test)] == 1}
 
     def _collection_errors(self) -> Iterator[Result]:
         """The title gives only the file of a class that failed; the summary gives the class."""

@@ -48,7 +48,10 @@ def sessions(text: str) -> Iterator[Session]:
 
 
 def _plain_lines(text: str) -> list[str]:
-    text = _GITLAB_CONTINUATION.sub("", _DECORATION.sub("", text))
+    # Looking for its beginnings first is many times quicker than trying the pattern at each character.
+    if any(start in text for start in ("\x1b", "^[", "section_", "##[")):
+        text = _DECORATION.sub("", text)
+    text = _GITLAB_CONTINUATION.sub("", text)
     text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
     text = text.replace("\xa0", " ")  # From a log that was copied out of a web page.
     if text.count("\n") > LOG_LINES:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import Connection, func, select
 
@@ -29,6 +29,7 @@ CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
 
 _Remark = tuple[str | None, ...]
 _NO_REMARK: _Remark = (None,) * 6
+_DIGESTS_A_QUERY = 500
 
 
 def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt: int = 0) -> None:
@@ -112,18 +113,26 @@ def _intern_tests(connection: Connection, suite: str, node_ids: list[str]) -> di
 
 
 def _intern_remarks(connection: Connection, remarks: Iterable[_Remark]) -> dict[_Remark, int]:
-    ids = {}
-    for remark in remarks:
-        digest = hashlib.blake2b(json.dumps(remark).encode(), digest_size=16).digest()
-        found = connection.exec_driver_sql("SELECT id FROM remarks WHERE digest = ?", (digest,)).scalar()
-        ids[remark] = found or _add_remark(connection, digest, remark)
-    return ids
+    def look_up(wanted: list[bytes]) -> Iterator[tuple[bytes, int]]:
+        for start in range(0, len(wanted), _DIGESTS_A_QUERY):
+            some = tuple(wanted[start : start + _DIGESTS_A_QUERY])
+            marks = ", ".join("?" * len(some))
+            yield from connection.exec_driver_sql(
+                f"SELECT digest, id FROM remarks WHERE digest IN ({marks})", some
+            ).all()
+
+    by_digest = {hashlib.blake2b(json.dumps(remark).encode(), digest_size=16).digest(): remark for remark in remarks}
+    known = dict(look_up(list(by_digest)))
+    if missing := [digest for digest in by_digest if digest not in known]:
+        connection.exec_driver_sql(
+            "INSERT INTO remarks (digest, reason, location, cause_type, cause_message, cause_location, traceback)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [(digest, *_as_stored(by_digest[digest])) for digest in missing],
+        )
+        known.update(look_up(missing))
+    return {remark: known[digest] for digest, remark in by_digest.items()}
 
 
-def _add_remark(connection: Connection, digest: bytes, remark: _Remark) -> int:
+def _as_stored(remark: _Remark) -> tuple[str | bytes | None, ...]:
     *texts, traceback = remark
-    return connection.exec_driver_sql(
-        "INSERT INTO remarks (digest, reason, location, cause_type, cause_message, cause_location, traceback)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
-        (digest, *texts, None if traceback is None else zlib.compress(traceback.encode())),
-    ).lastrowid
+    return *texts, None if traceback is None else zlib.compress(traceback.encode())

@@ -170,3 +170,13 @@ def test_a_disk_too_full_to_open_the_database_is_named(database, monkeypatch, fr
             Database(database.path)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def test_thousands_of_reasons_are_each_stored_once(database):
+    stored = [Result(f"t{number:04}", Outcome.FAILED, f"why {number}", traceback="E boom") for number in range(1200)]
+    with database.write() as connection:
+        for some in (stored[::2], stored):
+            job = new_job(connection)
+            results.put_results(connection, job, some)
+            assert results.results_of(connection, job.id) == some
+        assert connection.exec_driver_sql("SELECT count(*) FROM remarks").scalar() == len(stored)
