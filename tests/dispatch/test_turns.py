@@ -167,6 +167,17 @@ def test_a_job_goes_to_the_host_that_holds_its_image(scripted):
     assert (cold.prepared, warm.started) == ([], ["one", "one"])
 
 
+def test_a_host_starts_the_job_whose_image_it_holds_before_a_slightly_longer_one(scripted):
+    here, _ = scripted.use(ScriptedHost("here", "H100"), ScriptedHost("there", "H100"))
+    (longer,) = scripted.run("first", "longer", host=("there",))
+    (held,) = scripted.run("second", "held", host=("here",))
+    with scripted.open().database.write() as connection:
+        jobs.update_job(connection, longer["id"], seconds=120)
+        jobs.update_job(connection, held["id"], seconds=100)
+    scripted.run("now", "longer", "held", host=("here",))
+    assert here.started[1:] == ["held", "longer"]
+
+
 def test_a_build_that_fails_in_any_way_costs_only_its_job(scripted):
     (host,) = scripted.use(ScriptedHost("a", "H100"))
     prepare, errors = host.prepare, {"missing": Unavailable("no such package"), "odd": KeyError("surprise")}
