@@ -4,4 +4,6 @@ FROM ${PARENT}
 ARG CUDA_MAJOR
 LABEL cuda-farm.image=conda cuda-farm.cuda=${CUDA_MAJOR}
 COPY toolkit /opt/farm/env
-RUN /opt/farm/env/bin/python -m compileall -q -j0 -x '/(tests?|site-packages)/' /opt/farm/env/lib/python3.*/
+# As with pip, a package's file that doesn't compile is no error.
+RUN /opt/farm/env/bin/python -c "import compileall, sys; \
+compileall.compile_dir(sys.argv[1], quiet=2, workers=0)" /opt/farm/env/lib/python3.??

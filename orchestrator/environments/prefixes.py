@@ -1,6 +1,5 @@
 """Builds wheel and conda environments as folders, one for each lock."""
 
-import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -24,6 +23,8 @@ from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
 
 _FOR_BUILDS = ("HOME", "USERPROFILE", "NETRC", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "INCLUDE", "LIB")
+# As with pip, a package's file that doesn't compile is no error.
+_COMPILE = "import compileall, sys; compileall.compile_dir(sys.argv[1], quiet=2, workers=0)"
 
 
 def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path, say: Callable[[str], None]) -> Lock:
@@ -44,10 +45,10 @@ def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], No
     target, prefix = layout.target, Path(layout.prefix)
     say(f"building a {target.mode} prefix for CUDA {target.cuda}")
     if target.mode == Mode.CONDA:
-        _install_python(lock, target, prefix, indexes)
+        _install_compiled(lock, target, prefix, indexes)
     else:
         shared = prefix.with_name(f"python-{digest(lock.conda, target.platform)}")
-        make_once(shared, lambda: _install_python(lock, target, shared, indexes))
+        make_once(shared, lambda: _install_compiled(lock, target, shared, indexes))
         words = [*UV_OPTIONS, "venv", "--no-project", "--python", str(conda_python(target, shared)), str(prefix)]
         _run("make a virtual environment", Installation(words, {}), layout, indexes)
     _run("install Python packages", install_published(lock, layout), layout, indexes)
@@ -63,13 +64,12 @@ def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], No
             )
 
 
-def _install_python(lock: Lock, target: Target, prefix: Path, indexes: Indexes) -> None:
+def _install_compiled(lock: Lock, target: Target, prefix: Path, indexes: Indexes) -> None:
     """The bytecode in conda's packages doesn't match the times of the installed files, so jobs would compile again."""
     install_conda(lock.conda, target.platform, prefix, indexes)
     library = str(Layout(target, prefix).site_packages.parent)
-    left_out = rf"{re.escape(library)}.*\b(tests?|site-packages)[/\\]"
-    words = [str(conda_python(target, prefix)), "-I", "-m", "compileall", "-q", "-j0", "-x", left_out, library]
-    run_tool("compile Python's library", words, variables_without_toolkit())
+    words = [str(conda_python(target, prefix)), "-I", "-c", _COMPILE, library]
+    run_tool("compile conda's packages", words, variables_without_toolkit())
 
 
 def _run(task: str, call: Installation, layout: Layout, indexes: Indexes) -> None:

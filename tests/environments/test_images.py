@@ -15,6 +15,7 @@ from orchestrator.model.errors import Unavailable
 from tests.support.docker_engine import (
     COMPILED,
     TELL_IMPORTS,
+    WITH_SIX,
     config_in,
     docker,
     in_image,
@@ -64,10 +65,10 @@ def test_the_toolkit_suite_passes_in_eight_containers_and_nothing_is_built_twice
 
 @pytest.mark.parametrize("mode", ["wheel", "conda"])
 def test_an_image_leaves_a_job_nothing_to_compile(mode, tmp_path):
-    said = in_image(
-        backend_in(tmp_path).prepare(spec_for(mode), None, quiet), f"python {shlex.join(TELL_IMPORTS)} 2>&1"
-    )
-    assert "mailbox.cpython" in said and "xdist" in said
+    lock = backend_in(tmp_path).prepare(spec_for(mode, suite=WITH_SIX[mode]), None, quiet)
+    said = in_image(lock, f"python {shlex.join(TELL_IMPORTS)} 2>&1")
+    remove_image(lock)
+    assert "six.cpython" in said
     assert not COMPILED.findall(said)
 
 

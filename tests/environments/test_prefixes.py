@@ -12,7 +12,7 @@ from orchestrator.environments.resolve import Resolver
 from orchestrator.environments.sources import snapshot
 from orchestrator.environments.wheels import resolve_wheels
 from orchestrator.model.errors import Unavailable
-from tests.support.docker_engine import COMPILED, TELL_IMPORTS, config_in, quiet, spec_for
+from tests.support.docker_engine import COMPILED, TELL_IMPORTS, WITH_SIX, config_in, quiet, spec_for
 from tests.support.docker_mirror import Mirror, write_wheel
 from tests.support.farm import Farm
 
@@ -102,10 +102,11 @@ def test_python_comes_in_the_minor_that_was_asked_for(tmp_path):
 
 @pytest.mark.parametrize("mode", ["wheel", "conda"])
 def test_a_new_prefix_leaves_a_job_nothing_to_compile(mode, tmp_path):
-    root = tmp_path / "tests"
-    lock = prepare_prefix(spec_for(mode), None, config_in(tmp_path), root, quiet)
-    said = subprocess.run([root / lock.key / "bin/python", *TELL_IMPORTS], capture_output=True, text=True).stderr
-    assert "mailbox.cpython" in said and "xdist" in said
+    lock = prepare_prefix(spec_for(mode, suite=WITH_SIX[mode]), None, config_in(tmp_path), tmp_path, quiet)
+    said = subprocess.run(
+        [tmp_path / lock.key / "bin/python", *TELL_IMPORTS], capture_output=True, text=True, check=True
+    ).stderr
+    assert "six.cpython" in said
     assert not COMPILED.findall(said)
 
 

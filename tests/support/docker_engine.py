@@ -18,9 +18,10 @@ from orchestrator.model.suite import Suite
 from tests.support.engines import require
 
 PLATFORM = platform_name("linux", os.uname().machine)
-TELL_IMPORTS = ("-IBv", "-cimport mailbox, sqlite3, xdist, pytest")
+TELL_IMPORTS = ("-IBv", "-cimport mailbox, six, xdist, pytest")
 COMPILED = re.compile(r"code object from (\S+\.py)$", re.MULTILINE)
 """Finds the modules whose bytecode was missing or stale, in what Python says with `TELL_IMPORTS`."""
+WITH_SIX = {"wheel": {"install": {"packages": ["six"]}}, "conda": {"install": {"conda": ["six"]}}}
 
 
 def docker(*words, check=True):
