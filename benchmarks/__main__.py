@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import commands, gpu, history, importing, sweep
+from benchmarks import cached, commands, gpu, history, images, importing, sweep
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, say
 from benchmarks.table import Row, markdown
@@ -17,12 +17,14 @@ from orchestrator.model.errors import FarmError
 GPU = "gpu"
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "empty": commands.measure_empty,
-    "cached": commands.measure_cached,
+    "cached": cached.measure,
     "import": importing.measure,
     "history": history.measure,
     "help": commands.measure_help,
     "sweep": sweep.measure,
+    "images": images.measure,
 }
+ONLY_WHEN_NAMED = ("images", GPU)
 
 
 def main() -> None:
@@ -39,7 +41,7 @@ def main() -> None:
 
 
 def _measure(given: argparse.Namespace, bench: Bench) -> Iterator[Row]:
-    for name in dict.fromkeys(given.names or BENCHMARKS):
+    for name in dict.fromkeys(given.names or [name for name in BENCHMARKS if name not in ONLY_WHEN_NAMED]):
         if name == GPU:
             python = Path(os.path.abspath(given.python))
             trial = gpu.Trial(given.suite, python, given.source, given.rounds, given.serial_rounds, given.history)
@@ -51,7 +53,8 @@ def _measure(given: argparse.Namespace, bench: Bench) -> Iterator[Row]:
 def _arguments() -> argparse.Namespace:
     names = ", ".join([*BENCHMARKS, GPU])
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names}; default: all but {GPU}")
+    default = f"all but {' and '.join(ONLY_WHEN_NAMED)}"
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names}; default: {default}")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5; quick rows take more")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of tests and results")
     group = parser.add_argument_group(GPU)

@@ -1,4 +1,4 @@
-"""What the farm adds to a command: `--help`, many empty tests, and a job in a cached environment."""
+"""What the farm adds to a command: `--help`, and a run of many empty tests."""
 
 import shutil
 import sys
@@ -10,9 +10,9 @@ from pathlib import Path
 from benchmarks.bench import Bench
 from benchmarks.measuring import FARM, Sample, farm_variables, in_turns, time_command
 from benchmarks.suites import WORKERS, pytest_of, write_empty_suite
-from benchmarks.table import Row, at_most, both
+from benchmarks.table import Row, at_most
 
-MOST_SECONDS_ADDED = 2
+PYTEST_ARGUMENTS = ("tests", f"-n{WORKERS}", "--json-report")
 
 
 def measure_help(bench: Bench) -> Iterator[Row]:
@@ -29,30 +29,11 @@ def measure_empty(bench: Bench) -> Iterator[Row]:
     python = Path(sys.executable)
     farm = partial(_farm_run, folder, "--python", str(python), "--env", "bench")
     own, fresh, used = in_turns(
-        [farm, partial(_fresh_pytest, folder, python), partial(_pytest, folder, python)], bench.rounds
+        [farm, partial(_fresh_pytest, folder, python), partial(time_pytest, folder, python)], bench.rounds
     )
     what = f"A whole `farm run` of {tests:,} empty tests"
     yield at_most(1.25, what, own, "pytest, xdist and a JSON report, in a fresh checkout", fresh)
     yield at_most(1.25, "The same", own, "that pytest with its rewritten tests cached", used)
-
-
-def measure_cached(bench: Bench) -> Iterator[Row]:
-    """Its first round builds a wheel environment, for which it needs a package index."""
-    folder = bench.folder("cached")
-    write_empty_suite(folder, 20)
-    farm = partial(_farm_run, folder, "--backend", "native", "--mode", "wheel")
-
-    def bare() -> Sample:
-        [pytest] = (folder / "farm" / "cache" / "prefixes").glob("*/bin/pytest")
-        return _pytest(folder, pytest.with_name("python"))
-
-    own, other = in_turns([farm, bare], bench.rounds)
-    wall, cpu = own.wall - other.wall, own.cpu - other.cpu
-    what, target = "A whole `farm run` in a cached native environment", f"at most {MOST_SECONDS_ADDED} s more"
-    added = f"{wall:.2f} s more", f"{cpu:.2f} s more"
-    yield Row(
-        what, "pytest in that environment", both(own.wall, other.wall), *added, target, wall <= MOST_SECONDS_ADDED
-    )
 
 
 def _farm_run(folder: Path, *choices: str) -> Sample:
@@ -60,12 +41,12 @@ def _farm_run(folder: Path, *choices: str) -> Sample:
     return time_command([FARM, "run", "--suite", "suite.toml", *choices], folder, variables)
 
 
-def _pytest(folder: Path, python: Path) -> Sample:
-    command = [*pytest_of(python), "tests", f"-n{WORKERS}", "--json-report", "--json-report-file=../report.json"]
+def time_pytest(folder: Path, python: Path) -> Sample:
+    command = [*pytest_of(python), *PYTEST_ARGUMENTS, "--json-report-file=../report.json"]
     return time_command(command, folder / "source", farm_variables(folder))
 
 
 def _fresh_pytest(folder: Path, python: Path) -> Sample:
     with tempfile.TemporaryDirectory(dir=folder) as fresh:
         shutil.copytree(folder / "source", Path(fresh, "source"), ignore=shutil.ignore_patterns("__pycache__"))
-        return _pytest(Path(fresh), python)
+        return time_pytest(Path(fresh), python)
