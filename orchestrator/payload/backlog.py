@@ -6,11 +6,9 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from .balancing import SLOW_SECONDS
-from .splitting import LEAST_SECONDS, file_of
-
-_UNKNOWN_SECONDS = SLOW_SECONDS / 2
-"""For a test without history. It may well be slow, so few of them go together."""
+from .balancing import SLOW_SECONDS, UNKNOWN_SECONDS
+from .ids import file_of
+from .splitting import LEAST_SECONDS
 
 
 @dataclass
@@ -27,7 +25,7 @@ class Backlog:
         self._files: dict[str, _File] = {}
 
     def seconds(self, test: str) -> float:
-        return max(self._durations.get(test, _UNKNOWN_SECONDS), LEAST_SECONDS)
+        return max(self._durations.get(test, UNKNOWN_SECONDS), LEAST_SECONDS)
 
     def add(self, worker: str, tests: Iterable[str]) -> None:
         """The first worker to collect a file says what it holds. Another shares it only if it found all of that."""

@@ -1,11 +1,19 @@
-"""Order tests so that xdist's work stealing starts every worker on an equal share of the slow ones."""
+"""Order tests by their durations, so that xdist's own schedulers fill the workers evenly."""
 
 from __future__ import annotations
 
+from collections import defaultdict
+from collections.abc import Callable
 from itertools import islice
+
+from .ids import file_of, scope_of
 
 SLOW_SECONDS = 0.5
 """Quicker tests keep their place beside their neighbours, whose fixtures they share."""
+UNKNOWN_SECONDS = SLOW_SECONDS / 2
+"""For a test without history, which may well be slow."""
+GROUP_OF: dict[str, Callable[[str], str]] = {"loadscope": scope_of, "loadfile": file_of}
+"""What runs in one worker, under the --dist modes that deal out groups of tests."""
 
 
 def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[str]:
@@ -24,3 +32,11 @@ def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[
     for share, length in zip(shares, lengths, strict=True):
         share += islice(quick, length - len(share))
     return [test for share in shares for test in share]
+
+
+def longest_groups_first(ids: list[str], durations: dict[str, float], group_of: Callable[[str], str]) -> list[str]:
+    """xdist goes by the number of tests, so a long class with few of them would start late and end alone."""
+    seconds: dict[str, float] = defaultdict(float)
+    for test in ids:
+        seconds[group_of(test)] += durations.get(test, UNKNOWN_SECONDS)
+    return sorted(ids, key=lambda test: -seconds[group_of(test)])

@@ -11,13 +11,13 @@ from typing import Any
 
 import pytest
 
-from .balancing import balanced
+from .balancing import GROUP_OF, balanced, longest_groups_first
 from .causes import conftest_problem, describe_collection, summarise
 from .events import own_events
+from .ids import file_of
 from .naming import id_of
 from .plan import ids_file, own_plan, round_folder
 from .rewriting import rewrite_share
-from .splitting import file_of
 from .targets import Targets
 
 Node = pytest.Item | pytest.Collector
@@ -94,9 +94,12 @@ class Collecting:
         if self._is_split:
             ids_file(worker["workerid"]).write_text(json.dumps(ids), encoding="ascii")
             return ids
-        # A suite chooses another --dist mode because its tests must stay together.
-        stealing = worker["workercount"] if worker.get("farm_dist") == "worksteal" else 0
-        return _agreed_order(balanced(ids, own_plan().durations, stealing))
+        mode, durations = worker.get("farm_order_for"), own_plan().durations
+        if mode == "worksteal":
+            ids = balanced(ids, durations, worker["workercount"])
+        elif mode in GROUP_OF:
+            ids = longest_groups_first(ids, durations, GROUP_OF[mode])
+        return _agreed_order(ids)
 
     def _record(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
         call = getattr(report, "call", None)

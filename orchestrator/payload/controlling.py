@@ -10,6 +10,7 @@ from typing import Any
 
 import pytest
 
+from .balancing import GROUP_OF
 from .dealing import Dealing
 from .events import own_events
 from .ids import StableIds
@@ -23,6 +24,8 @@ class Controlling:
     def __init__(self, session: pytest.Session) -> None:
         self._session = session
         self._distribution: Any = session.config.pluginmanager.get_plugin("dsession")
+        self._order_for: str | None = None
+        """The --dist mode, if the workers are to order their tests for it."""
         self._passed_over: list[set[str]] = []
         """For each worker, where collection is split."""
         self._numbers = count()
@@ -40,12 +43,19 @@ class Controlling:
         ids[:] = [stable.add(node_id) for node_id in ids]
 
     def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Sized) -> None:
-        plan = own_plan()
-        if plan.split_collection and len(specs) > 1 and config.getoption("dist") == "worksteal":
+        plan, option = own_plan(), config.option
+        if not plan.durations or len(specs) < 2:
+            return
+        if option.dist == "worksteal" and plan.split_collection:
             self._passed_over = files_left_to_others(plan.durations, len(specs))
+        elif option.dist == "worksteal":
+            self._order_for = option.dist
+        # A suite that turns xdist's own reordering off needs its order.
+        elif option.dist in GROUP_OF and getattr(option, "loadscopereorder", False):
+            self._order_for, option.loadscopereorder = option.dist, False
 
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["farm_dist"] = node.config.getoption("dist")  # xdist hides it from its workers
+        node.workerinput["farm_order_for"] = self._order_for
         if self._passed_over:
             node.workerinput["farm_passed_over"] = sorted(self._passed_over[next(self._numbers)])
 

@@ -1,4 +1,4 @@
-"""Make node ids the same from one process to the next."""
+"""Take node ids apart, and make them the same from one process to the next."""
 
 from __future__ import annotations
 
@@ -6,6 +6,15 @@ import re
 from collections import Counter
 
 _ADDRESS = re.compile(r"(?<= at )0x[0-9a-fA-F]{6,16}\b|\b0x(?:[5-7][0-9a-f]|aa|ff)[0-9a-f]{10}\b")
+
+
+def file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def scope_of(test: str) -> str:
+    """Its class, or else its file."""
+    return test.partition("[")[0].rsplit("::", 1)[0]
 
 
 def without_addresses(node_id: str) -> str:

@@ -6,12 +6,12 @@ import time
 from pathlib import Path
 
 from .events import Event
+from .ids import file_of
 from .journal_writer import OutputRelay
 from .layout import EVENTS_SUFFIX, REPORT_FILE
 from .ledger import Ledger
 from .probing import Probe
 from .processes import ask_for_stack, is_dead, kill_group, spawn
-from .splitting import file_of
 from .watched import Flight, Watched
 
 IMPORT_ALLOWANCE = 30

@@ -190,7 +190,7 @@ class Job:
             instruments=order.instruments,
             simulator=order.simulator,
             durations=order.durations,
-            split_collection=order.split_collection and bool(order.durations) and is_whole_suite,
+            split_collection=order.split_collection and is_whole_suite,
         )
 
     def _judge_wrapper(self, last: Round) -> None:

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from math import ceil
 
+from .ids import file_of
+
 LEAST_SECONDS = 0.002
 """What pytest itself spends on a test, which durations don't show in full."""
 _PIECES_PER_WORKER = 4
 """Smaller pieces leave more ways to even out the load, and cost more imports."""
-
-
-def file_of(test: str) -> str:
-    return test.partition("::")[0]
 
 
 def files_left_to_others(durations: dict[str, float], workers: int) -> list[set[str]]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .events import EventTail
+from .ids import file_of
 from .layout import STACK_SUFFIX
 from .processes import describe_exit
 from .text import TRACEBACK_LIMIT, shorten
@@ -68,7 +69,7 @@ class Watched:
 
 def _location(stack: str, start: Path, test: str) -> str | None:
     """The innermost frame in the suite. faulthandler lists the most recent call first."""
-    test_file = test.partition("::")[0]
+    test_file = file_of(test)
     for file, line in _FRAME.findall(stack):
         path = Path(file)
         if path.is_relative_to(start):

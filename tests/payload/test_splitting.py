@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.payload.backlog import Backlog
-from orchestrator.payload.splitting import file_of, files_left_to_others
+from orchestrator.payload.ids import file_of
+from orchestrator.payload.splitting import files_left_to_others
 from tests.support.payload import outcomes, run_job
 
 HISTORIES = st.dictionaries(st.builds("f{}.py::t{}".format, st.integers(0, 9), st.integers(0, 9)), st.floats(0, 9))
