@@ -35,18 +35,21 @@ def measure(trial: Trial, scratch: Path) -> Iterator[Row]:
     contest = Contest(trial, scratch)
     for _ in range(trial.history):
         contest.farm("farm, making history")
-    contest.pytest("xdist, warming its caches", HAND_TUNED)
-    farm, tuned, serial = [], [], []
+    farm, tuned, serial, warm = [], [], [], []
     for number in range(max(trial.rounds, trial.serial_rounds)):
         if number < trial.rounds:
             farm.append(contest.farm("farm"))
-            tuned.append(contest.pytest("xdist", HAND_TUNED))
+            tuned.append(contest.fresh_pytest("xdist", HAND_TUNED))
         if number < trial.serial_rounds:
-            serial.append(contest.pytest("serial", ()))
+            serial.append(contest.fresh_pytest("serial", ()))
+            warm.append(contest.pytest("xdist, caches kept", HAND_TUNED))
     what = f"{contest.suite.name} on one GPU, with history"
     if serial:
         yield faster(5, what, typical(farm), "serial pytest", typical(serial))
     yield faster(1.3, what, typical(farm), f"`pytest {' '.join(HAND_TUNED)}`", typical(tuned))
+    if warm:
+        kept = faster(1, "The same", typical(farm), "that pytest with the caches of an earlier run", typical(warm))
+        yield kept._replace(target="", met=None)
     odd = len(contest.disagreements)
     yield Row(
         "Outcomes of those runs", "each other", f"{len(contest.outcomes)} tests", f"{odd} differ", "", "0", not odd
@@ -54,7 +57,7 @@ def measure(trial: Trial, scratch: Path) -> Iterator[Row]:
 
 
 class Contest:
-    """Bare pytest keeps its source copy and its home from run to run, so it has every cache warm."""
+    """Runs the sides, and compares each run's outcomes with the first's."""
 
     def __init__(self, trial: Trial, scratch: Path) -> None:
         self.suite = load_suite(trial.suite, Path.cwd())
@@ -65,12 +68,8 @@ class Contest:
         if not (trial.source / self._subdir).is_dir():
             raise BenchmarkError(f"--source {trial.source}: holds no folder {self._subdir}; give a checkout's root")
         self._gpus: list[str] = []
-        for copy in ("for-farm", "for-pytest"):
-            ignored = shutil.ignore_patterns(".git", "__pycache__")
-            shutil.copytree(trial.source, scratch / copy, symlinks=True, ignore=ignored)
-        if self.suite.source and self.suite.source.support:
-            shutil.copytree(self.suite.source.support, scratch / "for-pytest" / SUPPORT_FOLDER)
-        (scratch / "home").mkdir()
+        self._bare = scratch / "bare"
+        self._check_out(scratch / "for-farm")
 
     def farm(self, title: str) -> Sample:
         scratch, variables = self._scratch, farm_variables(self._scratch / "farm")
@@ -85,8 +84,17 @@ class Contest:
         self._compare({test["id"]: test["outcome"] for test in job["tests"]})
         return sample
 
+    def fresh_pytest(self, title: str, options: tuple[str, ...]) -> Sample:
+        """With a new checkout and an empty home, as in a CI job and in each of the farm's. Making them isn't timed."""
+        shutil.rmtree(self._bare, ignore_errors=True)
+        self._check_out(self._bare / "source")
+        if self.suite.source and self.suite.source.support:
+            shutil.copytree(self.suite.source.support, self._bare / "source" / SUPPORT_FOLDER)
+        (self._bare / "home").mkdir()
+        return self.pytest(title, options)
+
     def pytest(self, title: str, options: tuple[str, ...]) -> Sample:
-        start, report = self._scratch / "for-pytest" / self._subdir, self._scratch / "report.json"
+        start, report = self._bare / "source" / self._subdir, self._bare / "report.json"
         report.unlink(missing_ok=True)
         command = [*pytest_of(self._trial.python), *self.suite.pytest.args, "--rootdir=.", *options]
         command += [f"--ignore={left.path}" for left in self.suite.leave_out]
@@ -96,6 +104,9 @@ class Contest:
         self._compare({result.id: result.outcome for result in read_reports(report).account.results})
         return sample
 
+    def _check_out(self, folder: Path) -> None:
+        shutil.copytree(self._trial.source, folder, symlinks=True, ignore=shutil.ignore_patterns(".git", "__pycache__"))
+
     def _pytest_variables(self, start: Path) -> dict[str, str]:
         """Those that the farm gives a job."""
         variables = interpreter_variables(self._trial.python) | self.suite.env
@@ -103,7 +114,7 @@ class Contest:
         return variables | {
             "PYTHONPATH": os.pathsep.join(filter(None, folders)),
             "PYTHONHASHSEED": "0",
-            "HOME": str(self._scratch / "home"),
+            "HOME": str(self._bare / "home"),
             "CUDA_VISIBLE_DEVICES": ",".join(self._gpus) or "-1",
         }
 
