@@ -1,6 +1,7 @@
 """Runs jobs as containers on one Docker engine. Inputs and results travel through the engine, so it may be remote."""
 
 import contextlib
+import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,12 +21,13 @@ from orchestrator.environments.base_images import base_image, obtain, why_missin
 from orchestrator.environments.engine import Engine, Line
 from orchestrator.environments.images import JOB_USER, image_tag, image_variables, prepare_image
 from orchestrator.environments.recipes import Target
+from orchestrator.environments.requirements import PAYLOAD_PACKAGES
 from orchestrator.model.environment import Mode, platform_name
 from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.model.host import Host
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
-from orchestrator.payload.staging import ENTRY
+from orchestrator.payload.layout import CODE_FOLDER, ENTRY, SPARE_FOLDER
 
 ATTEMPT_LABEL = "cuda-farm.attempt"
 
@@ -77,7 +79,8 @@ class DockerBackend:
             attempt.journal.touch()
             self._create(attempt)
             try:
-                with archive({_FOLDER.lstrip("/"): attempt.folder.resolve()}, attempt.folder.parent, JOB_USER) as files:
+                entries = {_FOLDER.lstrip("/"): attempt.folder.resolve()}
+                with archive(entries, attempt.folder.parent, JOB_USER, _needless(attempt)) as files:
                     self._engine.patient_api.put_archive(attempt.name, "/", in_blocks(files))
                 self._followers[attempt.name] = _Follower(self._engine.attach(attempt.name), attempt)
                 self._engine.api.start(attempt.name)
@@ -212,6 +215,16 @@ def _state_of_exited(state: dict[str, Any], journal: Path) -> State:
         return State(Phase.ENDED, f"{'' if state['ExitCode'] else 'a process was '}killed for using too much memory")
     # An engine that restarts gives 255 to the containers whose end it missed.
     return state_after(None if state["ExitCode"] == 255 else state["ExitCode"], journal)
+
+
+def _needless(attempt: Attempt) -> list[str]:
+    """Patterns for what the image makes no use of. That is most of the payload's files, and each takes time."""
+    code, patterns = f"{_FOLDER.lstrip('/')}/{CODE_FOLDER}", []
+    if attempt.lock.packages.keys() >= set(PAYLOAD_PACKAGES):
+        patterns.append(f"{code}/{SPARE_FOLDER}")
+    if Target.of(attempt.spec.environment).python != f"{sys.version_info.major}.{sys.version_info.minor}":
+        patterns.append(f"{code}/*/__pycache__")
+    return patterns
 
 
 def _variables(attempt: Attempt) -> list[str]:

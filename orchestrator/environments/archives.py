@@ -3,16 +3,21 @@
 import contextlib
 import tarfile
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO
 
 
 @contextlib.contextmanager
-def archive(entries: Mapping[str, Path], scratch: Path, owner: int = 0) -> Iterator[IO[bytes]]:
+def archive(
+    entries: Mapping[str, Path], scratch: Path, owner: int = 0, leave_out: Collection[str] = ()
+) -> Iterator[IO[bytes]]:
     """Readable by all, whatever the caller's umask. `scratch` takes the archive, which /tmp may be too small for."""
 
-    def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+    def normalise(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if any(fnmatchcase(entry.name, pattern) for pattern in leave_out):
+            return None
         entry.uid = entry.gid = owner
         entry.uname = entry.gname = ""
         entry.mtime = int(entry.mtime)  # a fraction would take a second header for each file

@@ -1,6 +1,7 @@
 """What only the Docker backend does."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -38,6 +39,15 @@ class TestContainers:
             "test_cuda_ipc_has_what_it_needs": "passed",
         }
         assert json.loads(docker("inspect", attempt.name))[0]["Mounts"] == []
+
+    @pytest.mark.parametrize("lacks", [False, True])
+    def test_the_probes_spare_packages_are_sent_only_where_the_lock_lacks_one(self, local_docker, lacks):
+        attempt = local_docker.stage(f"import os\ndef test_it(): assert os.path.isdir('/job/payload/spare') is {lacks}")
+        packages = {name: pin for name, pin in attempt.lock.packages.items() if not (lacks and name == "nvidia-ml-py")}
+        attempt = replace(attempt, lock=attempt.lock.model_copy(update={"packages": packages}))
+        local_docker.backend.start(attempt)
+        local_docker.wait(attempt)
+        assert local_docker.outcomes(attempt) == {"test_it": "passed"}
 
     def test_a_start_that_fails_leaves_no_container(self, local_docker):
         attempt = local_docker.stage("", gpus=("GPU-00000000-0000-0000-0000-000000000000",))
