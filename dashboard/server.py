@@ -21,11 +21,14 @@ def listen(host: str, port: int) -> socket.socket:
     except (OSError, UnicodeError) as error:
         raise BadInput(f"--host {host}: no such address; try 127.0.0.1, or 0.0.0.0 for every interface") from error
     try:
-        return socket.create_server(address, family=family)
+        listener = socket.create_server(address, family=family)
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise BadInput(f"--port {port}: already in use on {host}; choose another, or 0 for any free one") from error
         raise BadInput(f"--host {host} --port {port}: can't listen there: {os.strerror(error.errno or 0)}") from error
+    # Connections inherit it, and asyncio doesn't set it on them. A body would wait 40 ms for its headers' receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
 def address_of(listener: socket.socket) -> str:
