@@ -11,12 +11,14 @@ from benchmarks.bench import Bench
 from benchmarks.measuring import FARM, BenchmarkError, Sample, farm_variables, in_turns, say, time_call
 from benchmarks.nights import ENVIRONMENTS, JOBS_A_NIGHT, add_run, bytes_per_result, farm_at, fill, write_night
 from benchmarks.pages import addresses
-from benchmarks.serving import peak_megabytes, serving
+from benchmarks.serving import Server, peak_megabytes, serving
 from benchmarks.suites import SUITE, TESTS_RAN, Reports
 from benchmarks.table import Row, at_most, both, under
 from orchestrator.service.opening import Farm
 
-Addresses = dict[tuple[str, str], str]
+Page = tuple[str, str]
+"""A route, and what is special about its parameters."""
+Addresses = dict[Page, str]
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -28,35 +30,51 @@ def measure(bench: Bench) -> Iterator[Row]:
         addresses(farm, *fill(farm, reports, round(results / reports.tests / JOBS_A_NIGHT)))
         for farm, results in zip(farms, (many, few), strict=True)
     ]
-    pages, server_peak = _time_pages(homes, asked, bench.rounds)
-    worst = max(pages, key=lambda name: pages[name][0].wall / pages[name][1].wall)
-    what = f"The worst of {len(pages)} pages ({worst}), with {many:,} results"
+    with serving(homes[0]) as large, serving(homes[1]) as small:
+        pages = _time_pages((large, small), asked, bench.rounds)
+        for address in (*asked[0].values(), "/api/runs"):
+            large.time_page(address)
+        server_peak = peak_megabytes(large.pid)
+    worst = _worst(pages)
+    what = f"The worst of {len(pages)} pages, {_name(worst)}, with {many:,} results"
     yield at_most(1.5, what, pages[worst][0], f"with {few:,}", pages[worst][1])
-    own, other = in_turns([partial(_time_night, farm, reports) for farm in farms], bench.rounds * 2)
+    own, other = in_turns([partial(_time_night, farm, reports) for farm in farms], bench.rounds * 4)
     yield at_most(1.3, f"Import and audit of a night, with {many:,} results", own, f"with {few:,}", other)
     yield under(60, "Storage, raw reports apart", bytes_per_result(farms[0]), "bytes a result")
-    yield under(300, "Peak memory of `farm serve`, over all those pages", server_peak, "MB")
+    yield under(300, "Peak memory of `farm serve`, over those pages and the API", server_peak, "MB")
     peaks = {name: _peak_of(homes[0], name, words) for name, words in _commands(reports).items()}
     largest = max(peaks, key=peaks.__getitem__)
     yield under(300, f"Peak memory of the largest of {len(peaks)} commands (`farm {largest}`)", peaks[largest], "MB")
 
 
-def _time_pages(
-    homes: Sequence[Path], asked: Sequence[Addresses], rounds: int
-) -> tuple[dict[str, list[Sample]], float]:
-    """Also the peak memory of the first server, which is asked for the JSON too."""
-    pages = {}
-    with serving(homes[0]) as large, serving(homes[1]) as small:
-        for (route, case), address in asked[0].items():
-            if route.startswith("/api/"):
-                large.time_page(address)
-                continue
-            name = f"`{route}` for {case}" if case else f"`{route}`"
-            sides = [partial(large.time_page, address), partial(small.time_page, asked[1][route, case])]
-            own, other = pages[name] = in_turns(sides, rounds * 2)
-            say(f"  {name}: {both(own.wall, other.wall)}, {own.wall / other.wall:.2f}; CPU {own.cpu / other.cpu:.2f}")
-        large.time_page("/api/runs")
-        return pages, peak_megabytes(large.pid)
+def _time_pages(servers: Sequence[Server], asked: Sequence[Addresses], rounds: int) -> dict[Page, list[Sample]]:
+    """The worst of many short measurements is mostly noise, so those that look worst are measured again at length."""
+    pages: dict[Page, list[Sample]] = {}
+
+    def time_page(page: Page, rounds: int) -> None:
+        sides = [partial(server.time_page, its[page]) for server, its in zip(servers, asked, strict=True)]
+        own, other = pages[page] = in_turns(sides, rounds)
+        say(
+            f"  {_name(page)}: {both(own.wall, other.wall)}, {own.wall / other.wall:.2f}; CPU {own.cpu / other.cpu:.2f}"
+        )
+
+    unsure = {page for page in asked[0] if not page[0].startswith("/api/")}
+    for page in sorted(unsure):
+        time_page(page, rounds)
+    say("Again, from the worst down:")
+    while (worst := _worst(pages)) in unsure:
+        unsure.remove(worst)
+        time_page(worst, rounds * 8)
+    return pages
+
+
+def _worst(pages: dict[Page, list[Sample]]) -> Page:
+    return max(pages, key=lambda page: pages[page][0].wall / pages[page][1].wall)
+
+
+def _name(page: Page) -> str:
+    route, case = page
+    return f"`{route}` ({case})" if case else f"`{route}`"
 
 
 def _time_night(farm: Farm, reports: Reports) -> Sample:

@@ -9,8 +9,8 @@ def test_a_tiny_run_prints_one_table():
     assert done.returncode == 0, done.stderr
     rows = [line.split(" | ") for line in done.stdout.splitlines()]
     assert {len(row) for row in rows} == {7}
-    assert sum("pages (`/" in row[0] for row in rows) == 1
-    assert "`/grid/runs` for an old branch" in done.stderr
+    assert sum("pages, `/" in row[0] for row in rows) == 1
+    assert "`/grid/runs` (an old branch)" in done.stderr
     # Simulated, so not a timing: no schedule beats its bound.
     sweeps = [float(row[3][:-1]) for row in rows if "sweep" in row[0]]
     assert len(sweeps) == 3
