@@ -13,7 +13,9 @@ from orchestrator.model.results import PASSING, Outcome, Result
 
 
 def compare(before: Subject, after: Subject) -> JobDiff:
-    moves = find_moves(remember(before, Inheritance(), ()), after)
+    # Remembering is half of the work, and nothing has moved where nothing is missing.
+    is_any_missing = not before.results.keys() <= after.results.keys()
+    moves = find_moves(remember(before, Inheritance(), ()), after) if is_any_missing else {}
     new_ids = {old: new for new, old in moves.items()}
     earlier = {new_ids.get(test, test): result for test, result in before.unfolded(after.results).items()}
     later = after.unfolded(earlier)

@@ -21,6 +21,7 @@ from orchestrator.model.findings import RunRef
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.lock import Lock
 from orchestrator.model.records import Job
+from orchestrator.model.results import Result
 from orchestrator.model.skips import Skips
 from orchestrator.model.suite import Suite
 from orchestrator.store import audits, jobs, lineage, results, runs
@@ -35,8 +36,10 @@ class Subjects:
         self._config = farm.config
         self._facts: dict[tuple[int, int], FlatFacts] = {}
 
-    def load(self, job: Job) -> Subject:
+    def load(self, job: Job, given: Iterable[Result] | None = None) -> Subject:
+        """With `given`, only those of its results, which spares reading them all."""
         connection = self.connection
+        its_results = results.results_of(connection, job.id) if given is None else given
         run = runs.get_run(connection, job.run_id)
         facts = jobs.facts_of(connection, job.id)
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
@@ -47,7 +50,7 @@ class Subjects:
             run=RunRef.of(run),
             branch=run.branch,
             job=job,
-            results={result.id: result for result in results.results_of(connection, job.id)},
+            results={result.id: result for result in its_results},
             facts=facts,
             flat_facts=flatten(facts, lock),
             skips=suite.skips if suite else Skips(),

@@ -16,6 +16,7 @@ from orchestrator.service.subjects import Subjects
 from orchestrator.service.views.parts import Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.results import NO_REASON
 from orchestrator.service.views.scopes import Scope, Scoped, jobs_in
+from orchestrator.store import outcomes
 
 REASONS_ON_A_PAGE = 50
 STALE_SKIPS_SHOWN = 50
@@ -102,8 +103,8 @@ def skips_view(farm: Farm, query: SkipsQuery) -> SkipsView:
 def _judged(subjects: Subjects, job: Job) -> Iterator[tuple[str, Judgement]]:
     if Outcome.SKIPPED not in job.counts:
         return
-    subject = subjects.load(job)
-    skipped = [result for result in subject.results.values() if result.outcome is Outcome.SKIPPED]
+    skipped = outcomes.results_having(subjects.connection, job.id, [Outcome.SKIPPED])
+    subject = subjects.load(job, skipped)
     shapes = shapes_of(skipped)
     yield from ((shapes.get(result.id) or NO_REASON, subject.judge(result)) for result in skipped)
 
