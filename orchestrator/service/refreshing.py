@@ -16,7 +16,7 @@ from orchestrator.store import audits, jobs, lineage, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
-RULES_VERSION = 2
+RULES_VERSION = 3
 """Raise it when a rule or a claim improves: stored audits are then computed again.
 
 Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.

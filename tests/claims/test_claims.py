@@ -54,6 +54,8 @@ CONTRADICTED = """
     only applies to Ampere and later
     Missing optional dependency 'numpy'. Use pip to install it.
     no GPU was detected, skipping
+    no devices found
+    missing CUDA device
     Skipping this test because CUDA is unavailable
     needs 24 GiB of GPU memory
     the GPU doesn't support cooperative launch
@@ -161,6 +163,10 @@ NOT_CONTRADICTED = """
     needs 40 GB of free GPU memory
     no GPU memory left
     no GPU needed
+    missing device
+    not a device
+    no devices to compare
+    device is not set
     does not require a GPU
     flaky; needs a GPU
     needs torch with CUDA

@@ -72,6 +72,8 @@ _GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?)"
 _NUMBER_OF_GPUS = r"(?:(?:torch\.cuda\.)?(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)"
 _MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
 _NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
+# "Missing device" and "no devices to compare" can be about a fixture, a parameter or a tensor's attribute.
+_NOT_A_BARE_DEVICE = r"(?!devices?(?:$| (?:to|for|in|(?:is )?(?:not set|unset|missing))\b))"
 
 WORDINGS = (
     Wording(rf"only (?:one|1|a single) {_GPUS}", lambda _: Term(Sort.OLDER, _compared("<", 2))),
@@ -87,7 +89,8 @@ WORDINGS = (
     ),
     Wording(rf"single[ -]{_GPUS}{_MACHINE}", lambda _: Term(Sort.POINT, _compared("==", 1))),
     Wording(
-        rf"(?<!this )(?<!current )(?:{_GPUS}|{_QUALITY}(?:cuda|gpu)(?: hardware| hw)?){_NOT_THE_SUBJECT}",
+        rf"(?<!this )(?<!current ){_NOT_A_BARE_DEVICE}"
+        rf"(?:{_GPUS}|{_QUALITY}(?:cuda|gpu)(?: hardware| hw)?){_NOT_THE_SUBJECT}",
         lambda _: Term(Sort.POINT, _at_least(1)),
     ),
     Wording(
