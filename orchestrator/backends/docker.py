@@ -12,8 +12,8 @@ from docker.types import LogConfig
 
 from orchestrator.backends.docker_gpus import container_gpus, gpu_request
 from orchestrator.backends.exits import is_whole, state_after
-from orchestrator.backends.nvml import Sighting
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
+from orchestrator.backends.sighting import Sighting
 from orchestrator.config.hosts import HostTable
 from orchestrator.config.settings import Config
 from orchestrator.environments.archives import archive, in_blocks

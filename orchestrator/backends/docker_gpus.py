@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
-from orchestrator.backends.nvml import Sighting
+from orchestrator.backends.sighting import Sighting
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.images import JOB_USER
 from orchestrator.environments.redaction import complaint

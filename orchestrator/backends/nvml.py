@@ -2,17 +2,11 @@
 
 import os
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import pynvml
 
+from orchestrator.backends.sighting import Sighting
 from orchestrator.model.host import Gpu
-
-
-class Sighting(NamedTuple):
-    gpus: tuple[Gpu, ...] = ()
-    driver: str | None = None
-    no_gpu_reason: str | None = None
 
 
 def local_gpus() -> Sighting:

@@ -8,7 +8,6 @@ from orchestrator.audit.problems import by_gravity, fold
 from orchestrator.audit.rules import headline
 from orchestrator.audit.rules.incomplete import incomplete_finding
 from orchestrator.audit.waiving import Waiving
-from orchestrator.config.waivers import Waiver, load_waivers, waivers_path
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Baseline
@@ -20,17 +19,14 @@ from orchestrator.model.results import FAILING, Outcome
 from orchestrator.service.baselines import audits_against
 from orchestrator.service.refreshing import audit_changes, refresh_audits
 from orchestrator.service.subjects import flat_facts_of
+from orchestrator.service.waivers import read_waivers
 from orchestrator.store import audits, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
-__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline", "read_waivers"]
+__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline"]
 
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
-
-
-def read_waivers(farm: Farm) -> tuple[Waiver, ...]:
-    return load_waivers(waivers_path(farm.config.folder))
 
 
 def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None) -> Audit:

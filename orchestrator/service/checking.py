@@ -23,12 +23,13 @@ from orchestrator.model.lock import Lock
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
 from orchestrator.plan.matrix import Plan
-from orchestrator.service.auditing import audit_run, read_waivers
+from orchestrator.service.auditing import audit_run
 from orchestrator.service.baselines import run_baselines
 from orchestrator.service.browsing import find_jobs
 from orchestrator.service.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.service.scratch import problem_of, run_scratch, run_scratch_plan, was_stopped
 from orchestrator.service.verdict import audit_exit_code
+from orchestrator.service.waivers import read_waivers
 from orchestrator.store import jobs
 
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrator.audit.claims import check_meanings
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import path_from, suggest
 from orchestrator.config.home import Home
@@ -94,7 +93,11 @@ def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
 
 
 def _check_suite(suite: Suite) -> None:
-    check_meanings(suite.skips, f"suite {suite.name}")
+    if suite.skips.meaning:
+        # Imported late, because the grammar of claims takes a while to compile.
+        from orchestrator.audit.claims import check_meanings
+
+        check_meanings(suite.skips, f"suite {suite.name}")
     if NO_VARIANT in suite.variants:
         raise BadInput(f"suite {suite.name}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
 

@@ -16,9 +16,9 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.narrowing import narrows
-from orchestrator.service.auditing import read_waivers
 from orchestrator.service.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
 from orchestrator.service.reading_ahead import reading_ahead
+from orchestrator.service.waivers import read_waivers
 from orchestrator.store import attempts, jobs, queue, runs
 from orchestrator.store.database import Connection
 

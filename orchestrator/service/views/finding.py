@@ -12,13 +12,14 @@ from orchestrator.model.findings import Finding, Handled, Rule
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.audit_documents import finding_document
-from orchestrator.service.auditing import fold, headline, read_waivers
+from orchestrator.service.auditing import fold, headline
 from orchestrator.service.documents import Document
 from orchestrator.service.subjects import Subjects
 from orchestrator.service.views.excerpts import Excerpt, excerpt_at
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
 from orchestrator.service.views.scopes import Scope, Scoped
+from orchestrator.service.waivers import read_waivers
 from orchestrator.store import jobs
 from orchestrator.store.database import Connection
 
