@@ -87,7 +87,10 @@ class Collecting:
         order = self._announce_order(list(selected))
         session.items[:] = [selected[test] for test in order]
         self._events.emit("collected", ids=order, deselected=deselected, passed_over=sorted(self._passed_over))
-        return (yield)
+        yield
+        if self._is_split:  # tests are dealt by their place in `order`, and a conftest may have moved them since
+            places = {test: place for place, test in enumerate(order)}
+            session.items.sort(key=lambda item: places[id_of(item)])
 
     def _announce_order(self, ids: list[str]) -> list[str]:
         worker = self._worker

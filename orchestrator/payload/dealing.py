@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ import pytest
 
 from .backlog import Backlog
 from .balancing import SLOW_SECONDS
+from .events import own_events
 from .plan import ids_file
 
 
@@ -76,6 +78,7 @@ class Dealing:
         worker = self._workers.pop(node)
         # xdist would keep its process, and so its CUDA context, to the end. It waits for none if all are gone by then.
         if self._workers:
+            own_events().emit("dismissed", worker=node.gateway.id)
             node.gateway.exit()
         return worker.node_ids[worker.places[worker.hand[0]]] if worker.hand else None
 
@@ -86,6 +89,7 @@ class Dealing:
             if tests := self._backlog.take(node.gateway.id):
                 worker.hand += tests
                 worker.seconds += sum(map(self._backlog.seconds, tests))
-                node.send_runtest_some([worker.places[test] for test in tests])
+                with suppress(OSError):  # it has just died, which xdist is about to learn
+                    node.send_runtest_some([worker.places[test] for test in tests])
             else:
                 node.shutdown()

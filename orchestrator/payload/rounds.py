@@ -27,7 +27,8 @@ class Round:
         """A round `on_trial` runs the suspects of an earlier one, one at a time."""
         self.folder = folder
         self.output = OutputRelay(folder / "output.log", ledger.journal)
-        self.finished: list[str] = []
+        self.finished: dict[str, Watched] = {}
+        """Each test or collector with a result, and its process."""
         self.gpu_faults: list[str] = []
         self.suspects: list[str] = []
         """Tests in flight when pytest's controller died. Any or none of them may be the cause."""
@@ -86,6 +87,11 @@ class Round:
     def in_flight(self) -> list[str]:
         return sorted({watched.flight.id for watched in self._processes.values() if watched.flight})
 
+    def in_doubt_after_gpu_loss(self) -> list[str]:
+        """A process that met a fault had its GPU until that test. Any other may have begun without one."""
+        witnesses = {self.finished.get(test) for test in self.gpu_faults}
+        return [test for test, watched in self.finished.items() if test in self.gpu_faults or watched not in witnesses]
+
     def stacks(self) -> str:
         return "".join(watched.stack() for watched in self._processes.values())
 
@@ -129,7 +135,7 @@ class Round:
             self._blame(watched, None)
         else:
             self._ledger.record(**event)
-            self.finished.append(event["id"])
+            self.finished[event["id"]] = watched
         self._on_idle(watched, event)
 
     def _on_collected(self, watched: Watched, event: Event) -> None:
@@ -152,6 +158,11 @@ class Round:
             self._catch_up(watched)
             if watched.worker == event["worker"]:
                 self._bury(watched, event["status"])
+
+    def _on_dismissed(self, controller: Watched, event: Event) -> None:
+        """Its exit is no death, and the other workers may still use a server that it started."""
+        for watched in self._processes.values():
+            watched.buried |= watched.worker == event["worker"]
 
     def _on_retired(self, watched: Watched, event: Event) -> None:
         self.disturbed = True
@@ -219,7 +230,7 @@ class Round:
         watched.overdue_since = None
         self._ledger.record(**result)
         self._ledger.journal.say(f"{flight.id}: {result['reason']}\n{result['traceback'] or ''}")
-        self.finished.append(flight.id)
+        self.finished[flight.id] = watched
         if flight.collector:
             self._ledger.fatal_collectors.append(flight.id)
 

@@ -214,7 +214,7 @@ class Job:
         self._wait(recount.poll)
         if (after := len(recount.facts.get("gpus", ()))) >= (before := len(probe.facts.get("gpus", ()))):
             return False
-        self._ledger.void(last.gpu_faults or last.finished)
+        self._ledger.void(last.in_doubt_after_gpu_loss())
         self._ledger.problem(f"A GPU was lost in mid-run: the job saw {before} at its start and now sees {after}")
         return True
 

@@ -106,3 +106,26 @@ def test_a_loss_that_no_worker_notices_voids_the_skips(tmp_path, gpu):
     assert outcomes(journal) == {"test_before": "passed", "test_after": "not-run"}
     assert results(journal)["test_after"].reason is None
     assert "GPU was lost" in journal.account.problems[0]
+
+
+def test_a_worker_that_starts_after_the_loss_leaves_no_skips(tmp_path, gpu):
+    early = """
+def test_loss():
+    import time
+    lose()
+    while b'"skipped"' not in open("../journal.jsonl", "rb").read(): time.sleep(0.05)
+    assert not launch()
+"""
+    late = "import os, time\nwhile not os.path.exists(os.environ['FAKE_GPU_LOST']): time.sleep(0.05)" + HEADER
+    late += "def test_late():\n if not context: pytest.skip('no GPU')"
+    journal = run_job(
+        tmp_path,
+        {"test_early.py": HEADER + WAIT_FOR_PROBE + early, "test_late.py": late},
+        workers=2,
+        gpus=1,
+        variables=gpu,
+        split_collection=True,
+        durations={"test_early.py::test_before": 1, "test_late.py::test_late": 1},
+    )
+    assert outcomes(journal) == {"test_before": "passed", "test_loss": "not-run", "test_late": "not-run"}
+    assert "GPU was lost" in journal.account.problems[0]

@@ -1,4 +1,5 @@
 import json
+import textwrap
 from collections import Counter
 
 import pytest
@@ -35,8 +36,9 @@ def history(**seconds):
     return {f"test_{name}.py::test_{name}{n}": taken for name, taken in seconds.items() for n in range(2)}
 
 
-def run_split(folder, modules, durations, **order):
-    files = {f"test_{name}.py": text for name, text in modules.items()} | {"helpers.py": HELPERS}
+def run_split(folder, modules, durations, conftest="", **order):
+    files = {f"test_{name}.py": text for name, text in modules.items()}
+    files |= {"helpers.py": HELPERS, "conftest.py": conftest}
     return run_job(folder, files, **{"workers": 2, "durations": durations, "split_collection": True, **order})
 
 
@@ -150,3 +152,63 @@ def test_workers_that_disagree_on_a_shared_file_make_the_job_incomplete(tmp_path
     odd = "@pytest.mark.parametrize('pid', [os.getpid()])\ndef test_odd(pid): pass"
     journal = run_split(tmp_path, {"long": module("long", on_import=odd)}, history(long=5))
     assert "collected different tests" in journal.account.problems[0]
+
+
+def test_a_worker_that_dies_as_it_is_dealt_more_leaves_the_controller_alive(tmp_path):
+    deal_late = """
+        from helpers import marks
+        def pytest_testnodeready(node):
+            send, dealt = node.send_runtest_some, []
+            def send_late(indices):
+                dealt.append(indices)
+                if len(dealt) == 2:
+                    (marks / "dealing").touch()
+                    node.gateway._io.popen.wait()
+                send(indices)
+            node.send_runtest_some = send_late
+    """
+    tests = "@pytest.mark.parametrize('n', range(4))\ndef test(n): n == 1 and (wait_for('dealing'), os._exit(1))"
+    modules = {"long": module("long", 1), "own": module("own", 0, on_import=tests)}
+    # The worker is dealt three of these, and the fourth when the first has ended.
+    durations = {"test_long.py::test_long0": 99} | {f"test_own.py::test[{n}]": 0.2 for n in range(4)}
+    journal = run_split(tmp_path, modules, durations, deal_late)
+    assert Counter(outcomes(journal).values()) == {"passed": 4, "crashed": 1}
+    assert "INTERNALERROR" not in journal.log
+
+
+def test_a_late_reordering_runs_no_test_twice(tmp_path):
+    reverse = "def pytest_collection_finish(session): session.items.reverse()"
+    # Each worker holds its first tests of the shared file until the other has begun.
+    meet = "mark(os.environ['PYTEST_XDIST_WORKER']); wait_for('gw0'); wait_for('gw1')"
+    modules = {"long": module("long", 6, body=meet), "short": module("short", 1)}
+    durations = {f"test_long.py::test_long{n}": 5 for n in range(6)} | {"test_short.py::test_short0": 0}
+    journal = run_split(tmp_path, modules, durations, reverse)
+    assert Counter(outcomes(journal).values()) == {"passed": 7}
+    assert [marks(tmp_path)[f"long{n}"] for n in range(6)] == [1] * 6
+
+
+def test_a_server_that_workers_share_outlives_the_worker_that_started_it(tmp_path):
+    start = """
+        import os, subprocess, helpers
+        def test_start():
+            server = subprocess.Popen(["sleep", "600"])
+            (helpers.marks / "pids").write_text(f"{os.getpid()} {server.pid}")
+            helpers.mark("started")
+    """
+    use = """
+        import pathlib, time, helpers
+        def is_alive(pid):
+            stat = pathlib.Path(f"/proc/{pid}/stat")
+            return stat.exists() and ") Z" not in stat.read_text()
+        def test_use():
+            helpers.wait_for("started")
+            worker, server = (helpers.marks / "pids").read_text().split()
+            while is_alive(worker):
+                time.sleep(0.02)
+            time.sleep(2)  # longer than xdist gets to notice a death
+            assert is_alive(server)
+    """
+    modules = {"start": start, "use": "import helpers\nhelpers.mark('ready')\n" + textwrap.dedent(use)}
+    ready = "def pytest_collection_finish(): import helpers; helpers.wait_for('ready')"
+    journal = run_split(tmp_path, modules, {"test_start.py::test_start": 1, "test_use.py::test_use": 1}, ready)
+    assert outcomes(journal) == {"test_start": "passed", "test_use": "passed"}
