@@ -13,7 +13,7 @@ from orchestrator.model.job import JobSpec
 from orchestrator.plan.matrix import Pool, plan_jobs
 from orchestrator.plan.scheduling import Load, urgency
 
-SECONDS = {"cuda_core": 60, "cuda_bindings": 25, "numba_cuda": 127, "toolkit": 3, "pathfinder": 8}
+SECONDS = {"cuda_core": 37, "cuda_bindings": 25, "numba_cuda": 127, "toolkit": 3, "pathfinder": 8}
 """Of real jobs on a host with 16 cores. pathfinder needs no GPU."""
 FLEETS = ((1, 1), (1, 4), (4, 4))
 """Hosts, and GPUs in each."""
