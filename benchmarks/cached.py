@@ -73,7 +73,7 @@ def measure(bench: Bench) -> Iterator[Row]:
 
 def _native(site: Site, rounds: int) -> Iterator[Row]:
     python = site.folder / "farm" / "cache" / "prefixes" / site.build() / "bin" / "python"
-    own, bare = in_turns([site.time_run, partial(time_pytest, site.folder, python)], rounds)
+    own, bare = in_turns([site.time_run, partial(time_pytest, site.folder, python)], rounds * 3)
     row = _added("a cached native environment", own, "pytest in that environment", bare)
     yield row._replace(by_cpu=f"{own.cpu - bare.cpu:.2f} s more")
     yield _handover(site, "natively", rounds + 1)
@@ -87,7 +87,7 @@ def _docker(site: Site, yard: Yard, rounds: int) -> Iterator[Row]:
     def inside() -> Sample:
         return Sample(float(yard.run(image, command, site.folder / "source").split()[-1]), 0)
 
-    own, bare = in_turns([site.time_run, inside], rounds)
+    own, bare = in_turns([site.time_run, inside], rounds * 3)
     yield _added("a cached image", own, "pytest in that image, timed inside the container", bare)
     yield _handover(site, "in Docker", rounds + 1)
 

@@ -28,9 +28,8 @@ def measure_empty(bench: Bench) -> Iterator[Row]:
     write_empty_suite(folder, tests)
     python = Path(sys.executable)
     farm = partial(_farm_run, folder, "--python", str(python), "--env", "bench")
-    own, fresh, used = in_turns(
-        [farm, partial(_fresh_pytest, folder, python), partial(time_pytest, folder, python)], bench.rounds
-    )
+    sides = [farm, partial(_fresh_pytest, folder, python), partial(time_pytest, folder, python)]
+    own, fresh, used = in_turns(sides, bench.rounds * 3)
     what = f"A whole `farm run` of {tests:,} empty tests"
     yield at_most(1.25, what, own, "pytest, xdist and a JSON report, in a fresh checkout", fresh)
     yield at_most(1.25, "The same", own, "that pytest with its rewritten tests cached", used)
