@@ -1,7 +1,7 @@
 """Compares two runs, or two environments of one."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from orchestrator.audit.transitions import compare
 from orchestrator.dispatch.context import Farm
@@ -14,7 +14,7 @@ from orchestrator.service.audit_documents import job_reference, run_reference
 from orchestrator.service.documents import Document
 from orchestrator.service.refreshing import audit_changes
 from orchestrator.service.subjects import Subjects
-from orchestrator.store import runs
+from orchestrator.store import outcomes, runs
 
 
 def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
@@ -29,7 +29,7 @@ def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
         return Diff(
             before=runs.get_run(connection, before[0].run_id),
             after=runs.get_run(connection, after[0].run_id),
-            jobs=[compare(subjects.load(old), subjects.load(new)) for old, new in pairs],
+            jobs=[_compare(subjects, old, new) for old, new in pairs],
             unpaired=[job for job in (*before, *after) if job.id not in paired],
         )
 
@@ -42,6 +42,14 @@ def diff_document(diff: Diff) -> Document:
         "jobs": list(map(_job_diff, diff.jobs)),
         "unpaired": [job_reference(job) | {"run": job.run_id} for job in diff.unpaired],
     }
+
+
+def _compare(subjects: Subjects, old: Job, new: Job) -> JobDiff:
+    """Most jobs of a night are like those of the last, and then their results needn't be read."""
+    unchanged = outcomes.count_if_alike(subjects.connection, old.id, new.id)
+    if unchanged is None:
+        return compare(subjects.load(old), subjects.load(new))
+    return replace(compare(subjects.load(old, ()), subjects.load(new, ())), unchanged=unchanged)
 
 
 def _counterpart(job: Job, before: Sequence[Job], after: Sequence[Job]) -> Job | None:

@@ -23,6 +23,18 @@ def results_among(connection: Connection, job_ids: Sequence[int], test_ids: Iter
     return _results(connection, job_ids, "test_id", list(test_ids))
 
 
+def count_if_alike(connection: Connection, job_id: int, other_id: int) -> int | None:
+    """The number of results in each job; None unless they have the same tests with the same outcomes."""
+    own, other, alike = connection.exec_driver_sql(
+        "SELECT (SELECT count(*) FROM results WHERE job_id = :own),"
+        " (SELECT count(*) FROM results WHERE job_id = :other), count(*)"
+        " FROM results AS own JOIN results AS other USING (test_id, outcome)"
+        " WHERE own.job_id = :own AND other.job_id = :other",
+        {"own": job_id, "other": other_id},
+    ).one()
+    return int(own) if own == other == alike else None
+
+
 def tests_matching(connection: Connection, part: str, suite: str | None) -> list[tuple[str, str]]:
     """Pairs of a suite and an id: those with this very id or, failing that, those that hold it."""
     query = select(tests.c.suite, tests.c.node_id)

@@ -60,6 +60,23 @@ def test_a_diff_lists_transitions_moves_and_facts(nights):
     assert (diff.moves, diff.unchanged, diff.differences[0].fact) == ({"new.py::moved": "old.py::moved"}, 1, "driver")
 
 
+@pytest.mark.parametrize(
+    ("after", "steps", "unchanged"),
+    [
+        ({"x": "passed", "y": "skipped: other words"}, [], 2),
+        ({"x": "skipped: no", "y": "passed"}, [("passed", "skipped"), ("skipped", "passed")], 0),
+        ({"x": "passed", "y": "skipped: no", "z": "passed"}, [(None, "passed")], 2),
+        ({"x": "passed"}, [("skipped", None)], 1),
+    ],
+)
+def test_a_diff_tells_like_jobs_from_those_that_are_nearly_so(nights, after, steps, unchanged):
+    earlier = nights.add({"x": "passed", "y": "skipped: no"}, facts={"driver": "580"})
+    later = nights.add(after, facts={"driver": "590"})
+    (diff,) = diff_jobs(nights.farm, find_jobs(nights.farm, earlier), find_jobs(nights.farm, later)).jobs
+    assert [(step.before, step.after) for step in diff.transitions] == steps
+    assert (diff.unchanged, [change.fact for change in diff.differences]) == (unchanged, ["driver"])
+
+
 def test_history_takes_a_unique_part_and_shows_what_hid_the_test(nights):
     nights.add({"test_x": "passed", "test_xy[a*]": "passed", "test_xy[ab]": "passed"})
     nights.add({"tests/test_a.py": "skipped: no"})
