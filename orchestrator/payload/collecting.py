@@ -86,7 +86,8 @@ class Collecting:
         deselected = [id_of(item) for item in self._found if id_of(item) not in selected and self._is_wanted(item)]
         order = self._announce_order(list(selected))
         session.items[:] = [selected[test] for test in order]
-        self._events.emit("collected", ids=order, deselected=deselected, passed_over=sorted(self._passed_over))
+        passed_over, cut_short = sorted(self._passed_over), bool(session.shouldfail or session.shouldstop)
+        self._events.emit("collected", ids=order, deselected=deselected, passed_over=passed_over, cut_short=cut_short)
         yield
         if self._is_split:  # tests are dealt by their place in `order`, and a conftest may have moved them since
             places = {test: place for place, test in enumerate(order)}

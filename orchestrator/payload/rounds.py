@@ -49,6 +49,8 @@ class Round:
         self._processes: dict[Path, Watched] = {}
         self._collections: list[tuple[set[str], set[str]]] = []
         """Each worker's tests, and the files that it left to the others."""
+        self._is_cut_short = False
+        """A worker stopped collecting, as under --maxfail, so what it lacks is no disagreement."""
         self._last_event = time.monotonic()
 
     def launch(self, command: list[str], env: dict[str, str], *, wrapped: bool) -> None:
@@ -140,7 +142,8 @@ class Round:
 
     def _on_collected(self, watched: Watched, event: Event) -> None:
         ids, passed_over = set(event["ids"]), set(event["passed_over"])
-        for others, passed_over_by_other in self._collections:
+        self._is_cut_short |= event["cut_short"]
+        for others, passed_over_by_other in () if self._is_cut_short else self._collections:
             unseen = passed_over | passed_over_by_other
             if odd := sorted(test for test in ids ^ others if file_of(test) not in unseen):
                 examples = ", ".join(odd[:3])

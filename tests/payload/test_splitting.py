@@ -154,6 +154,15 @@ def test_workers_that_disagree_on_a_shared_file_make_the_job_incomplete(tmp_path
     assert "collected different tests" in journal.account.problems[0]
 
 
+def test_a_collection_that_maxfail_cuts_short_is_no_disagreement(tmp_path):
+    # Both workers have the second file, and only the one with the first stops before it.
+    modules = {"broken": module("broken", on_import="wait_for('import long'); 1 / 0"), "long": module("long")}
+    journal = run_split(tmp_path, modules, history(long=5, broken=0.01), args=["--maxfail=1"])
+    assert outcomes(journal)["test_broken.py"] == "error"
+    assert "stopping after 1 failures" in journal.account.problems[0]
+    assert not any("different tests" in problem for problem in journal.account.problems)
+
+
 def test_a_worker_that_dies_as_it_is_dealt_more_leaves_the_controller_alive(tmp_path):
     deal_late = """
         from helpers import marks
