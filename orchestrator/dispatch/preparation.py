@@ -1,6 +1,7 @@
 """Gets one job ready on one host: its environment is resolved and built, and its folder laid out."""
 
 import shutil
+import threading
 import time
 import uuid
 from functools import partial
@@ -25,15 +26,24 @@ class Preparation:
         self.folder = shift.farm.config.home.work / f"{shift.farm.staging_prefix(shift.run.id)}{uuid.uuid4().hex}"
         self.changed_at = time.monotonic()
         """When it began, and then when it became ready."""
+        self._is_discarded, self._copying = False, threading.Lock()
         self.lock = in_background(partial(self._prepare, shift, backend))
 
     def discard(self) -> None:
+        self._is_discarded = True
         self.lock.add_done_callback(lambda _: shutil.rmtree(self.folder, ignore_errors=True))
+
+    def wait_for_copying(self) -> None:
+        """Once it is discarded, nothing is written to its folder after this. A build isn't waited for."""
+        with self._copying:
+            pass
 
     def _prepare(self, shift: Shift, backend: Backend) -> Lock:
         lock = _build(shift, backend, self.ticket)
         try:
-            lay_out(self.folder, lock)
+            with self._copying:
+                if not self._is_discarded:
+                    lay_out(self.folder, lock)
         except OSError as error:
             require_space(shift.farm.config.home, shift.run.id, error)
             raise

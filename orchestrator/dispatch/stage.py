@@ -67,8 +67,12 @@ class Stage:
             ticket.staged_on -= {self._post.name}
 
     def clear(self) -> None:
-        for ticket in list(self._staged):
-            self.drop(ticket)
+        preparations = list(self._staged.values())
+        for preparation in preparations:
+            self.drop(preparation.ticket)
+        # A copy that went on until the process exits would put back the folder that the run's end has removed.
+        for preparation in preparations:
+            preparation.wait_for_copying()
 
     def _building(self) -> int:
         return sum(not preparation.lock.done() for preparation in self._staged.values())

@@ -3,7 +3,7 @@ import sqlite3
 import threading
 import time
 
-from orchestrator.dispatch import running, stage
+from orchestrator.dispatch import preparation, running, stage
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
@@ -156,6 +156,38 @@ def test_a_waiting_jobs_folder_is_laid_out_ahead_and_outlasts_another_runs_end_b
     scripted.shutting_down.set()
     thread.result(120)
     assert not folders_of(scripted)
+
+
+def test_a_run_that_is_stopped_while_a_folder_is_laid_out_outlasts_the_copying(scripted, monkeypatch):
+    scripted.use(ScriptedHost("a", "H100"))
+    lay_out, began, ended = preparation.lay_out, threading.Event(), threading.Event()
+
+    def slowly(folder, lock):
+        began.set()
+        time.sleep(2)
+        lay_out(folder, lock)
+        ended.set()
+
+    monkeypatch.setattr(preparation, "lay_out", slowly)
+    thread = scripted.start("run", "one")
+    assert began.wait(120)
+    scripted.shutting_down.set()
+    thread.result(120)
+    assert ended.is_set() and not folders_of(scripted)
+
+
+def test_a_build_that_outlasts_its_run_lays_out_no_folder(scripted, monkeypatch):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    go, laid_out, made = delay_preparation(host, "one"), [], []
+    monkeypatch.setattr(preparation, "lay_out", lambda folder, _: laid_out.append(folder))
+    monkeypatch.setattr(stage, "Preparation", lambda *given: made.append(preparation.Preparation(*given)) or made[-1])
+    thread = scripted.start("run", "one")
+    eventually(lambda: made)
+    scripted.shutting_down.set()
+    thread.result(120)
+    go.set()
+    made[0].lock.result(120)
+    assert not laid_out
 
 
 def test_a_job_goes_to_the_host_that_holds_its_image(scripted):
