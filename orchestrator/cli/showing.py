@@ -57,13 +57,13 @@ def runs(
     """List runs, newest first."""
     from orchestrator.cli.job_table import print_runs
     from orchestrator.cli.terminal import print_json, say
-    from orchestrator.service.browsing import list_runs
+    from orchestrator.service.browsing import each_run
     from orchestrator.service.documents import runs_document
 
-    listed = list_runs(farm_of(context), branch=branch, limit=limit or (None if as_json else DEFAULT_RUNS_LISTED))
+    found = each_run(farm_of(context), branch=branch, limit=limit or (None if as_json else DEFAULT_RUNS_LISTED))
     if as_json:
-        print_json(runs_document(listed))
-    elif listed:
+        print_json(runs_document(found))
+    elif listed := list(found):
         print_runs(listed)
     elif branch:
         say(f"No runs on {branch}.")

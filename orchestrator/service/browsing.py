@@ -18,13 +18,9 @@ def find_run(farm: Farm, reference: str | None) -> Run:
         return runs.find_run(connection, reference)
 
 
-def list_runs(
+def each_run(
     farm: Farm, *, branch: str | None = None, limit: int | None = None, offset: int = 0
-) -> list[tuple[Run, list[Job]]]:
-    return list(each_run(farm, branch=branch, limit=limit, offset=offset))
-
-
-def each_run(farm: Farm, *, branch: str | None, limit: int | None, offset: int) -> Iterator[tuple[Run, list[Job]]]:
+) -> Iterator[tuple[Run, list[Job]]]:
     """Holds the jobs of only a few runs at a time."""
     with farm.database.read() as connection:
         listed = runs.list_runs(connection, branch=branch, limit=limit, offset=offset)

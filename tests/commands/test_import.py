@@ -6,7 +6,7 @@ import pytest
 from orchestrator.config.home import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.errors import BadInput
-from orchestrator.service.browsing import list_runs
+from orchestrator.service.browsing import each_run
 from orchestrator.service.importing import Destination, import_report
 from orchestrator.service.opening import open_farm
 
@@ -29,7 +29,7 @@ def test_shards_form_one_job_and_a_repeat_changes_nothing(opened, tmp_path):
     first, second = junit(tmp_path / "1.xml", "test_a"), junit(tmp_path / "2.xml", "test_b", "test_c")
     stored = [import_report(opened, file, None, NIGHTLY) for file in (first, second, first)]
     assert [each.changed for each in stored] == [True, True, False]
-    ((_, (job,)),) = list_runs(opened)
+    ((_, (job,)),) = each_run(opened)
     assert job.counts == {"passed": 3}
 
 
@@ -44,10 +44,10 @@ def test_shards_form_one_job_and_a_repeat_changes_nothing(opened, tmp_path):
 def test_a_refused_import_stores_nothing(opened, tmp_path, destination, cause):
     report = junit(tmp_path / "1.xml", "test_a")
     import_report(opened, report, None, NIGHTLY)
-    before = list_runs(opened)
+    before = list(each_run(opened))
     with pytest.raises(BadInput, match=cause):
         import_report(opened, report, None, destination)
-    assert list_runs(opened) == before
+    assert list(each_run(opened)) == before
 
 
 def test_probed_facts_travel_with_an_import(farm):

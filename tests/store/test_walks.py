@@ -9,7 +9,7 @@ import pytest
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import Status
 from orchestrator.model.records import RunKind
-from orchestrator.service.browsing import RUNS_AT_A_TIME, list_runs
+from orchestrator.service.browsing import RUNS_AT_A_TIME, each_run
 from orchestrator.store import jobs, outcomes, runs
 from tests.support.nights import Nights
 
@@ -37,7 +37,7 @@ def history(tmp_path_factory):
 def test_all_runs_are_listed_with_their_jobs(history):
     farm, made = history
     assert len(made) > RUNS_AT_A_TIME
-    assert list_runs(farm) == made
+    assert list(each_run(farm)) == made
 
 
 @pytest.mark.parametrize("environment", [None, "conda", "retired", "unknown"])
