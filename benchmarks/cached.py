@@ -45,7 +45,7 @@ class Site:
     variables: Mapping[str, str]
 
     def farm(self, *words: str) -> str:
-        variables = {**farm_variables(self.folder / "farm"), "FARM_CACHE": "", **self.variables}
+        variables = {**farm_variables(self.folder / "farm"), **self.variables}
         return run([FARM, *words], self.folder, variables)
 
     def choices(self, suite_file: str) -> list[str]:

@@ -36,8 +36,7 @@ def measure_empty(bench: Bench) -> Iterator[Row]:
 
 
 def _farm_run(folder: Path, *choices: str) -> Sample:
-    variables = farm_variables(folder / "farm") | {"FARM_CACHE": ""}
-    return time_command([FARM, "run", "--suite", "suite.toml", *choices], folder, variables)
+    return time_command([FARM, "run", "--suite", "suite.toml", *choices], folder, farm_variables(folder / "farm"))
 
 
 def time_pytest(folder: Path, python: Path) -> Sample:

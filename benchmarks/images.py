@@ -18,7 +18,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         raise BenchmarkError(f"images needs Docker: {reason}")
     folder = bench.folder("images")
     with docker_yard() as yard:
-        variables = farm_variables(folder / "farm") | {"FARM_CACHE": ""} | yard.variables
+        variables = farm_variables(folder / "farm") | yard.variables
         began = perf_counter()
         builds = json.loads(run([FARM, "build", "--json", *CHOICES], folder, variables))["builds"]
         seconds, images = perf_counter() - began, yard.images()

@@ -50,8 +50,8 @@ def time_command(command: Command, folder: Path, variables: Mapping[str, str], e
 
 
 def farm_variables(home: Path) -> dict[str, str]:
-    """Bytecode is written, as an installer would have done."""
-    return {**os.environ, "FARM_HOME": str(home), "PYTHONDONTWRITEBYTECODE": ""}
+    """The cache is the home's own. Bytecode is written, as an installer would have done."""
+    return {**os.environ, "FARM_HOME": str(home), "FARM_CACHE": "", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 def in_turns(sides: Sequence[Callable[[], Sample]], rounds: int) -> list[Sample]:
