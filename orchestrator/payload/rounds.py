@@ -143,15 +143,20 @@ class Round:
     def _on_collected(self, watched: Watched, event: Event) -> None:
         ids, passed_over = set(event["ids"]), set(event["passed_over"])
         self._is_cut_short |= event["cut_short"]
-        for others, passed_over_by_other in () if self._is_cut_short else self._collections:
-            unseen = passed_over | passed_over_by_other
-            if odd := sorted(test for test in ids ^ others if file_of(test) not in unseen):
-                examples = ", ".join(odd[:3])
-                self._ledger.problem(f"The workers collected different tests. Not all of them found: {examples}")
-                break
+        if not self._is_cut_short and (odd := self._disagreement(ids, passed_over)):
+            examples = ", ".join(odd[:3])
+            self._ledger.problem(f"The workers collected different tests. Not all of them found: {examples}")
         self._collections.append((ids, passed_over))
         seen_by_none = set.intersection(*(files for _, files in self._collections))
         self._ledger.collect(event["ids"], event["deselected"], is_whole=not seen_by_none and not self._on_trial)
+
+    def _disagreement(self, ids: set[str], passed_over: set[str]) -> list[str]:
+        """With the first earlier worker that differs, over the files that both collected."""
+        for others, passed_over_by_other in self._collections:
+            unseen = passed_over | passed_over_by_other
+            if odd := sorted(test for test in ids ^ others if file_of(test) not in unseen):
+                return odd
+        return []
 
     def _on_dying(self, watched: Watched, event: Event) -> None:
         watched.last_words = event["why"]

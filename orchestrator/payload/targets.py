@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from .ids import file_of
 from .naming import suite_files
 from .plan import own_plan
 
@@ -40,7 +41,7 @@ class Targets:
 
     def _located(self, target: str) -> str:
         """Lets an id, as the farm shows it, name a test that ships in a package."""
-        file = target.partition("::")[0]
+        file = file_of(target)
         if self._files.packages and not os.path.exists(self._files.start / file):
             root = os.path.commonpath(self._files.packages)
             if os.path.exists(os.path.join(root, file)):
@@ -48,13 +49,13 @@ class Targets:
         return target
 
     def _can_collect(self, target: str) -> bool:
-        path = Path(os.path.normpath(self._files.start / target.partition("::")[0]))
+        path = Path(os.path.normpath(self._files.start / file_of(target)))
         return not self.is_left_out(path) and self._files.name(path) not in self._plan.fatal_collectors
 
 
 def _package_folder(target: str) -> Path | None:
     """A package that fails to import raises here. pytest itself would only say that it wasn't found."""
-    name = target.partition("::")[0]
+    name = file_of(target)
     if not all(part.isidentifier() for part in name.split(".")) or os.path.isfile(name):
         return None
     spec = importlib.util.find_spec(name)
