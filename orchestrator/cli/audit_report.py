@@ -9,6 +9,7 @@ from orchestrator.cli.text import shortened
 from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Problem, Rule, Severity
 from orchestrator.model.records import RunKind
+from orchestrator.payload.ids import file_of
 from orchestrator.service.auditing import fold, headline
 
 MAX_IN_FULL = 10
@@ -73,7 +74,7 @@ def _by_file(tests: Sequence[str], lines: int) -> Iterator[str]:
     """The file of the first test, which may have just joined the finding, then the files with the most tests."""
     files: dict[str, list[str]] = defaultdict(list)
     for test in tests:
-        files[test.partition("::")[0]].append(test)
+        files[file_of(test)].append(test)
     first, *others = files.values()
     groups = [first, *sorted(others, key=len, reverse=True)]
     own_lines = len(groups) if len(groups) <= lines else lines - 1

@@ -13,6 +13,7 @@ from orchestrator.ingest.log_sessions import SUMMARY, Session
 from orchestrator.ingest.log_skips import skip_results, whole_remark
 from orchestrator.ingest.merge import merge_results
 from orchestrator.model.results import Outcome, Result
+from orchestrator.payload.ids import file_of
 
 _TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|teardown) of ")
 _SUBTEST_TITLE = re.compile(r" [(\[]")
@@ -99,7 +100,7 @@ class SessionReader:
         for entry in self._entries:
             if entry.word == "ERROR" and not log_details.test_and_message(entry, self._tests):
                 collector, _, message = entry.text.partition("\n")[0].partition(" - ")
-                named[collector.partition("::")[0]][collector or "."] = message
+                named[file_of(collector)][collector or "."] = message
         for title, tracebacks in self._titled["ERROR"].items():
             if title.startswith(_COLLECTING):
                 file = title.removeprefix(_COLLECTING).replace("test session", ".")
@@ -124,7 +125,7 @@ class SessionReader:
 
     def _skips(self) -> Iterator[Result]:
         events = [event for event in self._events if "SKIP" in event.word]
-        files = {test.partition("::")[0].replace("\\", "/") for test in self._tests}
+        files = {file_of(test).replace("\\", "/") for test in self._tests}
         groups = _with_files_as_in_ids(list(filter(None, map(log_details.skip_group, self._entries))), files)
         # Collection comes first, so skipped modules head the list. They have no progress lines.
         unseen, modules = sum(group.size for group in groups) - len(events), 0

@@ -15,6 +15,7 @@ from orchestrator.ingest import longrepr
 from orchestrator.ingest.log_details import SkipGroup
 from orchestrator.ingest.log_progress import Event
 from orchestrator.model.results import Outcome, Result
+from orchestrator.payload.ids import file_of
 
 _PAIRS_PER_SKIP = 200
 _ROUNDS = 12
@@ -82,7 +83,7 @@ def _fits(skip: Event, group: SkipGroup) -> bool:
 
 
 def _file(skip: Event) -> str:
-    return skip.test.partition("::")[0].replace("\\", "/")
+    return file_of(skip.test).replace("\\", "/")
 
 
 def _homes(skips: Sequence[Event], groups: Sequence[SkipGroup], test_files: Container[str]) -> list[str | None]:

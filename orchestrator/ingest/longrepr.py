@@ -7,6 +7,7 @@ import warnings
 from orchestrator.ingest.limits import REASON_CHARS, TRACEBACK_CHARS
 from orchestrator.ingest.text import storable
 from orchestrator.model.results import Cause, Outcome, Result
+from orchestrator.payload.ids import file_of
 
 CRASH_REASON = "the worker crashed while running this test"
 
@@ -39,7 +40,7 @@ def place(file: str, line: int | str | None, root: str) -> str:
 
 def root_of(text: str, test: str) -> str:
     """The folder that the id is relative to, where the text gives the test's file in full."""
-    file = "/" + test.partition("::")[0]
+    file = "/" + file_of(test)
     before, found, _ = text.replace("\\\\", "/").replace("\\", "/").partition(file)
     return before.rpartition("\n")[2].removeprefix("('") if found else ""
 

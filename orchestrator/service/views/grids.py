@@ -11,6 +11,7 @@ from orchestrator.dispatch.context import Farm
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
+from orchestrator.payload.ids import file_of
 from orchestrator.service.views.parts import MAX_PAGE, JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.scopes import BranchScope, Scope, Scoped, jobs_in, lines_in
 from orchestrator.store import grids, jobs, timelines
@@ -100,7 +101,7 @@ def _grid(connection: Connection, scoped: Scoped, columns: Sequence[Job], query:
     differing = {outcomes: _differs(outcomes, full) for outcomes in set(table.values())}
     files: dict[str, list[TestRow]] = {}
     for test, outcomes in table.items():
-        row = TestRow(test.partition("::")[0], test, outcomes, differing[outcomes])
+        row = TestRow(file_of(test), test, outcomes, differing[outcomes])
         if query.file in (None, row.file) and (row.differs or not query.differences) and query.finds(test):
             files.setdefault(row.file, []).append(row)
     tests = sum(map(len, files.values()))
