@@ -37,7 +37,7 @@ class Waiving:
             number: waiver
             for number, waiver in self._waivers.items()
             if waiver.expires >= self._today
-            and _is_for(waiver, job.suite, job.environment.name)
+            and _is_for(waiver, job.suite, *job.environment.names)
             and _conditions_hold(waiver, facts)
         }
 
@@ -75,7 +75,7 @@ class Waiving:
             return WaiverStatus.EXPIRED
         if number in self._used:
             return WaiverStatus.USED
-        if its_jobs := [job for job in jobs if _is_for(waiver, job.suite, job.environment.name)]:
+        if its_jobs := [job for job in jobs if _is_for(waiver, job.suite, *job.environment.names)]:
             had_its_chance = all(job.status is Status.COMPLETE and not job.partial for job in its_jobs)
             return WaiverStatus.UNUSED if had_its_chance else None
         known = any(_is_for(waiver, suite, environment) for suite, environment in series)
@@ -102,8 +102,8 @@ def _narrowed(finding: Finding, tests: list[str]) -> Finding:
     return replace(finding, tests=tuple(tests), state=state, evidence=evidence)
 
 
-def _is_for(waiver: Waiver, suite: str, environment: str) -> bool:
-    return matches(waiver.suite, suite) and matches(waiver.environment, environment)
+def _is_for(waiver: Waiver, suite: str, *names: str) -> bool:
+    return matches(waiver.suite, suite) and any(matches(waiver.environment, name) for name in names)
 
 
 def _conditions_hold(waiver: Waiver, facts: FlatFacts) -> bool:

@@ -43,6 +43,11 @@ class Environment(Value):
     variant: str | None = None
 
     @property
+    def names(self) -> tuple[str, ...]:
+        """Those by which users' patterns may know it."""
+        return (self.name,)
+
+    @property
     def cuda_major(self) -> str | None:
         return self.cuda and self.cuda.partition(".")[0]
 

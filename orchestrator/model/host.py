@@ -10,6 +10,10 @@ class Gpu(Value):
     uuid: str
     name: str
     memory_mib: int
+    compute_capability: str | None = None
+    """`9.0`, or None where the host doesn't tell."""
+    exclusive: bool = False
+    """In exclusive-process mode: one process at a time may hold a context."""
 
 
 class Host(Value):
@@ -19,6 +23,8 @@ class Host(Value):
     cores: int
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
+    labels: tuple[str, ...] = ()
+    """What a job can ask of a host beyond its hardware, such as `wsl`."""
     no_gpu_reason: str | None = None
     """Why jobs get no GPU here, with the fix."""
     missing_modes: dict[Mode, str] = Field(default_factory=dict)

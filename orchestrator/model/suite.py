@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator.model.known_failures import KnownFailure
 from orchestrator.model.skips import Skips
 from orchestrator.model.value import Value
 
@@ -97,6 +98,9 @@ class Overlay(Value):
     packages: tuple[str, ...] = ()
     args: Words = ()
     wrapper: Words = ()
+    workers: Count | None = None
+    timeout: Seconds | None = None
+    job_timeout: Seconds | None = None
 
 
 class NoGpu(Overlay):
@@ -123,10 +127,10 @@ class Suite(Value):
     cuda: dict[Literal["12", "13"], Overlay] = Field(default_factory=dict)
     variants: dict[Name, Overlay] = Field(default_factory=dict)
     skips: Skips = Skips()
+    known_failure: tuple[KnownFailure, ...] = ()
 
     def overlaid(self, overlay: Overlay) -> "Suite":
         install = self.install.model_copy(update={"packages": self.install.packages + overlay.packages})
-        pytest = self.pytest.model_copy(
-            update={"args": self.pytest.args + overlay.args, "wrapper": overlay.wrapper or self.pytest.wrapper}
-        )
+        replaced = overlay.model_dump(include={"wrapper", "workers", "timeout", "job_timeout"}, exclude_defaults=True)
+        pytest = self.pytest.model_copy(update=replaced | {"args": self.pytest.args + overlay.args})
         return self.model_copy(update={"install": install, "pytest": pytest, "env": self.env | overlay.env})
