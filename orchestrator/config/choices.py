@@ -39,15 +39,19 @@ def _from(*known: str) -> AfterValidator:
 
 def _cuda_versions(words: tuple[str, ...]) -> tuple[str, ...]:
     for word in words:
-        if word != "all" and not re.fullmatch(rf"({'|'.join(CUDA_MAJORS)})(\.[0-9]{{1,2}})?", word):
-            raise ValueError(f"unknown CUDA version {word!r}; use {', '.join(CUDA_MAJORS)}, all, or a minor like 13.0")
+        if word != "all" and not re.fullmatch(rf"({'|'.join(CUDA_MAJORS)})(\.[0-9]{{1,2}}){{0,2}}", word):
+            hint = f"use {', '.join(CUDA_MAJORS)}, all, a minor like 13.0 or a patch release like 12.9.1"
+            raise ValueError(f"unknown CUDA version {word!r}; {hint}")
     return tuple(dict.fromkeys(version for word in words for version in (CUDA_MAJORS if word == "all" else [word])))
 
 
 def _python_minors(words: tuple[str, ...]) -> tuple[str, ...]:
     for word in words:
-        if not re.fullmatch(r"3\.[1-9][0-9]", word):
-            raise ValueError(f'{word!r} is no Python minor from "3.10" on; in TOML, write it in quotes')
+        if not re.fullmatch(r"3\.[1-9][0-9]|3\.(1[3-9]|[2-9][0-9])t", word):
+            raise ValueError(
+                f'{word!r} is no Python minor from "3.10" on, or free-threaded from "3.13t" on; '
+                "in TOML, write it in quotes"
+            )
     return words
 
 
