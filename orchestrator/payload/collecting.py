@@ -18,14 +18,16 @@ from .ids import file_of
 from .naming import id_of
 from .plan import ids_file, own_plan, round_folder
 from .rewriting import rewrite_share
+from .sanitizer import LogMarker
 from .targets import Targets
 
 Node = pytest.Item | pytest.Collector
 
 
 class Collecting:
-    def __init__(self, config: pytest.Config, targets: Targets) -> None:
+    def __init__(self, config: pytest.Config, targets: Targets, marker: LogMarker | None) -> None:
         plan = own_plan()
+        self._marker = marker
         self._targets = targets
         self._events = own_events()
         self._done = set(plan.done)
@@ -62,6 +64,8 @@ class Collecting:
     def pytest_make_collect_report(
         self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if self._marker:
+            self._marker.mark()
         self._events.emit("start", id=id_of(collector), collector=True)
         try:
             report = yield
@@ -69,6 +73,8 @@ class Collecting:
             # As fatal to pytest as a crash, and so handled as one.
             self._events.emit("dying", why=f"The import raised {summarise(error)}")
             os._exit(1)
+        if self._marker:
+            self._marker.mark()
         self._events.emit("idle")
         if not report.passed and self._is_wanted(collector):
             self._record(collector, report)

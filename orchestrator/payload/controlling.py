@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import gc
+import shlex
 import subprocess
-from collections.abc import Sized
+import sys
+from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
@@ -14,10 +16,13 @@ from .balancing import GROUP_OF
 from .dealing import Dealing
 from .events import own_events
 from .ids import StableIds
-from .plan import own_plan
+from .plan import own_plan, round_folder
+from .sanitizer import log_of, logging_to
 from .splitting import files_left_to_others
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_SANITIZER_EXIT_LIMIT = 60
+"""Seconds. It reports leaks as a worker exits, and xdist would kill it after 10."""
 
 
 class Controlling:
@@ -42,8 +47,13 @@ class Controlling:
         stable = StableIds()
         ids[:] = [stable.add(node_id) for node_id in ids]
 
-    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Sized) -> None:
+    def pytest_xdist_setupnodes(self, config: pytest.Config, specs: Sequence[Any]) -> None:
         plan, option = own_plan(), config.option
+        if plan.sanitizer:
+            self._distribution.nodemanager.EXIT_TIMEOUT = _SANITIZER_EXIT_LIMIT
+            for spec in specs:
+                wrapper = logging_to(log_of(spec.id, round_folder()), plan.sanitizer)
+                spec.python = f"{shlex.join(wrapper)} {spec.python or shlex.quote(sys.executable)}"
         if not plan.durations or len(specs) < 2:
             return
         if option.dist == "worksteal" and plan.split_collection:

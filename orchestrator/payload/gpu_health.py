@@ -35,7 +35,9 @@ _open, _close = os.open, os.close  # tests patch `os`
 
 
 class GpuHealth:
-    def __init__(self) -> None:
+    def __init__(self, *, synchronize: bool = False) -> None:
+        """With `synchronize` it does block, until every kernel has ended and a sanitizer has had its say."""
+        self._synchronize = synchronize
         self._driver: ctypes.CDLL | None = None
         self._had_devices = False
         self._had_access = _can_open_control_device()
@@ -59,13 +61,13 @@ class GpuHealth:
         current = c_void_p()
         statuses = [driver.cuCtxGetCurrent(byref(current))]
         if current:
-            statuses.append(_current_status(driver))
+            statuses.append(_current_status(driver, self._synchronize))
         else:  # fixtures often pop the context that the next test will push again
-            statuses += [_primary_status(driver, device) for device in range(count.value)]
+            statuses += [_primary_status(driver, device, self._synchronize) for device in range(count.value)]
         return next((_FATAL[status] for status in statuses if status in _FATAL), None)
 
 
-def _primary_status(driver: ctypes.CDLL, device: int) -> int:
+def _primary_status(driver: ctypes.CDLL, device: int, synchronize: bool) -> int:
     flags, active, context = c_uint(), c_int(), c_void_p()
     status = int(driver.cuDevicePrimaryCtxGetState(device, byref(flags), byref(active)))
     if status != SUCCESS or not active.value:
@@ -75,19 +77,21 @@ def _primary_status(driver: ctypes.CDLL, device: int) -> int:
         return status
     status = driver.cuCtxPushCurrent_v2(context)
     if status == SUCCESS:
-        status = _current_status(driver)
+        status = _current_status(driver, synchronize)
         driver.cuCtxPopCurrent_v2(byref(context))
     driver.cuDevicePrimaryCtxRelease_v2(device)
     return status
 
 
-def _current_status(driver: ctypes.CDLL) -> int:
+def _current_status(driver: ctypes.CDLL, synchronize: bool) -> int:
     """A query would invalidate a graph capture that a fixture holds open, hence the two precautions."""
     status: int = driver.cuStreamIsCapturing(None, byref(c_int()))
     if status != SUCCESS:
         return status
     mode = c_int(_CAPTURE_MODE_RELAXED)
     driver.cuThreadExchangeStreamCaptureMode(byref(mode))
+    if synchronize:
+        driver.cuCtxSynchronize()
     deadline = monotonic() + _KERNEL_PATIENCE
     while (status := driver.cuStreamQuery(None)) == _NOT_READY and monotonic() < deadline:
         sleep(0.001)

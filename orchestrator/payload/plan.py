@@ -26,6 +26,8 @@ class Plan:
     simulator: bool
     durations: dict[str, float] = field(default_factory=dict)
     split_collection: bool = False
+    sanitizer: list[str] = field(default_factory=list)
+    """The compute-sanitizer command that each process which runs tests is under."""
 
     def write(self, folder: Path) -> None:
         (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")

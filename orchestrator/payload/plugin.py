@@ -14,8 +14,9 @@ from .events import own_events
 from .layout import REPORT_FILE
 from .lifetime import catch_fatal_signals, prepare_pytest_process
 from .naming import suite_files
-from .plan import round_folder
+from .plan import own_plan, round_folder
 from .recording import Recording
+from .sanitizer import LogMarker
 from .targets import Targets
 
 prepare_pytest_process()
@@ -72,8 +73,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if config.pluginmanager.has_plugin("dsession"):
         config.pluginmanager.register(Controlling(session))
     else:
-        config.pluginmanager.register(Collecting(config, Targets(config, config.stash[_PARSER])))
-        config.pluginmanager.register(Recording())
+        marker = LogMarker(worker, own_plan().sanitizer) if own_plan().sanitizer else None
+        config.pluginmanager.register(Collecting(config, Targets(config, config.stash[_PARSER]), marker))
+        config.pluginmanager.register(Recording(marker))
 
 
 def pytest_keyboard_interrupt(excinfo: pytest.ExceptionInfo[BaseException]) -> None:

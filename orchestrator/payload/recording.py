@@ -14,6 +14,7 @@ from .gpu_health import GpuHealth
 from .lifetime import forget_stacks
 from .naming import id_of
 from .plan import own_plan
+from .sanitizer import PROGRAM, LogMarker
 from .unittest_causes import UnittestCauses
 
 _WEIGHT = {"passed": 0, "xpassed": 1, "skipped": 1, "xfailed": 1, "error": 2, "failed": 3, "timeout": 4, "crashed": 5}
@@ -25,9 +26,10 @@ def weightier(known: Details | None, new: Details) -> Details:
 
 
 class Recording:
-    def __init__(self) -> None:
+    def __init__(self, marker: LogMarker | None) -> None:
+        self._marker = marker
         self._events = own_events()
-        self._gpu = None if own_plan().simulator else GpuHealth()
+        self._gpu = None if own_plan().simulator else GpuHealth(synchronize=marker is not None)
         self._unittest = UnittestCauses()
         self._verdict: Details | None = None
         self._reruns: list[Details] = []
@@ -36,6 +38,8 @@ class Recording:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
         self._verdict, self._reruns = None, []
         forget_stacks()
+        if self._marker:
+            self._marker.mark()
         self._events.emit("start", id=id_of(item))
         began = perf_counter()
         try:
@@ -107,6 +111,10 @@ class Recording:
         if fault:
             result.setdefault("reason", f"Left its process with {fault}")
             self._retire(item, f"{id_of(item)} left its process with {fault}", gpu_fault=id_of(item))
+        if self._marker:
+            self._marker.mark()
+            if self._marker.is_full() and not fault:
+                self._retire(item, f"{PROGRAM} reached its --print-limit during {id_of(item)}")
         self._events.emit("result", id=id_of(item), duration=round(duration, 4), **result)
 
     def _retire(self, item: pytest.Item, why: str, gpu_fault: str | None = None) -> None:

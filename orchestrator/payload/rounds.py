@@ -12,6 +12,8 @@ from .layout import EVENTS_SUFFIX, REPORT_FILE
 from .ledger import Ledger
 from .probing import Probe
 from .processes import ask_for_stack, is_dead, kill_group, spawn
+from .sanitizer import LOG_SUFFIX, log_of
+from .sanitizer_reports import Report, SanitizerLog, as_text, with_errors
 from .watched import Flight, Watched
 
 IMPORT_ALLOWANCE = 30
@@ -41,6 +43,9 @@ class Round:
         self.main: Watched | None = None
         self.recount: Probe | None = None
         """Counts the GPUs after its tests."""
+        self.stray_errors: dict[str, list[Report]] = {}
+        """compute-sanitizer's errors outside any test, by when they came."""
+        self._sanitizer_logs: dict[Path, SanitizerLog] = {}
         self._ledger = ledger
         self._on_trial = on_trial
         self._wrapped = False
@@ -82,6 +87,7 @@ class Round:
                     self.suspects.append(watched.flight.id)
                 self.disturbed = True
         self.output.finish()
+        self._finish_sanitizer_logs()
         report = self.folder / REPORT_FILE
         if report.exists() and (raw := report.read_bytes()).endswith(b"}"):
             self._ledger.journal.report(number, raw)
@@ -129,6 +135,26 @@ class Round:
         if watched.flight:
             watched.flight.timer = event["seconds"]
 
+    def _on_mark(self, watched: Watched, event: Event) -> None:
+        errors, flight = self._sanitizer_log(log_of(watched.worker, self.folder)).take(event["size"]), watched.flight
+        if flight and not flight.collector:
+            flight.errors += errors
+        elif errors:
+            when = f"while collecting {flight.id}" if flight else "outside any test"
+            self.stray_errors.setdefault(when, []).extend(errors)
+
+    def _sanitizer_log(self, path: Path) -> SanitizerLog:
+        return self._sanitizer_logs.setdefault(path, SanitizerLog(path))
+
+    def _finish_sanitizer_logs(self) -> None:
+        for log in map(self._sanitizer_log, sorted(self.folder.glob(f"*{LOG_SUFFIX}"))):
+            if errors := log.take():
+                self.stray_errors.setdefault("after the last test of a process", []).extend(errors)
+            if log.warnings:
+                self._ledger.journal.say(f"compute-sanitizer warned:\n{as_text(log.warnings)}")
+        for when, errors in self.stray_errors.items():
+            self._ledger.journal.say(f"compute-sanitizer found errors {when}:\n{as_text(errors)}")
+
     def _on_idle(self, watched: Watched, event: Event) -> None:
         watched.flight = watched.overdue_since = None
 
@@ -136,6 +162,9 @@ class Round:
         if watched.overdue_since and watched.flight:  # the signal that asks for the stack can end a hang
             self._blame(watched, None)
         else:
+            if watched.flight and (errors := watched.flight.errors):
+                event = with_errors(event, errors)
+                self._ledger.journal.say(f"{event['id']}: {event['reason']}\n{as_text(errors)}")
             self._ledger.record(**event)
             self.finished[event["id"]] = watched
         self._on_idle(watched, event)
@@ -234,7 +263,12 @@ class Round:
         if flight is None:
             return
         now = watched.overdue_since or watched.dead_since or time.monotonic()
+        log = self._sanitizer_log(log_of(watched.worker, self.folder))
+        errors = flight.errors + log.take()
+        if log.was_killed:
+            status = -abs(status) if status else None
         result = watched.fatal_result(flight, status, now, self._limit(flight), self._start)
+        result = with_errors(result, errors) if errors else result
         watched.overdue_since = None
         self._ledger.record(**result)
         self._ledger.journal.say(f"{flight.id}: {result['reason']}\n{result['traceback'] or ''}")

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import argparse
 import signal
+import sys
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
+from . import sanitizer
 from .journal_writer import JournalWriter, OutputRelay
 from .layout import JOURNAL_FORMAT, ROUND_VARIABLE
 from .ledger import Ledger
@@ -17,11 +21,13 @@ from .plan import Plan
 from .probing import Probe
 from .processes import adopt_descendants, describe_exit, kill_descendants, reap_orphans, spawn
 from .rounds import Round
+from .sanitizer_reports import with_errors
 from .shell import SHELL, prepare_shell
 from .stopping import Stop, StopWatch
 from .workspace import Workspace
 
 WRAPPER_ID = "(wrapper)"
+_STARTED = "Python has started"
 _SHORTEST_TICK, _LONGEST_TICK = 0.02, 0.1
 """Seconds between looks: short waits end promptly, and long ones cost little."""
 
@@ -62,6 +68,7 @@ class Job:
         self._probe: Probe | None = None
         self._facts_written: set[str] = set()
         self._rounds = 0
+        self._sanitizer: list[str] = []
 
     def run(self) -> None:
         workspace = self._workspace
@@ -69,6 +76,7 @@ class Job:
             self._ledger.problem(f"The source has no folder {self._order.subdir!r} (source.subdir)")
             return
         is_set_up = all(self._set_up(number, command) for number, command in enumerate(self._order.setup))
+        is_set_up = is_set_up and self._set_up_sanitizer()
         if SHELL in self._order.instruments:
             self._hold_shell()
         # After the set-up, which may install packages, and beside pytest, to save time.
@@ -95,7 +103,7 @@ class Job:
     def _hold_shell(self) -> None:
         """Until the job is stopped. A failed set-up is a good reason to look around, so it is only reported."""
         del self._order.instruments[SHELL]
-        prepare_shell(self._workspace, self._plan(None))
+        prepare_shell(self._workspace, replace(self._plan(None), sanitizer=[]))
         self._journal.write("note", name=SHELL, value=self._ledger.problems)
         self._wait(lambda: False)
 
@@ -126,6 +134,33 @@ class Job:
             how = describe_exit(process.returncode)
             self._ledger.problem(f"The set-up command `{command}` {how}: {output.last_words()}")
         return process.returncode == 0
+
+    def _set_up_sanitizer(self) -> bool:
+        workspace = self._workspace
+        wrapper, env = workspace.expand_all(self._order.wrapper), workspace.suite_env()
+        if (place := sanitizer.place_in(wrapper)) is None:
+            return True
+        if not (program := sanitizer.find_program(wrapper[place], env, workspace.start)):
+            self._ledger.problem(
+                f"{wrapper[place]} isn't on PATH, under CUDA_HOME or among the packages of {sys.executable}. "
+                f"Set CUDA_HOME to a toolkit that has it, or install {sanitizer.WHEEL}"
+            )
+            return False
+        self._order.wrapper[:] = self._sanitizer = sanitizer.completed(wrapper, place, program)
+        # Some builds start no program at all, and yet exit with 0.
+        output = OutputRelay(workspace.scratch / "sanitizer.log", self._journal)
+        trial = [*self._sanitizer, sys.executable, "-c", f"print({_STARTED!r})"]
+        self._journal.log(f"$ {' '.join(self._sanitizer)}\n")
+        process = spawn(trial, workspace.start, env, output.path)
+        self._wait(lambda: process.poll() is not None)
+        if _STARTED.encode() in output.path.read_bytes():
+            return True
+        output.finish()
+        words = " ".join(output.end.replace(sanitizer.PREFIX, "").split()[:20])
+        self._ledger.problem(
+            f"{program} can't start Python here; use another build of it, or correct its options: {words}"
+        )
+        return False
 
     def _run_tests(self, probe: Probe) -> None:
         ledger = self._ledger
@@ -158,7 +193,12 @@ class Job:
         self._plan(only).write(folder)
         current = Round(folder, self._ledger, workspace.start, order.timeout, on_trial=one_at_a_time)
         env = {**workspace.suite_env(), ROUND_VARIABLE: str(folder)}
-        current.launch(workspace.pytest_command(one_at_a_time=one_at_a_time), env, wrapped=bool(order.wrapper))
+        command = workspace.pytest_command(one_at_a_time=one_at_a_time)
+        if self._sanitizer:
+            command = command[len(self._sanitizer) :]
+            if not _has_workers(command):  # otherwise the controller wraps each of them
+                command = [*sanitizer.logging_to(sanitizer.log_of(None, folder), self._sanitizer), *command]
+        current.launch(command, env, wrapped=bool(order.wrapper))
         try:
             self._wait(lambda: current.poll() or self._ledger.is_full())
             self._recount_gpus(current)  # while pytest winds down
@@ -191,10 +231,15 @@ class Job:
             simulator=order.simulator,
             durations=order.durations,
             split_collection=order.split_collection and is_whole_suite,
+            sanitizer=self._sanitizer,
         )
 
     def _judge_wrapper(self, last: Round) -> None:
         status = last.process.returncode
+        if last.stray_errors and WRAPPER_ID not in self._order.done:
+            errors = [error for errors in last.stray_errors.values() for error in errors]
+            when = next(iter(last.stray_errors))
+            self._ledger.record(**with_errors({"id": WRAPPER_ID, "outcome": "error"}, errors, f", {when}"))
         if not self._order.wrapper or last.killed or last.pytest_status is None or WRAPPER_ID in self._order.done:
             return
         if status not in (0, last.pytest_status):
@@ -238,3 +283,10 @@ class Job:
         when = "and left tests unrun" if self._ledger.knows_all_tests else "before it had collected the tests"
         words = " ".join(stacks.split()[:30]) or last.output.last_words()
         self._ledger.problem(f"{who} {describe_exit(last.process.returncode)} {when}: {words}")
+
+
+def _has_workers(command: list[str]) -> bool:
+    """The suite's or the user's arguments may overrule the order's number."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("-n", "--numprocesses", nargs="?", default="0")
+    return bool(parser.parse_known_args(command)[0].numprocesses != "0")

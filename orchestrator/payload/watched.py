@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from .events import EventTail
 from .ids import file_of
 from .layout import STACK_SUFFIX
 from .processes import describe_exit
+from .sanitizer_reports import Report
 from .text import TRACEBACK_LIMIT, shorten
 
 _CLOCK_SLACK = 0.3
@@ -28,6 +29,8 @@ class Flight:
     phase: str
     timer: float | None = None
     """pytest-timeout's limit."""
+    errors: list[Report] = field(default_factory=list)
+    """What compute-sanitizer has reported since it started."""
 
 
 class Watched:
