@@ -12,7 +12,7 @@ from benchmarks.suites import TESTS_RAN, pytest_of
 from benchmarks.table import Row, faster
 from orchestrator.config.suites import load_suite
 from orchestrator.environments.interpreter import interpreter_variables
-from orchestrator.environments.sources import SUPPORT_FOLDER
+from orchestrator.environments.sources import SUPPORT_FOLDER, left_out_paths
 from orchestrator.ingest.reports import read_reports
 
 HAND_TUNED = ("-n16", "--dist", "worksteal")
@@ -97,7 +97,7 @@ class Contest:
         start, report = self._bare / "source" / self._subdir, self._bare / "report.json"
         report.unlink(missing_ok=True)
         command = [*pytest_of(self._trial.python), *self.suite.pytest.args, "--rootdir=.", *options]
-        command += [f"--ignore={left.path}" for left in self.suite.leave_out]
+        command += [f"--ignore={path}" for path in left_out_paths(self.suite, self._bare / "source")]
         command += ["--json-report", f"--json-report-file={report}"]
         sample = time_command(command, start, self._pytest_variables(start), TESTS_RAN)
         say(f"{title}: {sample.wall:.1f} s")

@@ -36,12 +36,16 @@ def path_from(folder: Path, given: str | Path) -> Path:
 
 
 def load_toml(path: Path, model: type[Model]) -> Model:
+    return validate(read_toml(path), model, str(path))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
         if len(content) > MAX_FILE_BYTES:
             raise BadInput(f"{path}: larger than the limit of {MAX_FILE_BYTES // 2**20} MiB for a TOML file")
-        table = tomllib.loads(content.decode("utf-8-sig"))
+        return tomllib.loads(content.decode("utf-8-sig"))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -49,16 +53,16 @@ def load_toml(path: Path, model: type[Model]) -> Model:
     except (ValueError, RecursionError) as error:
         hint = "; write paths with / or in single quotes" if re.search(r"hex value|Unescaped '\\'", str(error)) else ""
         raise BadInput(f"{path}: not valid TOML: {error}{hint}") from error
-    return validate(table, model, str(path))
 
 
-def validate(table: object, model: type[Model], origin: str) -> Model:
+def validate(table: object, model: type[Model], origin: str, within: str = "") -> Model:
+    """`within` is the key under which the file holds the table."""
     try:
         return model.model_validate(table)
     except ValidationError as error:
         # A misspelt key also makes the right one go missing; the misspelling is the cause.
         first = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise BadInput(f"{origin}: {_describe(first, model)}") from error
+        raise BadInput(f"{origin}: {_describe(first, model, within)}") from error
 
 
 def validate_options(options: dict[str, Any], model: type[Model]) -> Model:
@@ -77,11 +81,11 @@ def suggest(word: str, known: Iterable[str]) -> str:
     return f"did you mean {close[0]}?" if close else f"choose from {', '.join(choices)}"
 
 
-def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
+def _describe(problem: ErrorDetails, model: type[BaseModel], within: str = "") -> str:
     place = tuple(part for part in problem["loc"] if part != "[key]")
-    key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+    key = (within + "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in place)).lstrip(".")
     if problem["type"] == "extra_forbidden":
-        return f"unknown key {key}; {_hint_for_key(place, model)}"
+        return f"unknown key {key}; {_hint_for_key(place, model, within)}"
     if problem["type"] == "tuple_type" and isinstance(problem["input"], dict):
         return f"{key}: should be a list; to give it as tables, write each heading in double brackets"
     if problem["type"] == "missing":
@@ -92,14 +96,16 @@ def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
     return f"{key}: {expected}, not {problem['input']!r:.80}"
 
 
-def _hint_for_key(place: tuple[int | str, ...], model: type[BaseModel]) -> str:
+def _hint_for_key(place: tuple[int | str, ...], model: type[BaseModel], within: str) -> str:
     """A key that is right but stands under the wrong heading is as common as a misspelt one."""
     key = str(place[-1])
     if key in _keys_at(model, ()):
+        if within:
+            return f"it belongs in the table {within}"
         return "it belongs to no table; move it above the first heading, or give it a heading of its own"
     homes = [name for name, field in model.model_fields.items() if any(models_in(field.annotation))]
     if home := next((name for name in homes if key in _keys_at(model, (name,))), None):
-        return f"it belongs in the table {home}"
+        return "it belongs in the table " + f"{within}.{home}".lstrip(".")
     return suggest(key, _keys_at(model, place[:-1]))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from orchestrator.config.build import Build
 from orchestrator.config.choices import Matrix
@@ -15,6 +15,7 @@ from orchestrator.config.investigation import Investigate
 from orchestrator.config.kubernetes import KubernetesTable
 from orchestrator.config.notify import Notify
 from orchestrator.config.slurm import SlurmTable
+from orchestrator.config.suites import Changes, Table
 from orchestrator.config.sweeps import Sweep
 from orchestrator.model.value import Value
 
@@ -22,6 +23,8 @@ from orchestrator.model.value import Value
 class Settings(Value):
     defaults: Matrix = Matrix()
     build: Build = Build()
+    suite: dict[str, Table] = Field(default_factory=dict)
+    """Changes to the built-in suites, by name."""
     host: tuple[HostTable, ...] = ()
     slurm: SlurmTable | None = None
     kubernetes: KubernetesTable | None = None
@@ -54,14 +57,24 @@ class Config:
     file: Path | None = None
     """Where the settings were read, or would have been."""
 
+    @property
+    def suite_changes(self) -> Changes:
+        return Changes(self.settings.suite, self.file or self.folder / "farm.toml")
+
     def reloaded(self) -> "Config":
         """A file that has appeared since is read; one that has gone is an error."""
         if self.file and (self.file.exists() or self.settings.model_fields_set):
-            return replace(self, settings=load_toml(self.file, Settings))
+            return replace(self, settings=load_settings(self.file))
         return self
+
+
+def load_settings(file: Path) -> Settings:
+    settings = load_toml(file, Settings)
+    Changes(settings.suite, file).check()
+    return settings
 
 
 def load_config(path: Path | None = None) -> Config:
     file = path or Path("farm.toml")
-    settings = load_toml(file, Settings) if path or file.exists() else Settings()
+    settings = load_settings(file) if path or file.exists() else Settings()
     return Config(settings, file.absolute().parent, Home.from_environment(), file.absolute())

@@ -11,6 +11,7 @@ from pathlib import Path
 from orchestrator.backends.protocol import Attempt
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.ending import Ending
+from orchestrator.environments.sources import left_out_paths
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
 from orchestrator.model.job import JobSpec
@@ -32,13 +33,13 @@ def attempt_of(farm: Farm, record: AttemptRecord) -> Attempt:
     return Attempt(name, farm.config.home.work / name, spec, lock, tuple(record.gpus), record.cores, variables)
 
 
-def order_for(spec: JobSpec, workers: int) -> Order:
+def order_for(spec: JobSpec, workers: int, source: Path) -> Order:
     suite = spec.suite
     return Order(
         subdir=suite.source.subdir if suite.source else ".",
         args=list(suite.pytest.args),
         extra_args=list(spec.pytest_args),
-        leave_out=[left.path for left in suite.leave_out],
+        leave_out=left_out_paths(suite, source),
         pythonpath=list(suite.pytest.pythonpath),
         env=suite.env,
         secrets=list(suite.pass_env),
@@ -70,7 +71,8 @@ def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
         durations = results.durations_of(connection, last.id) if last else {}
     laid_out.rename(attempt.folder)
-    replace(order_for(attempt.spec, workers), done=done, durations=durations).write(attempt.folder)
+    order = order_for(attempt.spec, workers, attempt.folder / SOURCE_FOLDER)
+    replace(order, done=done, durations=durations).write(attempt.folder)
 
 
 def settled_counts(farm: Farm, job_id: int) -> Counter[Outcome]:

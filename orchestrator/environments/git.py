@@ -11,6 +11,10 @@ from orchestrator.model.errors import Unavailable
 _BOUND_TO_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
+class NoAnswer(Unavailable):
+    """Git ran out of time."""
+
+
 def git(folder: Path, *words: str, seconds: float = 60) -> str:
     variables = {name: value for name, value in os.environ.items() if name not in _BOUND_TO_A_REPOSITORY}
     variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
@@ -27,7 +31,7 @@ def git(folder: Path, *words: str, seconds: float = 60) -> str:
     except FileNotFoundError as error:
         raise Unavailable("git isn't installed") from error
     except subprocess.TimeoutExpired as error:
-        raise Unavailable(f"git got no answer in {seconds:g} s") from error
+        raise NoAnswer(f"git got no answer in {seconds:g} s") from error
     if done.returncode:
         raise Unavailable(complaint(done.stderr).removeprefix("fatal: "))
     return done.stdout.strip()

@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from orchestrator.environments.sources import checkout_root
+from orchestrator.environments.package_folders import package_folders
+from orchestrator.environments.sources import locate
 from orchestrator.model.errors import BadInput
 from orchestrator.model.suite import Suite
 
@@ -15,17 +17,32 @@ _TAKES_TESTS = re.compile(r"--(ignore|ignore-glob|deselect)")
 _MAY_TAKE_A_VALUE = re.compile(r"-c|--[^=]+")
 
 
-def arguments_for_job(arguments: Sequence[str], caller: Path, suite: Suite, source: Path | None) -> tuple[str, ...]:
+class _Checkout(NamedTuple):
+    root: Path
+    start: Path
+    """Where pytest starts."""
+    others: list[Path]
+    """The package's folders for other CUDA majors."""
+
+
+def arguments_for_job(
+    arguments: Sequence[str], caller: Path, suite: Suite, source: Path | None, majors: Sequence[str] = ()
+) -> tuple[str, ...]:
     """`caller` is the folder where they were typed, and `source` the suite's local one, if it has any."""
+    checkout = None
+    if source and arguments:
+        root, found = locate(source, suite, majors)
+        others = [root / other.path for other in package_folders(root, suite) if other != found]
+        checkout = _Checkout(root, root / found.path, others)
     translated = []
     for previous, word in zip(("", *arguments), arguments, strict=False):
         option, equals, value = word.partition("=")
         if equals and _TAKES_TESTS.fullmatch(option):
-            word = f"{option}={_in_source(value, caller, suite, source) or value}"
+            word = f"{option}={_in_source(value, caller, checkout) or value}"
         elif _TAKES_TESTS.fullmatch(previous):
-            word = _in_source(word, caller, suite, source) or word
+            word = _in_source(word, caller, checkout) or word
         elif _is_target(word, previous, caller):
-            word = _in_source(word, caller, suite, source) or _not_elsewhere(word, suite, source)
+            word = _in_source(word, caller, checkout) or _not_elsewhere(word, suite, source)
         translated.append(word)
     return tuple(translated)
 
@@ -42,18 +59,20 @@ def _holds_tests(folder: Path) -> bool:
     return os.path.isdir(folder) and any(folder.glob("*.py"))
 
 
-def _in_source(word: str, caller: Path, suite: Suite, source: Path | None) -> str | None:
+def _in_source(word: str, caller: Path, checkout: _Checkout | None) -> str | None:
     """Relative to where pytest starts, as ids are. None for a word that is no path of the source."""
-    if source is None:
+    if checkout is None:
         return None
-    root = checkout_root(source, suite)
-    start = root / (suite.source.subdir if suite.source else ".")
+    root, start, others = checkout
     file, separator, rest = word.partition("::")
     typed = Path(os.path.abspath(caller / file))
     # Links are followed only as far as it takes to reach the source: in its copy, they have become files.
     for outer in (*reversed(typed.parents), typed):
         path = Path(os.path.realpath(outer), typed.relative_to(outer))
         if path.is_relative_to(root):
+            # A path into one major's folder names the same tests in each, as their ids do.
+            if other := next(filter(path.is_relative_to, others if os.path.exists(path) else ()), None):
+                return path.relative_to(other).as_posix() + separator + rest
             is_meant = os.path.exists(path) and (path.is_relative_to(start) or not os.path.exists(start / file))
             is_meant = is_meant or os.path.isabs(file)
             return Path(os.path.relpath(path, start)).as_posix() + separator + rest if is_meant else None

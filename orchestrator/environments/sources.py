@@ -1,5 +1,8 @@
 """Freezes what a run takes from the user's disk, so that later edits don't reach its jobs."""
 
+import glob
+import os
+from collections.abc import Sequence
 from pathlib import Path, PurePath
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -10,9 +13,10 @@ from orchestrator.config.home import Home
 from orchestrator.config.shipped import SUITES
 from orchestrator.environments.frozen import Files, freeze, list_files
 from orchestrator.environments.git import ask
+from orchestrator.environments.package_folders import PackageFolder, find_folder, is_package, package_folders
 from orchestrator.environments.redaction import redact
 from orchestrator.environments.releases import release_of
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.lock import Source
 from orchestrator.model.suite import SourceTable, Suite
 
@@ -22,34 +26,68 @@ SOURCE_PLACEHOLDER = "{source}"
 _WITH_TAKES = "give a pin such as numpy==2.1, a wheel, a folder of wheels or a source folder"
 
 
-def snapshot(folder: Path, suite: Suite, home: Home) -> Source:
+def snapshot(folder: Path, suite: Suite, home: Home, majors: Sequence[str] = ()) -> Source:
+    """`majors` are as for `find_folder`."""
     table = suite.source or SourceTable(path=folder)
-    root = checkout_root(folder, suite)
-    frozen = freeze(list_files(root, home) | support_files(table, home), home)
+    root, found = locate(folder, suite, majors)
+    frozen = freeze_for_job(root, found, table, home)
     revision = ask(root, "rev-parse", "HEAD") if _is_tracked(root) else None
-    release = release_of(root, table, revision) if table.git and table.package else None
+    release = release_of(root, found, table, revision) if table.git and table.package else None
     return Source(folder=frozen, digest=frozen.name, revision=revision, release=release)
 
 
-def support_files(table: SourceTable, home: Home) -> Files:
-    files = list_files(table.support, home) if table.support else {}
-    return {f"{SUPPORT_FOLDER}/{name}": path for name, path in files.items()}
+def freeze_for_job(root: Path, found: PackageFolder, table: SourceTable, home: Home) -> Path:
+    """A package that has moved is also copied to `subdir`, so that paths in results and options outlast the move."""
+    files = list_files(root, home)
+    if PurePath(found.path) != PurePath(table.subdir):
+        files = {name: path for name, path in files.items() if not PurePath(name).is_relative_to(table.subdir)}
+        files |= _under(PurePath(table.subdir).as_posix(), list_files(root / found.path, home))
+    if table.support:
+        files |= _under(SUPPORT_FOLDER, list_files(table.support, home))
+    return freeze(files, home)
 
 
-def checkout_root(folder: Path, suite: Suite) -> Path:
-    """`folder` is that root, or the suite's `subdir` in it."""
+def _under(folder: str, files: Files) -> Files:
+    return {f"{folder}/{name}": path for name, path in files.items()}
+
+
+def locate(folder: Path, suite: Suite, majors: Sequence[str] = ()) -> tuple[Path, PackageFolder]:
+    """The checkout's root and the suite's folder in it. `folder` is either."""
     folder, name = folder.resolve(), suite.name
     table = suite.source or SourceTable(path=folder)
     if not folder.is_dir():
         raise BadInput(f"{folder}: no such folder; correct --source or the [source] path of suite {name}")
     if table.path and table.package and folder != table.path:
         raise BadInput(f"--source {name}: its tests ship in the package {table.package}; use --with {folder} instead")
-    if (folder / table.subdir).is_dir():
-        return folder
-    steps = PurePath(table.subdir).parts
-    if folder.parts[-len(steps) :] == steps:
-        return folder.parents[len(steps) - 1]
-    raise BadInput(f"{folder}: holds no folder {table.subdir}, which suite {name} needs; give the root of a checkout")
+    root = _root_of(folder, suite, PurePath(table.subdir))
+    if not majors and root != folder and is_package(folder, suite):
+        return root, next(it for it in package_folders(root, suite) if root / it.path == folder)
+    try:
+        return root, find_folder(root, suite, majors)
+    except Unavailable as error:
+        raise BadInput(f"{root}: {error}; else give the root of a checkout") from error
+
+
+def _root_of(folder: Path, suite: Suite, subdir: PurePath) -> Path:
+    depth = len(subdir.parts)
+    if is_package(folder, suite):
+        top = ask(folder, "rev-parse", "--show-toplevel") if _is_tracked(folder) else None
+        # Without a repository, only its name tells a folder of a checkout from a copy that stands alone.
+        root = Path(top).resolve() if top else folder
+        if folder.name.startswith(subdir.name) and root not in folder.parents[:2]:
+            root = folder.parent
+        return root if any(root / it.path == folder for it in package_folders(root, suite)) else folder
+    if not (folder / subdir).is_dir() and folder.parts[-depth:] == subdir.parts:
+        return folder.parents[depth - 1]
+    return folder
+
+
+def left_out_paths(suite: Suite, root: Path) -> list[str]:
+    """The suite's `leave_out`, with what its patterns match in the source at `root`."""
+    start = root / (suite.source.subdir if suite.source else ".")
+    paths = [left.path for left in suite.leave_out]
+    patterns = [path.replace(SOURCE_PLACEHOLDER, glob.escape(os.path.relpath(root, start))) for path in paths]
+    return paths + [path for it in patterns if "*" in it for path in glob.glob(it, root_dir=start, recursive=True)]
 
 
 def _is_tracked(folder: Path) -> bool:

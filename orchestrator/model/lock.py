@@ -11,13 +11,13 @@ class Source(Value):
     """A frozen copy of a suite's tests in the farm's cache."""
 
     folder: Path
-    """The root of the checkout; the suite's `subdir` lies under it."""
+    """The root of the checkout. The suite's `subdir` lies under it, even where the checkout has moved that folder."""
     digest: str
     """Of the content."""
     revision: str | None = None
     """The git commit, where there is one."""
     release: str | None = None
-    """The newest release of the suite's package that a local checkout holds."""
+    """The newest release of the suite's package that the checkout holds."""
 
 
 class Lock(Value):

@@ -4,6 +4,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Literal, Self
 
+from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.model.known_failures import KnownFailure
@@ -20,6 +21,14 @@ def spelt(pattern: str, rule: str) -> AfterValidator:
         return text
 
     return AfterValidator(check)
+
+
+def _check_versions(text: str) -> str:
+    try:
+        SpecifierSet(text)
+    except ValueError as error:
+        raise ValueError(f'should be a range of versions, such as "<2.1", not {text!r:.80}') from error
+    return text
 
 
 _NO_NUL = spelt(r"[^\x00]*", "text without a NUL")
@@ -44,6 +53,8 @@ class SourceTable(Value):
     package: str | None = None
     subdir: str = "."
     """pytest starts here, and test ids are relative to it."""
+    find_package: bool = False
+    """Whichever folder holds `package` for the job's CUDA major takes the place of `subdir`."""
     releases: dict[str, Commit] = Field(default_factory=dict)
     """The commit of each version of `package`, for repositories that lack its tag."""
     release_notes: str | None = None
@@ -59,6 +70,8 @@ class SourceTable(Value):
             raise ValueError("ref goes with git, and a path is taken as it is; drop ref, or give git for path")
         if self.ref and "{version}" in self.ref and not self.package:
             raise ValueError("ref holds {version}, so name the package whose version that is")
+        if self.find_package and not (self.git and self.package and PureWindowsPath(self.subdir).parts):
+            raise ValueError("find_package needs git, package, and the subdir at which the job finds the package")
         if PureWindowsPath(self.subdir).anchor or ".." in PureWindowsPath(self.subdir).parts:
             raise ValueError("subdir must be a folder inside the source")
         return self
@@ -67,7 +80,11 @@ class SourceTable(Value):
 class Install(Value):
     packages: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
-    """Dependency groups of the source's pyproject.toml."""
+    """Dependency groups or extras of the source's pyproject.toml."""
+    build_imports: bool = False
+    """Also the build requirements of that file which the tests import."""
+    releases: dict[Annotated[str, AfterValidator(_check_versions)], tuple[str, ...]] = Field(default_factory=dict)
+    """Requirements that the tests of some releases have but don't declare, by a range of versions."""
     conda: tuple[str, ...] = ()
     system: tuple[SystemPackage, ...] = ()
     setup: tuple[str, ...] = ()
@@ -88,6 +105,7 @@ class Pytest(Value):
 
 class LeaveOut(Value):
     path: str
+    """May be a pattern with `*` and `**`."""
     why: str
 
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.config.files import path_from
+from orchestrator.config.settings import load_settings
 from orchestrator.config.shipped import SUITES
-from orchestrator.config.suites import built_in_suites
+from orchestrator.config.suites import Changes, built_in_suites
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.environments.package_folders import is_package, package_folders
 from orchestrator.environments.recipes import Target
 from orchestrator.environments.requirements import wishes_of
 from orchestrator.environments.resolve import keyed
-from orchestrator.environments.sources import is_project
+from orchestrator.environments.sources import is_project, locate
 from orchestrator.investigate.merge_base import Base, changed_checkout, checkout_of, copy_base
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
@@ -22,6 +24,7 @@ from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.lock import Lock
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
+from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import Plan
 from orchestrator.service.auditing import audit_run
 from orchestrator.service.baselines import run_baselines
@@ -89,18 +92,23 @@ def check_exit_code(check: Check, audit: Audit) -> int:
 def _with_sources_here(farm: Farm, request: Request) -> Request:
     """In a checkout of the repository that a suite's tests come from, that checkout is the source."""
     root, choices = checkout_of(request.folder), request.choices
-    tables = {suite.name: suite.source for suite in chosen_suites(farm, request) if suite.source and suite.source.git}
-    here = {
-        name: str(root)
-        for name, table in tables.items()
-        if root and table.subdir != "." and (root / table.subdir).is_dir()
-    }
+    here = {suite.name: str(root) for suite in chosen_suites(farm, request) if root and _comes_from(root, suite)}
     return replace(request, choices=choices.model_copy(update={"source": here | choices.source}))
+
+
+def _comes_from(root: Path, suite: Suite) -> bool:
+    table = suite.source
+    if not (table and table.git and table.subdir != "."):
+        return False
+    return (root / table.subdir).is_dir() or bool(package_folders(root, suite))
 
 
 def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan]:
     suites = chosen_suites(farm, request)
     sources = {name: path for name, path in source_folders(request, suites).items() if not path.is_relative_to(SUITES)}
+    # The base may keep a package in another folder, which is found from the root.
+    movable = [suite for suite in suites if suite.name in sources and is_package(sources[suite.name], suite)]
+    sources |= {suite.name: locate(sources[suite.name], suite)[0] for suite in movable}
     paths = {entry: path_from(request.folder, entry) for entry in request.choices.with_}
     projects = {entry: path for entry, path in paths.items() if is_project(path)}
     checkout = changed_checkout(request.folder, [*sources.values(), *projects.values()])
@@ -113,7 +121,15 @@ def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan]:
             "source": request.choices.source | {name: _folder_at(base, path) for name, path in sources.items()},
             "with_": tuple(_folder_at(base, projects[it]) if it in projects else it for it in request.choices.with_),
         }
-        return base.commit, plan_request(farm, replace(request, choices=request.choices.model_copy(update=at_base)))
+        earlier = Request(request.choices.model_copy(update=at_base), request.folder, _suite_changes(farm, base))
+        return base.commit, plan_request(farm, earlier)
+
+
+def _suite_changes(farm: Farm, base: Base) -> Changes:
+    """The base's own where it has a farm.toml, because a change can also stop tests there."""
+    changes = farm.config.suite_changes
+    earlier = base.counterpart(changes.file)
+    return changes._replace(tables=load_settings(earlier).suite) if earlier and earlier.is_file() else changes
 
 
 def _suite_files(farm: Farm, request: Request, base: Base) -> tuple[str, ...]:

@@ -150,7 +150,7 @@ def _indexes(config: Config) -> list[Check]:
 def _git(config: Config) -> list[Check]:
     if not shutil.which("git"):
         return [Check("git", False, "git isn't installed", "install it, or give checkouts with --source SUITE=PATH")]
-    sources = (load_suite(name, config.folder).source for name in built_in_suites())
+    sources = (load_suite(name, config.folder, config.suite_changes).source for name in built_in_suites())
     fix = "set HTTPS_PROXY or git's url.<mirror>.insteadOf, or give checkouts with --source SUITE=PATH"
     remotes = sorted({source.git for source in sources if source and source.git})
     return [_reach("git", url, partial(advertised, url, "HEAD", config.folder), fix) for url in remotes]

@@ -2,17 +2,20 @@
 
 import os
 import shutil
+import subprocess
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import path_from, suggest
 from orchestrator.config.home import Home
-from orchestrator.config.suites import built_in_suites, load_suite
+from orchestrator.config.suites import Changes, built_in_suites, load_suite
 from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.health import remembered_pool
+from orchestrator.environments.checkouts import majors_of
 from orchestrator.environments.requirements import check_wishes
 from orchestrator.environments.selections import arguments_for_job
 from orchestrator.environments.sources import freeze_requirement, snapshot
@@ -24,12 +27,16 @@ from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_a
 
 AUTO = "auto"
 
+_PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+
 
 @dataclass(frozen=True)
 class Request:
     choices: Choices
     folder: Path
     """Relative paths in the choices start here."""
+    suite_changes: Changes | None = None
+    """In place of those in farm.toml."""
 
 
 def plan_request(farm: Farm, request: Request) -> Plan:
@@ -38,7 +45,8 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     choices = request.choices.over(farm.config.settings.defaults)
     suites = chosen_suites(farm, request)
     for suite in suites:
-        _check_suite(suite)
+        with _naming_changes(farm, suite):
+            _check_suite(suite)
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
         if name is not None:
             checked_name(option, name)
@@ -49,9 +57,9 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     folders = source_folders(request, suites)
     plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
     for job in plan.jobs:
-        check_wishes(job.spec)
-    local = {suite.name: _from_disk(suite, folders.get(suite.name), request, home) for suite in suites}
-    jobs = [replace(job, spec=job.spec.model_copy(update=local[job.spec.suite.name])) for job in plan.jobs]
+        with _naming_changes(farm, job.spec.suite):
+            check_wishes(job.spec)
+    jobs = _with_local_sources(plan.jobs, folders, request, home)
     return replace(plan, jobs=jobs)
 
 
@@ -75,7 +83,8 @@ def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
     names, folder = request.choices.suites, request.folder
     if not names:
         names, folder = farm.config.settings.defaults.suites or tuple(built_in_suites()), farm.config.folder
-    suites = [load_suite(name, folder) for name in dict.fromkeys(names)]
+    changes = request.suite_changes or farm.config.suite_changes
+    suites = [load_suite(name, folder, changes) for name in dict.fromkeys(names)]
     for name, count in Counter(suite.name for suite in suites).items():
         if count > 1:
             raise BadInput(f"--suite: two of the suites are named {name}; rename one")
@@ -102,10 +111,47 @@ def _check_suite(suite: Suite) -> None:
         raise BadInput(f"suite {suite.name}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
 
 
-def _from_disk(suite: Suite, folder: Path | None, request: Request, home: Home) -> dict[str, object]:
-    """The parts of a job's spec that stand in for the user's own folders."""
-    arguments = arguments_for_job(request.choices.args, request.folder, suite, folder)
-    return {"source": folder and snapshot(folder, suite, home), "pytest_args": arguments}
+@contextmanager
+def _naming_changes(farm: Farm, suite: Suite) -> Iterator[None]:
+    """A built-in suite is sound as shipped, so a fault in it comes from farm.toml."""
+    changes = farm.config.suite_changes
+    try:
+        yield
+    except BadInput as error:
+        if suite.name in changes.tables and str(error).startswith(f"suite {suite.name}"):
+            raise BadInput(f"{changes.file}: suite.{str(error).removeprefix('suite ')}") from error
+        raise
+
+
+def _with_local_sources(
+    jobs: list[PlannedJob], folders: dict[str, Path], request: Request, home: Home
+) -> list[PlannedJob]:
+    """The jobs with frozen copies in place of the user's own folders."""
+    parts: dict[tuple[str, ...], dict[str, object]] = {}
+    changed = []
+    for job in jobs:
+        suite, folder = job.spec.suite, folders.get(job.spec.suite.name)
+        majors = _majors(job.spec) if folder else []
+        if (key := (suite.name, *majors)) not in parts:
+            parts[key] = {
+                "pytest_args": arguments_for_job(request.choices.args, request.folder, suite, folder, majors),
+                "source": folder and snapshot(folder, suite, home, majors),
+            }
+        changed.append(replace(job, spec=job.spec.model_copy(update=parts[key])))
+    return changed
+
+
+def _majors(spec: JobSpec) -> list[str]:
+    """`--python` has no CUDA axis, so there the installed package tells which of a checkout's folders is meant."""
+    table, version = spec.suite.source, None
+    if not (table and table.find_package and table.package):
+        return []
+    if spec.interpreter:
+        # The job reports an interpreter that doesn't work.
+        with suppress(OSError, subprocess.SubprocessError):
+            command = [str(spec.interpreter), "-c", _PRINT_VERSION, table.package]
+            version = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.strip()
+    return majors_of(spec, version)
 
 
 def find_interpreter(python: str, folder: Path) -> str:

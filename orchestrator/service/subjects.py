@@ -79,7 +79,7 @@ class Subjects:
         if name in self._listed:
             return self._listed[name]
         if name in built_in_suites():
-            return name, load_suite(name, self._config.folder)
+            return name, load_suite(name, self._config.folder, self._config.suite_changes)
         return f"{name}.toml", None
 
     @cached_property

@@ -1,18 +1,19 @@
-"""Keeps the tests of the build hooks from hiding CUDA_HOME from the tests after them.
+"""Keeps a test that hides CUDA_HOME, as those of the build hooks do, from hiding it from the tests after it.
 
-They unset the variable and leave that answer in pathfinder's cache. Whatever ran next on the same worker then skipped,
-so the skips changed from night to night with the order of the tests.
+It leaves that answer in pathfinder's cache. Whatever ran next on the same worker would skip, so the skips would change
+from night to night with the order of the tests.
 """
 
+import sys
 from collections.abc import Iterator
 
 import pytest
 
 
 @pytest.fixture(autouse=True)
-def forget_cuda_home(request: pytest.FixtureRequest) -> Iterator[None]:
+def forget_cuda_home() -> Iterator[None]:
     yield
-    if request.path.name == "test_build_hooks.py" and (
-        cached := getattr(request.module, "get_cuda_path_or_home", None)
-    ):
-        cached.cache_clear()
+    # Tests may have put a mock in its place, and early releases lack it.
+    lookup = getattr(sys.modules.get("cuda.pathfinder"), "get_cuda_path_or_home", None)
+    if clear := getattr(lookup, "cache_clear", None):
+        clear()

@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import pytest
 
 from orchestrator.config.home import Home
-from orchestrator.environments import frozen
+from orchestrator.environments import checkouts, frozen
 from orchestrator.environments.checkouts import source_for
 from orchestrator.environments.sources import freeze_requirement, is_experiment, snapshot
 from orchestrator.model.errors import BadInput, Unavailable
@@ -175,3 +176,35 @@ def test_a_branch_is_followed_and_support_files_are_added(repository, home, tmp_
         source = source_for(spec, {}, home, quiet)
         assert source.revision == revision
         assert files_in(source.folder) == [".farm-support/plugin.py", "part/test_a.py"]
+
+
+@pytest.mark.parametrize("ref", ["main", "refs/heads/main", "HEAD"])
+def test_a_branch_is_followed_past_refs_that_are_named_like_it(repository, home, ref):
+    spec = spec_for(suite=from_git(repository.folder, ref=ref))
+    first = repository.commit({"part/test_a.py": "first"})
+    assert source_for(spec, {}, home, quiet).revision == first
+    repository.git("tag", "-a", "-m", "Old", "main")
+    for name in ("refs/heads/old/main", "refs/remotes/origin/main", "refs/remotes/origin/HEAD"):
+        repository.git("update-ref", name, first)
+    second = repository.commit({"part/test_a.py": "second"})
+    assert source_for(spec, {}, home, quiet).revision == second
+
+
+def test_a_release_is_its_tag_and_an_annotated_one_is_fetched_once(repository, home):
+    tagged = repository.commit({"part/test_a.py": "first"})
+    repository.git("tag", "-a", "-m", "Release", "v1.0")
+    repository.commit({"part/test_a.py": "second"})
+    repository.git("branch", "v1.0")
+    spec, said = spec_for(suite=from_git(repository.folder), refresh=True), []
+    assert [source_for(spec, {"some-package": "1.0"}, home, said.append).revision for _ in range(2)] == [tagged] * 2
+    assert len(said) == 1
+
+
+def test_a_remote_that_never_answers_is_waited_for_once(home, monkeypatch):
+    monkeypatch.setattr(checkouts, "_ANSWER_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"git://127.0.0.1:{server.getsockname()[1]}/tests"
+        for version in ("1.0", "2.0"):
+            with pytest.raises(Unavailable, match=r"no answer.*--source sample=PATH"):
+                source_for(spec_for(suite=from_git(url)), {"some-package": version}, home, quiet)
+            monkeypatch.setattr(checkouts, "git", None)
