@@ -1,23 +1,24 @@
 """Applies waivers to a run's findings and failures, and says which were of no use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 
-from orchestrator.audit.differences import is_known
+from packaging.utils import canonicalize_name
+
+from orchestrator.audit.differences import PACKAGES, is_known
 from orchestrator.audit.reasons import wording
 from orchestrator.audit.rules import summarised
 from orchestrator.config.waivers import Waiver
 from orchestrator.model.audits import WaiverStatus, WaiverUse
 from orchestrator.model.baselines import FlatFacts
+from orchestrator.model.conditions import fits
 from orchestrator.model.findings import Finding, Rule, State
 from orchestrator.model.job import Status
 from orchestrator.model.patterns import matches
 from orchestrator.model.records import Job
 from orchestrator.model.results import Result
-
-ABSENT = "absent"
 
 
 class Waiving:
@@ -38,7 +39,7 @@ class Waiving:
             for number, waiver in self._waivers.items()
             if waiver.expires >= self._today
             and _is_for(waiver, job.suite, *job.environment.names)
-            and _conditions_hold(waiver, facts)
+            and conditions_hold(waiver.when, facts)
         }
 
     def split(self, finding: Finding, waivers: dict[int, Waiver]) -> Iterator[Finding]:
@@ -50,7 +51,7 @@ class Waiving:
         for test in finding.tests:
             parts[self._cover(waivers, finding.rule, finding.reason, test)].append(test)
         for number, tests in parts.items():
-            yield summarised(replace(_narrowed(finding, tests), waiver=number))
+            yield replace(narrowed(finding, tests), waiver=number)
 
     def open_failures(self, failures: Iterable[Result], findings: Iterable[Finding], waivers: dict[int, Waiver]) -> int:
         """A failure needs no baseline, and so no finding, to be covered."""
@@ -93,21 +94,27 @@ class Waiving:
         return min(covering, default=None)
 
 
-def _narrowed(finding: Finding, tests: list[str]) -> Finding:
+def narrowed(finding: Finding, tests: list[str]) -> Finding:
     """A test that joins a finding under a waiver doesn't make the rest of it new."""
     kept = set(tests)
     joined = tuple(test for test in finding.evidence.joined if test in kept)
     state = State.ONGOING if finding.evidence.joined and not joined else finding.state
     evidence = replace(finding.evidence, joined=() if len(joined) == len(tests) else joined)
-    return replace(finding, tests=tuple(tests), state=state, evidence=evidence)
+    return summarised(replace(finding, tests=tuple(tests), state=state, evidence=evidence))
 
 
 def _is_for(waiver: Waiver, suite: str, *names: str) -> bool:
     return matches(waiver.suite, suite) and any(matches(waiver.environment, name) for name in names)
 
 
-def _conditions_hold(waiver: Waiver, facts: FlatFacts) -> bool:
-    return all(
-        is_known(name, facts) and (pattern == ABSENT if (value := facts.get(name)) is None else matches(pattern, value))
-        for name, pattern in waiver.when.items()
-    )
+def conditions_hold(when: Mapping[str, str], facts: FlatFacts) -> bool:
+    """A fact that the job didn't record fits nothing."""
+    spelt = ((_as_recorded(name, facts), wanted) for name, wanted in when.items())
+    return all(is_known(name, facts) and fits(wanted, facts.get(name)) for name, wanted in spelt)
+
+
+def _as_recorded(name: str, facts: FlatFacts) -> str:
+    """`numba_cuda` and `numba-cuda` are one package."""
+    if name in facts or not name.startswith(PACKAGES):
+        return name
+    return PACKAGES + canonicalize_name(name.removeprefix(PACKAGES))

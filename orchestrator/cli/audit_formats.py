@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 
 from orchestrator.cli import audit_wording as words
 from orchestrator.cli.text import shortened, visible
 from orchestrator.model.audits import Audit, AuditedJob
-from orchestrator.model.findings import Finding, Problem, Rule, Severity
+from orchestrator.model.findings import Finding, Problem, Rule, Severity, State
+from orchestrator.model.known_failures import KnownFailureUse
 from orchestrator.service.auditing import fold, headline
 
 MAX_TESTS = 10
@@ -26,9 +27,10 @@ def markdown(audit: Audit) -> str:
     title = f"Audit of {audit.run.title} on {audit.run.branch}{words.compared_with(audit)}"
     blocks = [f"## {_prose(title)}: {words.verdict(audit, problems)}"]
     blocks += [f"> {_prose(caveat)}" for caveat in words.caveats(audit)]
-    notable = [problem for problem in problems if not words.is_routine(problem)]
-    for shown, problem in enumerate(notable):
-        block = "\n".join(_markdown_problem(problem, names))
+    notable = [_markdown_problem(problem, names) for problem in problems if not words.is_routine(problem)]
+    notable += map(_markdown_known, words.known_failures(audit.known, names))
+    for shown, lines in enumerate(notable):
+        block = "\n".join(lines)
         if sum(map(len, blocks)) + len(block) > MAX_MARKDOWN_LENGTH:
             blocks.append(f"And {len(notable) - shown:,} more: `farm audit {audit.run.id} --all` lists them.")
             break
@@ -42,6 +44,7 @@ def github(audit: Audit) -> str:
     names = words.environment_names(audit)
     shown = (problem for problem in fold(audit.findings) if not problem.lead.waived and not words.is_routine(problem))
     lines = [_annotation(problem, names) for problem in shown]
+    lines += map(_known_annotation, words.known_failures(audit.known, names))
     lines += [f"::notice title=farm audit::{_command_data(caveat)}" for caveat in words.caveats(audit)]
     return "".join(f"{line}\n" for line in lines)
 
@@ -56,7 +59,7 @@ def junit(audit: Audit) -> str:
 
 
 def as_csv(audit: Audit) -> str:
-    """A row for each test of each finding."""
+    """A row for each test of each finding, and of each known failure."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_COLUMNS)
@@ -64,6 +67,10 @@ def as_csv(audit: Audit) -> str:
         head = found.key, found.rule, found.severity, found.state, str(found.waived).lower()
         for test in found.tests or [""]:
             writer.writerow([*head, *map(_cell, (found.suite, found.environment, found.reason, test))])
+    for job, use in audit.known:
+        for rule, tests in (("known-failure", use.failed), ("known-failure-passes", use.passed)):
+            start = "", rule, Severity.INFO, State.ONGOING, "false"
+            writer.writerows([*start, *map(_cell, (job.suite, job.environment.name, use.why, test))] for test in tests)
     return text.getvalue()
 
 
@@ -71,7 +78,7 @@ FORMATS: dict[str, Callable[[Audit], str]] = {"markdown": markdown, "github": gi
 
 
 def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
-    lead, tests = problem.lead, problem.tests
+    lead = problem.lead
     label = "Waived" if lead.waived else f"{lead.severity.capitalize()}, {problem.state}"
     yield f"### {label}: {_code(lead.reason) if lead.reason else lead.rule}"
     yield ""
@@ -81,6 +88,15 @@ def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[st
     for key, finding in words.by_rule(problem.grave):
         yield f"- **{finding.rule}** `{key}`: {_prose(headline(finding))}"
     yield from (f"- {label}: {_code(text, whole=label == 'rerun')}" for label, text in words.evidence_lines(problem))
+    yield from _markdown_tests(problem.tests)
+
+
+def _markdown_known(known: words.Known) -> Iterator[str]:
+    yield from (f"### {_prose(known.title)}", "", _code(known.why))
+    yield from _markdown_tests(known.tests)
+
+
+def _markdown_tests(tests: Sequence[str]) -> Iterator[str]:
     if tests:
         yield from ("", f"<details><summary>Tests ({len(tests):,})</summary>", "")
         yield from (f"- {_code(test)}" for test in tests[:MAX_TESTS])
@@ -112,9 +128,17 @@ def _annotation(problem: Problem, names: Mapping[str, str]) -> str:
     return f"::{_ANNOTATIONS[lead.severity]} {spelled}::{'%0A'.join(map(_command_data, lines))}"
 
 
+def _known_annotation(known: words.Known) -> str:
+    lines = [known.why, *_some(known.tests, MAX_TESTS)]
+    return f"::notice title={_command_property(known.title)}::{'%0A'.join(map(_command_data, lines))}"
+
+
 def _evidence_and_tests(problem: Problem, limit: int | None = None) -> Iterator[str]:
     yield from (f"{label}: {text}" for label, text in words.evidence_lines(problem))
-    tests = problem.tests
+    yield from _some(problem.tests, limit)
+
+
+def _some(tests: Sequence[str], limit: int | None) -> Iterator[str]:
     yield from tests[:limit]
     if limit and len(tests) > limit:
         yield f"and {len(tests) - limit:,} more"
@@ -136,6 +160,7 @@ def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
     if audited.compared_with is None:
         ElementTree.SubElement(history, "skipped", message="no history, so regressions can't be seen")
     suite.extend(_junit_case(found, name) for found in audit.findings if (found.suite, found.environment) == series)
+    suite.extend(case for use in audited.known for case in _junit_known(use, name))
     counts = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
     suite.attrib |= {count: str(len(suite.findall(f"testcase/{tag}"))) for count, tag in counts.items()}
     return suite
@@ -151,6 +176,17 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
     else:
         ElementTree.SubElement(case, "system-out").text = details
     return case
+
+
+def _junit_known(use: KnownFailureUse, suite: str) -> Iterator[ElementTree.Element]:
+    for test in use.failed:
+        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure {test}"))
+        ElementTree.SubElement(case, "skipped", message=_xml(use.why))
+        yield case
+    for test in use.passed:
+        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure now passes {test}"))
+        ElementTree.SubElement(case, "system-out").text = _xml(f"Remove or narrow the suite's known_failure: {use.why}")
+        yield case
 
 
 def _xml(text: str) -> str:

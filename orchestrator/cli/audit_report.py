@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.cli import audit_wording as words
+from orchestrator.cli.job_table import print_known
 from orchestrator.cli.terminal import Cell, say, styled
 from orchestrator.cli.text import shortened
 from orchestrator.model.audits import Audit
@@ -40,6 +41,8 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         for problem in high[MAX_IN_FULL:]:
             _print_briefly(problem, names)
         _print_lesser(audit, problems[len(high) :], names)
+    if not under_job_table:
+        print_known(audit.run, audit.known, names, everything=everything)
     for acceptance in {acceptance.why: acceptance for acceptance in audit.accepted}.values():
         say(styled("accepted", "dim"), f" by {acceptance.by}: {acceptance.why}")
     for caveat in words.caveats(audit):
@@ -108,4 +111,6 @@ def _label(problem: Problem) -> tuple[Cell, ...]:
     lead = problem.lead
     if lead.waived:
         return (styled(f"waived ({lead.waiver})", "dim"),)
+    if lead.known:
+        return styled("known", "yellow"), f" {problem.state}"
     return styled(lead.severity, STYLES[lead.severity]), f" {problem.state}"

@@ -72,6 +72,6 @@ def _print_check(farm: "Farm", done: "Check", audit: "Audit", ref: str, *, every
     say(f"The working tree is {done.change.title}.")
     say()
     print_jobs(done.change, jobs)
-    print_failures(done.change, failures_of(farm, jobs))
+    print_failures(done.change, jobs, failures_of(farm, jobs), audit.known)
     say()
     print_audit(audit, everything=everything, under_job_table=True)

@@ -3,14 +3,17 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from orchestrator.cli.audit_wording import known_failures
 from orchestrator.cli.terminal import Cell, print_table, say, styled
 from orchestrator.cli.text import counted, shortened
 from orchestrator.model.environment import short_names
 from orchestrator.model.job import Status
+from orchestrator.model.known_failures import KnownFailureUse
 from orchestrator.model.records import Job, Run, overall_status, total_counts
 from orchestrator.model.results import FAILING, Outcome, Result
 
 MAX_FAILURES_SHOWN = 10
+MAX_KNOWN_SHOWN = 3
 MAX_JOBS_NAMED = 4
 STATUS_STYLES = {
     Status.QUEUED: "dim",
@@ -51,12 +54,16 @@ def print_jobs(run: Run, jobs: Sequence[Job]) -> None:
     _print_remarks(run, jobs, names)
 
 
-def print_failures(run: Run, failures: Sequence[tuple[Job, Result]]) -> None:
-    """Each test once, however many environments it failed in."""
+def print_failures(
+    run: Run, jobs: Sequence[Job], failures: Sequence[tuple[Job, Result]], known: Sequence[tuple[Job, KnownFailureUse]]
+) -> None:
+    """Each test once, however many environments it failed in. The known ones come last, under their reasons."""
+    covered = {(job.id, test) for job, use in known for test in use.failed}
     by_test: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for job, result in failures:
-        by_test[job.suite, result.id].append(result)
-    if by_test:
+        if (job.id, result.id) not in covered:
+            by_test[job.suite, result.id].append(result)
+    if failures:
         say()
     for results in list(by_test.values())[:MAX_FAILURES_SHOWN]:
         first = results[0]
@@ -65,14 +72,30 @@ def print_failures(run: Run, failures: Sequence[tuple[Job, Result]]) -> None:
         say(styled(first.outcome, "bold red"), f" {first.id}{where}{why}")
     if (more := len(by_test) - MAX_FAILURES_SHOWN) > 0:
         say(f"and {more:,} more: farm show {run.id} --outcome failing")
+    print_known(run, known, short_names([job.environment for job in jobs]))
 
 
-def print_tests(job: Job, results: Sequence[Result]) -> None:
+def print_known(
+    run: Run, known: Sequence[tuple[Job, KnownFailureUse]], names: Mapping[str, str], *, everything: bool = False
+) -> None:
+    for entry in known_failures(known, names):
+        say(styled(entry.title, "yellow"), f": {entry.why}")
+        shown = entry.tests if everything else entry.tests[:MAX_KNOWN_SHOWN]
+        for test in shown:
+            say(f"  - {test}")
+        if more := len(entry.tests) - len(shown):
+            say(f"  - and {more:,} more: farm show {run.id} --outcome failing")
+
+
+def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -> None:
+    """`known` says why, by test."""
     say()
     say(styled(f"{job.suite} in {job.environment.name}: {counted(len(results), 'test')}", "bold"))
     for result in results:
         why = f": {result.reason}" if result.reason else ""
         say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}")
+        if result.id in known:
+            say(" " * 11, styled("known:", "yellow"), f" {known[result.id]}")
 
 
 def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:

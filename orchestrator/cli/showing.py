@@ -28,8 +28,10 @@ def show(
     """Show a run's jobs and counts, or its tests."""
     from orchestrator.cli.job_table import print_failures, print_jobs, print_tests
     from orchestrator.cli.terminal import print_json
+    from orchestrator.model.known_failures import why_by_test
     from orchestrator.service.browsing import failures_of, find_jobs, find_run, results_of
     from orchestrator.service.documents import run_document
+    from orchestrator.service.known_failures import known_failures_in
 
     listed = _outcomes(outcome or "all") if tests or outcome else set()
     farm = farm_of(context)
@@ -39,11 +41,13 @@ def show(
         print_json(run_document(farm, found, jobs, tests=listed))
         return
     print_jobs(found, jobs)
+    known = known_failures_in(farm, jobs)
     if not listed:
-        print_failures(found, failures_of(farm, jobs))
+        print_failures(found, jobs, failures_of(farm, jobs), known)
         return
     for job in jobs:
-        print_tests(job, [result for result in results_of(farm, job) if result.outcome in listed])
+        whys = why_by_test(use for its_job, use in known if its_job is job)
+        print_tests(job, [result for result in results_of(farm, job) if result.outcome in listed], whys)
 
 
 def runs(

@@ -5,17 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import tomli_w
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
 from orchestrator.config.files import load_toml, suggest
+from orchestrator.model.conditions import Conditions
 from orchestrator.model.errors import BadInput
 from orchestrator.model.findings import Rule
+from orchestrator.model.known_failures import Patterns
 from orchestrator.model.skips import Text
 from orchestrator.model.value import Value
 
 FILE_NAME = "waivers.toml"
-_SINGLE_FACTS = ("os", "wsl", "arch", "python", "simulator", "gpus", "driver", "driver_cuda", "revision", "base_image")
-_FACT_GROUPS = ("gpu.", "libraries.", "binaries.", "packages.", "conda.", "env.")
 
 
 def _date(value: Any) -> date:
@@ -34,37 +34,15 @@ def _waivable(rule: Any) -> Any:
     return rule
 
 
-def _conditions(table: Any, prefix: str = "") -> dict[str, str]:
-    """TOML nests `packages.numpy` unless the key is quoted; both spellings mean the same."""
-    if not isinstance(table, dict):
-        raise ValueError('should be a table of facts, such as { driver = "580.*" }')
-    flat: dict[str, str] = {}
-    for key, value in table.items():
-        name = prefix + key
-        if isinstance(value, dict):
-            flat |= _conditions(value, f"{name}.")
-        elif name not in _SINGLE_FACTS and not name.startswith(_FACT_GROUPS):
-            raise ValueError(f"no fact {name!r:.80}; {suggest(name, [*_SINGLE_FACTS, *_FACT_GROUPS])}")
-        elif isinstance(value, str | int):
-            flat[name] = str(value).lower() if isinstance(value, bool) else str(value)
-        else:
-            raise ValueError(f"{name} should be text in quotes")
-    return flat
-
-
 class Waiver(Value):
-    """`suite`, `environment`, `tests`, `reason` and the values of `when` are patterns."""
+    """`suite`, `environment`, `tests` and `reason` are patterns."""
 
     suite: Text
     environment: Text = "*"
     rule: Annotated[Rule | None, BeforeValidator(_waivable)] = None
     reason: str = "*"
-    tests: Annotated[
-        tuple[Text, ...],
-        Field(min_length=1),
-        BeforeValidator(lambda tests: [tests] if isinstance(tests, str) else tests),
-    ] = ("*",)
-    when: Annotated[dict[str, str], BeforeValidator(lambda table: _conditions(table))] = {}  # noqa: RUF012
+    tests: Patterns = ("*",)
+    when: Conditions = {}  # noqa: RUF012
     why: Text
     owner: Text | None = None
     expires: Annotated[date, BeforeValidator(_date)]

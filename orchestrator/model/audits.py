@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import Finding, RunRef
+from orchestrator.model.known_failures import KnownFailureUse
 from orchestrator.model.records import Job, Run
 
 
@@ -35,7 +36,8 @@ class AuditedJob:
     compared: bool
     """False where there was nothing to compare: it is running, has no results or disproved its environment."""
     open_failures: int
-    """Failing results that no waiver covers."""
+    """Failing results that are neither known nor covered by a waiver."""
+    known: tuple[KnownFailureUse, ...] = ()
 
     @property
     def lacks_history(self) -> bool:
@@ -52,3 +54,7 @@ class Audit:
     """Without those that are for suites and environments of other runs."""
     accepted: list[Acceptance]
     """Those made on this run."""
+
+    @property
+    def known(self) -> list[tuple[Job, KnownFailureUse]]:
+        return [(audited.job, use) for audited in self.jobs for use in audited.known]

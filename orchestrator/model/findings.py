@@ -104,7 +104,7 @@ class Evidence:
 @dataclass(frozen=True)
 class Finding:
     key: str
-    """`PROBLEM-SUFFIX`. The waived and the open tests of a finding share it."""
+    """`PROBLEM-SUFFIX`. The waived, the known and the open tests of a finding share it."""
     rule: Rule
     severity: Severity
     state: State
@@ -116,6 +116,8 @@ class Finding:
     summary: str = ""
     waiver: int | None = None
     """The number of the waiver that covers it, from 1."""
+    known: str | None = None
+    """Why its tests fail, where the suite lists them as known failures. Its severity is then info."""
 
     @property
     def waived(self) -> bool:

@@ -43,6 +43,7 @@ def finding_document(finding: Finding) -> Document:
         "evidence": _evidence(finding.evidence),
         "waived": finding.waived,
         "waiver": finding.waiver,
+        "known": finding.known,
     }
 
 
@@ -66,6 +67,7 @@ def _job(audited: AuditedJob) -> Document:
     return job_reference(audited.job) | {
         "compared_with": audited.compared_with and run_reference(audited.compared_with),
         "note": "no history, so regressions can't be seen yet" if audited.lacks_history else None,
+        "known_failures": [use.document for use in audited.known],
     }
 
 
@@ -83,6 +85,7 @@ def _problem(problem: Problem) -> Document:
         "test_count": len(problem.tests),
         "findings": [finding.key for finding in problem.findings],
         "waived": lead.waived,
+        "known": lead.known,
     }
 
 

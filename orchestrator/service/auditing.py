@@ -1,9 +1,10 @@
-"""Reads a run's findings, with waivers and explanations applied."""
+"""Reads a run's findings, with waivers, known failures and explanations applied."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from orchestrator.audit.known_failures import split_known
 from orchestrator.audit.problems import by_gravity, fold
 from orchestrator.audit.rules import headline
 from orchestrator.audit.rules.incomplete import incomplete_finding
@@ -14,9 +15,11 @@ from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.known_failures import KnownFailureUse, why_by_test
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import FAILING, Outcome
 from orchestrator.service.baselines import audits_against
+from orchestrator.service.known_failures import KnownFailures
 from orchestrator.service.refreshing import audit_changes, refresh_audits
 from orchestrator.service.subjects import flat_facts_of
 from orchestrator.service.waivers import read_waivers
@@ -49,7 +52,10 @@ def _read_audit(farm: Farm, run: Run, baselines: Sequence[Baseline] | None) -> A
             found = _stored(connection, its_jobs)
         else:
             found = audits_against(farm, connection, its_jobs, baselines)
-        read = [_read(connection, run, job, found.get(job.id, _NOT_AUDITED), waiving) for job in its_jobs]
+        known = KnownFailures(farm, connection)
+        read = [
+            _read(connection, run, job, found.get(job.id, _NOT_AUDITED), waiving, known.of(job)) for job in its_jobs
+        ]
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
@@ -73,18 +79,20 @@ def _stored(connection: Connection, its_jobs: Sequence[Job]) -> Mapping[int, Sto
 
 
 def _read(
-    connection: Connection, run: Run, job: Job, audit: StoredAudit, waiving: Waiving
+    connection: Connection, run: Run, job: Job, audit: StoredAudit, waiving: Waiving, known: tuple[KnownFailureUse, ...]
 ) -> tuple[AuditedJob, list[Finding]]:
     waivers = waiving.in_force(job, flat_facts_of(connection, job) if waiving.needs_facts else {})
     findings = [part for finding in audit.findings for part in waiving.split(finding, waivers)]
     failures = sum(job.counts.get(outcome, 0) for outcome in FAILING)
-    if failures and waivers:
-        failures = waiving.open_failures(outcomes.results_having(connection, job.id, FAILING), findings, waivers)
+    if failures and (waivers or known):
+        failing, whys = outcomes.results_having(connection, job.id, FAILING), why_by_test(known)
+        findings = [part for finding in findings for part in split_known(finding, known, failing)]
+        failures = waiving.open_failures((it for it in failing if it.id not in whys), findings, waivers)
     if job.status is not Status.COMPLETE:
         unfinished = tuple(result.id for result in outcomes.results_having(connection, job.id, [Outcome.NOT_RUN]))
         previous = lineage.job_before(connection, job.series_id, run.branch, RunRef.of(run))
         findings.append(incomplete_finding(job, unfinished, previous))
-    return AuditedJob(job, audit.compared_with, audit.is_history, failures), findings
+    return AuditedJob(job, audit.compared_with, audit.is_history, failures, known), findings
 
 
 def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]:

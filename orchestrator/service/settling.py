@@ -82,8 +82,9 @@ def _reason_pattern(finding: Finding) -> str:
 
 
 def _settleable(findings: Sequence[Finding]) -> list[Finding]:
-    """Where some of the tests are waived, the key stands for the others."""
+    """Where some of the tests are waived or known failures, the key stands for the others."""
     if any(finding.rule is Rule.INCOMPLETE for finding in findings):
         raise BadInput("an incomplete job can't be accepted or waived; fix its cause, then `farm resume` the run")
-    open_problems = {finding.problem for finding in findings if not finding.waived}
-    return [finding for finding in findings if not finding.waived or finding.problem not in open_problems]
+    still_open = [finding for finding in findings if not (finding.waived or finding.known)]
+    open_problems = {finding.problem for finding in still_open}
+    return [finding for finding in findings if finding in still_open or finding.problem not in open_problems]

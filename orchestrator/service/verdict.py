@@ -11,5 +11,5 @@ def audit_exit_code(audit: Audit) -> int:
 
 
 def run_exit_code(audit: Audit) -> int:
-    """A run also fails for a failure that isn't new."""
+    """A run also fails for a failure that isn't new, unless it is known or waived."""
     return audit_exit_code(audit) or int(any(audited.open_failures for audited in audit.jobs))
