@@ -1,11 +1,13 @@
 """Only a fresh, full, compared and untroubled job looks green."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from sqlalchemy import event
 
 from dashboard.badge import GREEN
+from orchestrator.config.settings import Settings
 from orchestrator.model.challenges import Challenge, SkipSite, Trial, TrialVerdict
 from orchestrator.model.findings import RunRef
 from orchestrator.service.firings import claim
@@ -120,3 +122,20 @@ def test_no_page_does_more_work_with_more_history(stocked):
     early, late = work(range(52)), work(range(52, 78))
     assert {page: (early[page], late[page]) for page in early if late[page] > 1.05 * early[page] + 1} == {}
     assert len(client.get(f"/api/history?suite=rare&id={A}&runs=2").json()["runs"]) == 1
+
+
+def test_known_failures_are_shown_with_their_reason_and_leave_the_cell_clean(stocked):
+    (stocked.folder / "lib.toml").write_text(
+        'name = "lib"\n[[known_failure]]\ntests = ["*_a", "*_b"]\nwhy = "<i>NumPy"'
+    )
+    settings = Settings(defaults={"suites": ["lib.toml"]})
+    stocked.farm = replace(stocked.farm, config=replace(stocked.farm.config, settings=settings))
+    for tests in (GOOD, GOOD | {A: "failed"}):
+        stocked.add(None, tests)
+    client = stocked.client()
+    (cell,) = client.get("/api/overview").json()["cells"]
+    assert (cell["state"], [(it["failed"], it["passed"]) for it in cell["known_failures"]]) == ("clean", [([A], [B])])
+    assert "1 known failure now passes" in client.get("/").text
+    (problem,) = client.get("/api/findings").json()["problems"]
+    for page in ("/", "/runs/2", "/jobs/2", "/tests", "/findings", f"/findings/{problem['key']}"):
+        assert "&lt;i&gt;NumPy" in client.get(page).text, page

@@ -173,5 +173,7 @@ def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Command
         rerun=lead.evidence.rerun,
         explain=f"farm explain {shlex.quote(lead.tests[0])} {in_run}" if explainable else None,
         accept=f"farm accept {keys} {in_run} --why 'why this was meant'",
-        waive=None if lead.waived else f"farm waive {keys} {in_run} --expires 30d --why 'why this can wait'",
+        waive=None
+        if lead.waived or lead.known
+        else f"farm waive {keys} {in_run} --expires 30d --why 'why this can wait'",
     )

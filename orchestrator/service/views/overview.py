@@ -13,6 +13,7 @@ from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.findings import Finding, Rule, Severity, State
 from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.known_failures import KnownFailureUse
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.documents import Document
@@ -63,6 +64,7 @@ class Cell:
     detail: str
     high: int
     """Its open problems of high severity."""
+    known_failures: tuple[KnownFailureUse, ...]
     latest: Point
     """The last job that ended, or else the first that is under way."""
     under_way: Point | None
@@ -152,6 +154,7 @@ def _cell(farm: Farm, line: Line, audited: AuditedJob, placed: Sequence[Placed],
         stale=stale,
         detail=job.detail,
         high=len({finding.problem for finding in alarming}),
+        known_failures=audited.known,
         latest=points[0],
         under_way=next((point for point in line.points if point.status in ACTIVE), None),
         baseline=_baseline(farm, line, audited, alarming) if points[0].is_full else None,

@@ -34,6 +34,8 @@ class ProblemBrief:
     severity: Severity
     state: State
     waived: bool
+    known: str | None
+    """Why its tests fail, where they are known failures."""
     suite: str
     headline: str
     reason: str
@@ -125,6 +127,7 @@ def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
             severity=problem.lead.severity,
             state=problem.state,
             waived=problem.lead.waived,
+            known=problem.lead.known,
             suite=problem.lead.suite,
             headline=headline(problem.lead),
             reason=problem.lead.reason,

@@ -6,8 +6,10 @@ from typing import Literal
 
 from orchestrator.audit.reasons import shapes_of
 from orchestrator.dispatch.context import Farm
+from orchestrator.model.known_failures import why_by_test
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
+from orchestrator.service.known_failures import KnownFailures
 from orchestrator.service.views.parts import PAGE_SIZE, JobBrief, Paging, Searched, View, job_briefs
 from orchestrator.service.views.scopes import Scope, Scoped, jobs_in
 from orchestrator.store import outcomes
@@ -35,6 +37,8 @@ class Listed:
     reason: str | None
     duration: float
     collector: bool
+    known: str | None
+    """Why it fails, where it is a known failure."""
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,16 @@ def tests_view(farm: Farm, query: TestsQuery) -> TestsView:
     total = 0
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, query)
+        known = KnownFailures(farm, connection)
         for job in chosen:
             count = sum(job.counts.get(outcome, 0) for outcome in query.outcomes)
             # A job's stored counts say whether it reaches this page, unless text has to be matched.
             if count and (query.q or query.reason or (total < end and start < total + count)):
                 found = list(_matching(connection, job, query))
                 count = len(found)
-                listed += (_listed(job, result) for result in found[max(start - total, 0) : max(end - total, 0)])
+                shown = found[max(start - total, 0) : max(end - total, 0)]
+                whys = why_by_test(known.to_show(job) if any(it.outcome in FAILING for it in shown) else ())
+                listed += (_listed(job, result, whys.get(result.id)) for result in shown)
             total += count
         paging = Paging(query.page, PAGE_SIZE, end < total, total)
         return TestsView(scoped, job_briefs(connection, chosen), listed, paging)
@@ -72,5 +79,5 @@ def _matching(connection: Connection, job: Job, query: TestsQuery) -> Iterator[R
             yield result
 
 
-def _listed(job: Job, result: Result) -> Listed:
-    return Listed(job.id, result.id, result.outcome, result.reason, result.duration, result.collector)
+def _listed(job: Job, result: Result, known: str | None) -> Listed:
+    return Listed(job.id, result.id, result.outcome, result.reason, result.duration, result.collector, known)
