@@ -4,13 +4,11 @@ import re
 from collections.abc import Container, Iterator
 from typing import NamedTuple
 
-from orchestrator.ingest.log_progress import SUBTEST_WORD
+from orchestrator.ingest.log_progress import SUBTEST_WORD, WORD, plain_word, without_thread_remark
 
 _TITLE = re.compile(r"_++ (.+) _++")
 _RULE = re.compile(r"(?:-{3,}+ .+ -++|={3,}+ .+ =++)")
-_ENTRY = re.compile(
-    rf"(PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN) (?:at \w++ of )?|(?:[(\[].{{0,500}}? )?({SUBTEST_WORD})"
-)
+_ENTRY = re.compile(rf"({WORD}) (?:at \w++ of )?|(?:[(\[].{{0,500}}? )?({SUBTEST_WORD})")
 _FOLDED = re.compile(r"\[(\d{1,9})\] (.{1,1000}?)(?::(\d{1,9}))?:(?: |$)")
 _MOST_SPACES = 200
 
@@ -54,9 +52,9 @@ def entries(lines: list[str]) -> list[Entry]:
     """A reason of several lines runs on below its entry."""
     found: list[tuple[str, list[str]]] = []
     running_on = False
-    for line in lines:
+    for line in map(without_thread_remark, lines):
         if entry := _ENTRY.match(line):
-            found.append((entry[1] or entry[2], [line[entry.end() :]]))
+            found.append((plain_word(entry[1] or entry[2]), [line[entry.end() :]]))
             running_on = True
         elif _RULE.fullmatch(line):
             running_on = False

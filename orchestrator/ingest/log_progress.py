@@ -5,21 +5,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-_WORD = r"PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN"
+FAILED_IN_THREADS = "PARALLEL FAILED"
+"""pytest-run-parallel's word for a failure, which pytest then counts and lists among the errors."""
+WORD = rf"PARALLEL PASSED|{FAILED_IN_THREADS}|PASSED|FAILED|ERROR|SKIPPED|XFAIL|XPASS|RERUN"
+_THREAD_UNSAFE = re.compile(r"(PASSED|FAILED) \(?\[thread-unsafe\]: ")
+_NEXT_ID = re.compile(r" (?=[^\s:]{1,500}?\.\w{1,8}::)")
 SUBTEST_WORD = r"SUB(?:PASS|X?FAIL|SKIP|XPASS)(?:P?ED)?"
 _METER = r"\[ *+(?:\d++%|\d++ ?/ ?\d++)\]"
 _TRAILING_METER = re.compile(rf"(?:(?<!\S){_METER}| \d[\d.]{{0,12}}(?:us|ms|s)| \d{{1,4}}[mh] \d\d?[sm])$")
 _WORKER = re.compile(rf"\[(gw\d++)\](?: {_METER}| ++(?:\d++[mh] )?\d[\d.]*+(?:[mu]?s|m))? ++")
-_WORKER_VERDICT = re.compile(rf"({_WORD}) (.++)")
+_WORKER_VERDICT = re.compile(rf"({WORD}) (.++)")
 _ADDRESS = re.compile(r"((?:[A-Za-z]:)?[^\s:][^:]{0,500}?\.\w{1,8}|)::[^\s\[]++")
 _BRACKET = re.compile(r"[\[\]]")
 _POSSIBLE_END = re.compile(r"\](?= )")
 _SUBTEST = re.compile(SUBTEST_WORD)
-_AFTER_ID = re.compile(rf"(?: <- .{{1,500}}?\.\w{{1,8}})? (?:{_WORD})(?: \(|$)| <- \S++$")
+_AFTER_ID = re.compile(rf"(?: <- .{{1,500}}?\.\w{{1,8}})? (?:{WORD})(?: \(|$)| <- \S++$")
 _ORIGIN = re.compile(r" <- .{1,500}?\.\w{1,8}(?= |$)")
-_VERDICT = re.compile(rf"(?<!SUB)({_WORD})(?= \(|$)", re.MULTILINE)
-_VERDICT_BEFORE_OUTPUT = re.compile(rf"^({_WORD})", re.MULTILINE)
-_VERDICT_WITHIN_OUTPUT = re.compile(rf"(?<!SUB)({_WORD})")
+_VERDICT = re.compile(rf"(?<!SUB)({WORD})(?= \(|$)", re.MULTILINE)
+_VERDICT_BEFORE_OUTPUT = re.compile(rf"^({WORD})", re.MULTILINE)
+_VERDICT_WITHIN_OUTPUT = re.compile(rf"(?<!SUB)({WORD})")
 _COLLECTED = re.compile(
     r"(?:collecting \.\.\. )?collected (\d{1,9}) items?((?: / \d{1,9} \w++)*+)$"
     r"|\d++ workers? \[(\d{1,9}) items?\]$|gw0 \[(\d{1,9})\]"
@@ -43,7 +47,22 @@ class Progress:
     root: str = ""
 
 
+def plain_word(word: str) -> str:
+    return "PASSED" if word == "PARALLEL PASSED" else word
+
+
+def without_thread_remark(line: str) -> str:
+    """pytest-run-parallel says after the verdict why a test ran alone, in free text that the id may follow."""
+    if "[thread-unsafe]: " not in line or not (found := _THREAD_UNSAFE.search(line)):
+        return line
+    before = line[: found.start()]
+    if "::" not in before and (gap := _NEXT_ID.search(line, found.end() - 1)):
+        return before + found[1] + line[gap.start() :]
+    return before + found[1] + line[len(_without_meter(line)) :]
+
+
 def read_progress(lines: list[str]) -> Progress:
+    lines = list(map(without_thread_remark, lines))
     progress = _read_header(lines)
     _read_workers(lines, progress)
     distributed = bool(progress.events)
@@ -82,7 +101,7 @@ def _read_workers(lines: list[str], progress: Progress) -> None:
 
 def _worker_event(line: str, worker: re.Match[str]) -> Event | None:
     if verdict := _WORKER_VERDICT.match(line, worker.end()):
-        return Event(_without_origin(verdict[2]), verdict[1])
+        return Event(_without_origin(verdict[2]), plain_word(verdict[1]))
     if subtest := _SUBTEST.search(line, worker.end()):
         rest = line[subtest.end() :]
         address = rest.find("::", max(rest.find(".py::"), 0))
@@ -151,7 +170,7 @@ def _events(test: str, output: list[str]) -> Iterator[Event]:
     subtests = _SUBTEST.findall(text) if "SUB" in text else []
     yield from (Event(test, word) for word in subtests)
     if verdict := _verdict(text, guess=not subtests):
-        yield Event(test, verdict[1], _remark(text[verdict.end() :]))
+        yield Event(test, plain_word(verdict[1]), _remark(text[verdict.end() :]))
 
 
 def _verdict(text: str, guess: bool) -> re.Match[str] | None:

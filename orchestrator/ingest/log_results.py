@@ -8,18 +8,19 @@ from functools import cached_property
 
 from orchestrator.ingest import log_details, longrepr
 from orchestrator.ingest.log_details import SkipGroup
-from orchestrator.ingest.log_progress import Event, Progress
+from orchestrator.ingest.log_progress import FAILED_IN_THREADS, Event, Progress
 from orchestrator.ingest.log_sessions import SUMMARY, Session
 from orchestrator.ingest.log_skips import skip_results, whole_remark
 from orchestrator.ingest.merge import merge_results
 from orchestrator.model.results import Outcome, Result
 from orchestrator.payload.ids import file_of
 
-_TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|teardown) of ")
+_TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|call|teardown) of ")
 _SUBTEST_TITLE = re.compile(r" [(\[]")
 _COLLECTING = "ERROR collecting "
 _TEST_MODULE = re.compile(r"(?:^|/)test_[^/]*\.py$|_test\.py$")
-_SECTION_OF = {"FAILED": "FAILURES", "ERROR": "ERRORS", "XFAIL": "XFAILURES"}
+_SECTION_OF = {"FAILED": "FAILURES", "ERROR": "ERRORS", "XFAIL": "XFAILURES", FAILED_IN_THREADS: "ERRORS"}
+_CALL = "ERROR at call of "
 
 
 class SessionReader:
@@ -36,6 +37,8 @@ class SessionReader:
         for word, section in _SECTION_OF.items():
             self._titled[word] = defaultdict(list)
             for title, traceback in log_details.tracebacks(session.sections[section]):
+                if title.startswith(_CALL) != (word == FAILED_IN_THREADS):
+                    continue
                 self._titled[word][_TITLE_PREFIX.sub("", title)].append(longrepr.without_worker_line(traceback))
 
     def results(self) -> list[Result]:

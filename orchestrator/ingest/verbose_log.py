@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from orchestrator.ingest.errors import NotAReport
-from orchestrator.ingest.log_progress import Progress, read_progress
+from orchestrator.ingest.log_progress import FAILED_IN_THREADS, Progress, read_progress
 from orchestrator.ingest.log_results import SessionReader
 from orchestrator.ingest.log_sessions import HEADER, PROGRESS, Session, sessions
 from orchestrator.ingest.longrepr import reason_text
@@ -62,8 +62,12 @@ def _ran_tests(session: Session, counts: dict[str, int], progress: Progress) -> 
     return not session.banners and 0 < (progress.selected or 0) <= others
 
 
+def _counted_as(word: str) -> str:
+    return "ERROR" if word == FAILED_IN_THREADS else word
+
+
 def _unreported(progress: Progress) -> int:
-    reported = {event.test for event in progress.events if event.word in _WORD_OF.values()}
+    reported = {event.test for event in progress.events if _counted_as(event.word) in _WORD_OF.values()}
     return (progress.selected or 0) - len(reported)
 
 
@@ -85,7 +89,7 @@ def _problems(session: Session, counts: dict[str, int], progress: Progress, resu
             yield f"pytest was interrupted ({reason_text(banner)})."
     if _unreported(progress) > 0:
         yield f"{_unreported(progress):,} of the collected tests have no outcome."
-    errors = sum(event.word == "ERROR" for event in progress.events)
+    errors = sum(_counted_as(event.word) == "ERROR" for event in progress.events)
     failures = sum(event.word == "FAILED" for event in progress.events)
     failing = [result for result in results if result.outcome in FAILING]
     if (counted["ERROR"] > errors and not any(result.collector for result in failing)) or (
@@ -96,7 +100,7 @@ def _problems(session: Session, counts: dict[str, int], progress: Progress, resu
 
 def _check_counts(counted: Counter[str], progress: Progress, stopped: bool) -> None:
     """Collectors and subtests count without a line of their own, but only a lost line leaves a test unreported."""
-    shown = Counter(event.word for event in progress.events)
+    shown = Counter(_counted_as(event.word) for event in progress.events)
     lines_lost = _unreported(progress) > 0 and not stopped and not progress.crashed
     for word in dict.fromkeys(_WORD_OF.values()):
         missing = counted[word] - shown[word]
