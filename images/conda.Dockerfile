@@ -5,5 +5,5 @@ ARG CUDA_MAJOR
 LABEL cuda-farm.image=conda cuda-farm.cuda=${CUDA_MAJOR}
 COPY toolkit /opt/farm/env
 # As with pip, a package's file that doesn't compile is no error.
-RUN /opt/farm/env/bin/python -c "import compileall, sys; \
-compileall.compile_dir(sys.argv[1], quiet=2, workers=0)" /opt/farm/env/lib/python3.??
+RUN /opt/farm/env/bin/python -c "import compileall, sysconfig; \
+compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2, workers=0)"

@@ -9,7 +9,7 @@ from orchestrator.model.suite import spelt
 from orchestrator.model.value import Value
 
 Word = Annotated[str, spelt(r"\S+", "one word")]
-CudaVersion = Annotated[str, spelt(r"1[23](\.\d+)?", 'a CUDA version such as "13" or "12.9"')]
+CudaVersion = Annotated[str, spelt(r"1[23](\.\d+){0,2}", 'a CUDA version such as "13", "12.9" or "12.9.1"')]
 
 
 class Toolkit(Value):

@@ -28,6 +28,9 @@ def own_toolkit(config: Config, target: Target) -> Toolkit | None:
     if target.mode not in (Mode.SYSTEM, Mode.CUSTOM):
         return None
     toolkits = config.settings.build.toolkit
+    # No fact tells a toolkit's patch release, so only one that is listed under it can stand for it.
+    if target.release:
+        return toolkits.get(target.release)
     return toolkits.get(target.cuda) or toolkits.get(target.cuda_major)
 
 

@@ -6,6 +6,7 @@ A process of its own takes the proxy and the CA from its variables, and gives ba
 import asyncio
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -14,17 +15,27 @@ import rattler
 
 # What the oldest supported system offers, so that a lock doesn't depend on the machine that made it.
 _LINUX = {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"}
-_WINDOWS = {"__win": "10"}
+_SYSTEMS = {"linux": _LINUX, "win": {"__win": "10"}, "osx": {"__unix": "0", "__osx": "11"}}
 
 
 async def _solve(request: dict[str, Any], gateway: rattler.Gateway) -> dict[str, str]:
-    system = _WINDOWS if request["platform"] == "win-64" else _LINUX
+    system = _SYSTEMS[request["platform"].partition("-")[0]]
     virtual = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in system.items()
     ]
     platforms = [rattler.Subdir(request["platform"]), rattler.Subdir("noarch")]
-    records = await rattler.solve([request["channel"]], request["specs"], gateway, platforms, virtual_packages=virtual)
+    channels = [request["channel"]]
+    # The solver's own account of a missing version runs to many lines, and doesn't say what there is instead.
+    specs = [rattler.MatchSpec(spec) for spec in request["specs"]]
+    names = [re.split(r"[\s=<>!~\[]", spec.rpartition("::")[2])[0].lower() for spec in request["specs"]]
+    listing = await gateway.query(channels, platforms, names, recursive=False)
+    for name, spec in zip(names, specs, strict=True):
+        offered = [record for records in listing for record in records if record.name.normalized == name]
+        if offered and not any(map(spec.matches, offered)):
+            versions = dict.fromkeys(str(version) for version in sorted(record.version for record in offered))
+            raise LookupError(f"the channel has no {spec}; its newest are {', '.join(list(versions)[-12:])}")
+    records = await rattler.solve(channels, specs, gateway, platforms, virtual_packages=virtual)
     return {record.name.normalized: _pin(record) for record in records}
 
 
@@ -57,6 +68,7 @@ def _pin(record: rattler.RepoDataRecord) -> str:
 
 def main() -> None:
     request = json.load(sys.stdin)
+    request["platform"] = request["platform"] or str(rattler.Subdir.current())
     status = 0
     try:
         client = rattler.Client.default_client()

@@ -16,6 +16,7 @@ from orchestrator.environments.cache import digest, exclusive
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.redaction import complaint
+from orchestrator.environments.tools import Command
 from orchestrator.model.errors import Unavailable
 
 REPOSITORY = "cuda-farm"
@@ -26,13 +27,6 @@ INPUTS = "/run/farm"
 """A volume for a step's files. A commit leaves volumes out, so nothing in it reaches a layer."""
 
 _CACHE = "/run/farm-cache"
-
-
-@dataclass(frozen=True)
-class Command:
-    task: str
-    words: Sequence[str]
-    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
 """The commands that install into an image: system packages, NVIDIA's runfile and Python packages."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from orchestrator.environments.image_builder import INPUTS, Command, Step
+from orchestrator.environments.image_builder import INPUTS, Step
+from orchestrator.environments.installer import Installer
 from orchestrator.environments.layout import Layout
-from orchestrator.environments.local_packages import read_package
-from orchestrator.environments.wheels import install_local, install_published
+from orchestrator.environments.tools import Command
 from orchestrator.model.lock import Lock
 
 _UV = "/opt/farm/bin/uv"
@@ -18,6 +19,13 @@ if command -v apt-get >/dev/null; then
     export http_proxy="${http_proxy:-$HTTP_PROXY}" https_proxy="${https_proxy:-$HTTPS_PROXY}"
     apt="apt-get -qq ${SSL_CERT_FILE:+-o Acquire::https::CaInfo=$SSL_CERT_FILE}"
     $apt update
+    # From libxml2 2.14 on, the package is named after the library's version.
+    xml=$(apt-cache --names-only search '^libxml2(-[0-9]+)?$' | cut -d' ' -f1 | sort | head -n1)
+    for name; do
+        shift
+        if [ "$name" = libxml2 ]; then name=${xml:-$name}; fi
+        set -- "$@" "$name"
+    done
     $apt install -y --no-install-recommends "$@" >/dev/null
     apt-get clean
     rm -rf /var/lib/apt/lists/* /var/log/apt/*
@@ -26,6 +34,17 @@ else
     dnf clean -q all
     rm -f /var/log/dnf*
 fi
+"""
+# NVIDIA's installer asks the loader for libxml2.so.2. Where the base has a later one, that stands in while it runs.
+_RUN_INSTALLER = f"""
+set -e
+xml=$(ldconfig -p | sed -n 's/.*libxml2\\.so\\.[0-9].* => //p')
+case "$xml" in *.so.2*) ;; *)
+    mkdir {INPUTS}/lib
+    ln -s "$xml" {INPUTS}/lib/libxml2.so.2
+    export LD_LIBRARY_PATH="{INPUTS}/lib${{LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}}"
+esac
+exec sh {INPUTS}/cuda.run "$@"
 """
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".pyx")
 
@@ -41,7 +60,7 @@ def _install_system(packages: Sequence[str]) -> Command:
 def runfile_step(runfile: Path) -> Step:
     """The toolkit alone: the driver comes from the host. `--override` spares the check for a compiler."""
     options = ["--silent", "--toolkit", "--override", "--no-man-page", f"--tmpdir={INPUTS}"]
-    install = Command(f"run {runfile.name}", ["sh", f"{INPUTS}/cuda.run", *options])
+    install = Command(f"run {runfile.name}", ["sh", "-c", _RUN_INSTALLER, "sh", *options])
     return Step("runfile", [_install_system(["libxml2"]), install], {"cuda.run": runfile})
 
 
@@ -51,15 +70,11 @@ def compilers_for(lock: Lock) -> list[str]:
 
 
 def published_step(lock: Lock, layout: Layout) -> Step:
-    words = [_UV, *install_published(lock, layout).words]
-    return Step("packages", [Command("install Python packages", words)], cached=True)
+    return Step("packages", Installer(lock, layout, _UV).published(), cached=True)
 
 
 def local_step(lock: Lock, layout: Layout, variables: Mapping[str, str]) -> Step:
-    commands, inputs = [], {}
-    for name, frozen in lock.local.items():
-        inputs[f"local/{frozen.name}"] = frozen
-        copy = PurePosixPath(INPUTS, "local", frozen.name)
-        call = install_local(name, copy, lock, layout, with_dependencies=read_package(frozen).requires is None)
-        commands.append(Command(f"install {name}", [_UV, *call.words], {**variables, **call.variables}))
-    return Step("local", commands, inputs)
+    installer = Installer(lock, layout, _UV)
+    inputs = {installer.place_of(name): frozen for name, frozen in lock.local.items()}
+    commands = installer.local(PurePosixPath(INPUTS))
+    return Step("local", [replace(each, variables={**variables, **each.variables}) for each in commands], inputs)

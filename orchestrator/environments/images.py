@@ -35,7 +35,7 @@ def image_variables(target: Target, *, cuda_home: bool) -> dict[str, str]:
 def prepare_image(spec: JobSpec, lock: Lock | None, config: Config, engine: Engine, say: Callable[[str], None]) -> Lock:
     """Afterwards the engine holds `image_tag` of the lock that is returned."""
     target, indexes = Target.of(spec.environment), Indexes.of(config)
-    lock = lock or _resolve(spec, target, config, engine, indexes, say)
+    lock = keyed(lock, target) if lock else _resolve(spec, target, config, engine, indexes, say)
     check_frozen(lock)
     if engine.find_image(image_tag(lock)):
         return lock

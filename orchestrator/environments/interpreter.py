@@ -2,9 +2,10 @@
 
 import json
 import os
+import re
 import site
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
@@ -52,7 +53,15 @@ def lock_interpreter(spec: JobSpec, python: Path, home: Home, say: Callable[[str
     version, packages = _contents(python)
     if missing := [name for name in PYTEST_PACKAGES if name not in packages]:
         raise Unavailable(f"{python} lacks {', '.join(missing)}; run {python} -m pip install {' '.join(missing)}")
+    check_xdist(packages, str(python), f"run {python} -m pip install --upgrade pytest-xdist")
     return Lock(key=digest(python, version, packages), packages=packages, source=source_for(spec, packages, home, say))
+
+
+def check_xdist(packages: Mapping[str, str], holder: str, fix: str) -> None:
+    """The payload's schedulers build on the work stealing that came with 3.2."""
+    version = packages.get("pytest-xdist", "")
+    if re.match(r"([12]\.|3\.[01]\b)", version):
+        raise Unavailable(f"{holder} has pytest-xdist {version}, but the farm needs 3.2 or later; {fix}")
 
 
 def _contents(python: Path) -> tuple[str, dict[str, str]]:

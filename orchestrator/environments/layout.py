@@ -31,10 +31,17 @@ class Layout:
         return self.prefix / ("Lib" if self.target.is_windows else f"lib/python{self.target.python}") / "site-packages"
 
     @property
+    def gathers_wheels(self) -> bool:
+        """Whether `cuda_home` is a folder of the farm's making, with links to the files of NVIDIA's wheels."""
+        return self.target.mode == Mode.WHEEL and not self.target.wheel_home
+
+    @property
     def cuda_home(self) -> str:
         match self.target.mode:
-            case Mode.WHEEL:
+            case Mode.WHEEL if self.target.wheel_home:
                 return str(self.site_packages / self.target.wheel_home)
+            case Mode.WHEEL:
+                return str(self.prefix / "cuda")
             case Mode.CONDA if self.target.is_windows:
                 return str(self.prefix / "Library")
             case Mode.CONDA:
@@ -55,6 +62,7 @@ class Layout:
             "PYTHONNOUSERSITE": "1",
             "FARM_MODE": mode.value,
             "FARM_CUDA": self.target.cuda,
+            "FARM_CUDA_HOME": self.cuda_home,
         }
         if cuda_home or mode == Mode.CUSTOM:
             variables["CUDA_HOME"] = self.cuda_home

@@ -83,6 +83,6 @@ def _fits(wheel: Path, target: Target) -> bool:
     named = {tag.platform.removeprefix("many") for tag in tags}
     fitting = {platform for platform in named if platform.startswith(system) and platform.endswith(machine)}
     platforms = [*fitting, *(f"many{platform}" for platform in fitting), "any"]
-    version = tuple(map(int, target.python.split(".")))
-    abi = f"cp{version[0]}{version[1]}"
-    return not tags.isdisjoint([*cpython_tags(version, [abi], platforms), *compatible_tags(version, abi, platforms)])
+    version = Version(target.python_version).release
+    own = cpython_tags(version, [target.python_abi], platforms)
+    return not tags.isdisjoint([*own, *compatible_tags(version, target.python_abi.removesuffix("t"), platforms)])

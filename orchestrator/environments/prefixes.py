@@ -11,13 +11,13 @@ from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest, make_once
 from orchestrator.environments.conda import install_conda
 from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.installer import Installer
 from orchestrator.environments.layout import Layout, conda_python
-from orchestrator.environments.local_packages import read_package
 from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver, check_frozen
-from orchestrator.environments.tools import run_tool
+from orchestrator.environments.resolve import Resolver, check_frozen, keyed
+from orchestrator.environments.tools import Command, run_tool
 from orchestrator.environments.variables import inherited, variables_without_toolkit
-from orchestrator.environments.wheels import UV_OPTIONS, Installation, install_local, install_published
+from orchestrator.environments.wheels import UV_OPTIONS
 from orchestrator.model.environment import Mode
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
@@ -36,6 +36,7 @@ def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path,
             note = f"[install] system applies to containers only; this machine must have {system}"
             lock = lock.model_copy(update={"notes": (*lock.notes, note)})
     check_frozen(lock)
+    lock = keyed(lock, target)
     prefix = root / lock.key
     make_once(prefix, lambda: _build(lock, Layout(target, prefix), indexes, say))
     return lock
@@ -50,18 +51,20 @@ def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], No
         shared = prefix.with_name(f"python-{digest(lock.conda, target.platform)}")
         make_once(shared, lambda: _install_compiled(lock, target, shared, indexes))
         words = [*UV_OPTIONS, "venv", "--no-project", "--python", str(conda_python(target, shared)), str(prefix)]
-        _run("make a virtual environment", Installation(words, {}), layout, indexes)
-    _run("install Python packages", install_published(lock, layout), layout, indexes)
-    for name, frozen in lock.local.items():
-        say(f"installing {name}")
-        # A build writes into its source folder, and the frozen one must stay as it is.
-        with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as scratch:
-            copy = Path(scratch, frozen.name)
+        _run(Command("make a virtual environment", [find_uv_bin(), *words]), layout, indexes)
+    installer = Installer(lock, layout, find_uv_bin())
+    for command in installer.published():
+        _run(command, layout, indexes)
+    # A build writes into its source folder, and the frozen one must stay as it is.
+    with tempfile.TemporaryDirectory(dir=prefix, ignore_cleanup_errors=True) as scratch:
+        for name, frozen in lock.local.items():
+            copy = Path(scratch, installer.place_of(name))
+            copy.parent.mkdir(parents=True, exist_ok=True)
             (shutil.copytree if frozen.is_dir() else shutil.copy)(frozen, copy)
-            unlocked = read_package(frozen).requires is None
-            _run(
-                f"install {name}", install_local(name, copy, lock, layout, with_dependencies=unlocked), layout, indexes
-            )
+        if lock.local:
+            say(f"installing {', '.join(lock.local)}")
+        for command in installer.local(Path(scratch).absolute()):
+            _run(command, layout, indexes)
 
 
 def _install_compiled(lock: Lock, target: Target, prefix: Path, indexes: Indexes) -> None:
@@ -72,6 +75,6 @@ def _install_compiled(lock: Lock, target: Target, prefix: Path, indexes: Indexes
     run_tool("compile conda's packages", words, variables_without_toolkit())
 
 
-def _run(task: str, call: Installation, layout: Layout, indexes: Indexes) -> None:
+def _run(command: Command, layout: Layout, indexes: Indexes) -> None:
     inside = layout.variables(variables_without_toolkit() | inherited(_FOR_BUILDS), cuda_home=True)
-    run_tool(task, [find_uv_bin(), *call.words], indexes.local_variables(inside) | call.variables)
+    run_tool(command.task, command.words, {**indexes.local_variables(inside), **command.variables})

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from orchestrator.environments.recipes import minor_of
 from orchestrator.model.environment import SIMULATOR, Mode
 from orchestrator.model.facts import Facts, LibraryFacts
 from orchestrator.model.job import JobSpec
@@ -10,6 +11,7 @@ from orchestrator.model.job import JobSpec
 TOOLKIT_LIBRARIES = ("cudart", "nvrtc", "nvJitLink", "nvvm", "nvfatbin")
 SYSTEM_TOOLKIT = "/usr/local/cuda"
 
+_WITHOUT_NVFATBIN = ("12.0", "12.1", "12.2", "12.3")
 _ROUTES = {
     Mode.WHEEL: ("site-packages",),
     Mode.CONDA: ("conda",),
@@ -44,6 +46,9 @@ def _of_routes(spec: JobSpec, mode: Mode, facts: Facts) -> Iterator[str]:
     if not libraries.get("nvrtc") and not spec.without_packages:
         yield f"the probe found no NVRTC, so nothing proves {mode} mode"
     found = {name: library for name in TOOLKIT_LIBRARIES if (library := libraries.get(name))}
+    # Where the toolkit has none, pathfinder goes on to the machine's own, which says nothing of the mode.
+    if minor_of(spec.environment.cuda or "") in _WITHOUT_NVFATBIN:
+        found.pop("nvfatbin", None)
     strays = [f"{name} via {it.get('found_via')}" for name, it in found.items() if not _came_by(mode, it, found)]
     wheels = sorted(filter(_TOOLKIT_WHEEL.fullmatch, facts.get("packages", {}))) if mode != Mode.WHEEL else []
     if wheels:
@@ -74,5 +79,5 @@ def _is_site_toolkit(nvrtc: LibraryFacts) -> bool:
 
 def _of_version(cuda: str | None, nvrtc: LibraryFacts | None) -> Iterator[str]:
     version = nvrtc and nvrtc.get("version")
-    if cuda and version and not f"{version}.".startswith(f"{cuda}."):
+    if cuda and version and not f"{version}.".startswith(f"{minor_of(cuda)}."):
         yield f"the job asked for CUDA {cuda} but the probe found NVRTC {version}"

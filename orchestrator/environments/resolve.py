@@ -1,17 +1,22 @@
 """Resolves a job to its lock."""
 
+import contextlib
 import json
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.config.home import Home
+from orchestrator.environments.bindings import BINDINGS, build_against, builds_on_bindings
 from orchestrator.environments.cache import digest, exclusive, write_whole
 from orchestrator.environments.checkouts import needs_version, source_for
 from orchestrator.environments.conda import solve_conda
 from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.interpreter import check_xdist
 from orchestrator.environments.recipes import Target, recipes_digest
 from orchestrator.environments.requirements import Wishes, wishes_of
 from orchestrator.environments.wheels import pin_lines, resolve_wheels
@@ -24,6 +29,9 @@ FRESH_SECONDS = 12 * 3600
 """Short of a day, so that a nightly `farm run` never meets yesterday's resolution."""
 
 Pins = dict[str, str]
+
+# The words of uv, rattler and the conda worker for what an index lacks, as opposed to an index out of reach.
+_UNSOLVABLE = re.compile("No solution found|Cannot solve|the channel has no")
 
 
 def keyed(lock: Lock, target: Target) -> Lock:
@@ -45,11 +53,12 @@ class Resolver:
         mode, spec = self.target.mode, self.spec
         # The source comes first: where it can't be had, nothing else is worth waiting for.
         source, tested = self._source()
-        toolkit = self._wheels(self.target.toolkit_wheels) if mode == Mode.WHEEL else {}
+        toolkit = self._toolkit_wheels() if mode == Mode.WHEEL else {}
         wishes = wishes_of(spec, self.target, source, [*tested, *pin_lines(toolkit)])
         packages = self._packages(wishes)
-        extra = [*self.target.toolkit_conda, *spec.suite.install.conda] if mode == Mode.CONDA else []
-        conda = self._conda([f"python {self.target.python}.*", *extra])
+        check_xdist(packages, "the environment", "loosen the pin in --with or [install] packages")
+        python = [self.target.python_conda]
+        conda = self._toolkit_conda(*python, *spec.suite.install.conda) if mode == Mode.CONDA else self._conda(python)
         tree = self._toolkit_tree() if mode in (Mode.SYSTEM, Mode.CUSTOM) and not own_toolkit else {}
         lock = Lock(
             key="",
@@ -61,7 +70,10 @@ class Resolver:
             source=source,
             notes=tuple(self._notes(packages | conda | tree, wishes)),
         )
-        return keyed(lock, self.target)
+        notes = [*lock.notes, *self._build_notes(lock)]
+        if own_toolkit and mode == Mode.SYSTEM and (release := self.target.release):
+            notes.append(f"the toolkit is the site's own: its minor is checked, but not that it is release {release}")
+        return keyed(lock.model_copy(update={"notes": tuple(notes)}), self.target)
 
     @property
     def _tested(self) -> str | None:
@@ -88,16 +100,51 @@ class Resolver:
 
     def _packages(self, wishes: Wishes) -> Pins:
         local = {name: package.version for name, package in wishes.local.items() if package.version}
-        return self._wheels(wishes.requirements) | local
+        packages = self._wheels(wishes.requirements) | local
+        built_on_them = any(builds_on_bindings(package.path) for package in wishes.local.values())
+        if built_on_them and BINDINGS not in {*packages, *wishes.local}:
+            return self._wheels([*wishes.requirements, f"{BINDINGS}=={self.target.cuda_major}.*"]) | local
+        return packages
+
+    def _toolkit_wheels(self) -> Pins:
+        """A release allows later versions of some parts, so its own are the oldest that it allows."""
+        with self._naming_the_toolkit("NVIDIA's wheels"):
+            return self._wheels(self.target.toolkit_wheels, oldest=bool(self.target.release))
+
+    def _toolkit_conda(self, *others: str) -> Pins:
+        """conda-forge's own lists of a release's parts would install the whole toolkit, so the wheels tell them."""
+        specs = self.target.toolkit_conda(self._toolkit_wheels() if self.target.release else {})
+        try:
+            return self._conda([*specs, *others])
+        except Unavailable:
+            # The toolkit is blamed only if it fails alone too.
+            with self._naming_the_toolkit("conda's packages"):
+                self._conda(specs)
+            raise
+
+    @contextlib.contextmanager
+    def _naming_the_toolkit(self, origin: str) -> Iterator[None]:
+        target = self.target
+        try:
+            yield
+        except Unavailable as error:
+            if not _UNSOLVABLE.search(str(error)):
+                raise
+            fix = f"--cu {target.cuda} takes any release of that minor" if target.release else "try another --cu"
+            if target.mode in (Mode.SYSTEM, Mode.CUSTOM):
+                fix += ", or name your own under [build.toolkit]"
+            wanted = f"CUDA {target.release or target.cuda} for {target.platform}"
+            raise Unavailable(f"{origin} hold no whole {wanted} ({fix}): {error}") from error
 
     def _toolkit_tree(self) -> Pins:
         """Without conda's own C and C++ runtimes, which a system toolkit takes from the system."""
-        pins = self._conda(self.target.toolkit_conda)
+        pins = self._toolkit_conda()
         return {name: pin for name, pin in pins.items() if name.startswith(("cuda-", "libnv", "cccl"))}
 
-    def _wheels(self, requirements: Sequence[str]) -> Pins:
-        question = (requirements, self.target.platform, self.target.python)
-        return self._recent("Python", question, lambda: resolve_wheels(requirements, self.target, self.indexes))
+    def _wheels(self, requirements: Sequence[str], *, oldest: bool = False) -> Pins:
+        question = (requirements, self.target.platform, self.target.python, oldest)
+        resolve = partial(resolve_wheels, requirements, self.target, self.indexes, oldest=oldest)
+        return self._recent("Python", question, resolve)
 
     def _conda(self, specs: Sequence[str]) -> Pins:
         platform = self.target.platform
@@ -122,8 +169,20 @@ class Resolver:
             yield _version_note(f"{name} {installed[name]}", installed[name], source.release)
         if self.spec.suite.install.conda and self.target.mode != Mode.CONDA:
             yield f"[install] conda applies to conda mode only: {', '.join(self.spec.suite.install.conda)} left out"
+        for wheel, version in self.target.stand_in_wheels.items():
+            if installed.get(wheel) == version:
+                yield f"installed {wheel} {version}: NVIDIA's earlier wheels of it lack headers"
         for absent in sorted(self._unwanted - {*map(canonicalize_name, installed), *wishes.local}):
             yield f"--without {absent} changed nothing: the environment doesn't hold it"
+
+    def _build_notes(self, lock: Lock) -> Iterator[str]:
+        for name in lock.local:
+            against = build_against(name, lock, self.target)
+            if against and against.minor != self.target.cuda:
+                yield (
+                    f"built {name} against the headers of CUDA {against.minor}, from which its {BINDINGS} were made;"
+                    f" it runs on CUDA {self.target.release or self.target.cuda}"
+                )
 
 
 def _version_note(package: str, version: str, release: str | None) -> str:

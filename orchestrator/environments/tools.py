@@ -1,11 +1,20 @@
-"""Runs uv and the conda helper on this machine."""
+"""Commands that build an environment, and running them on this machine."""
 
 import subprocess
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.environments.redaction import complaint
 from orchestrator.model.errors import Unavailable
+
+
+@dataclass(frozen=True)
+class Command:
+    task: str
+    """Completes "can't …"."""
+    words: Sequence[str]
+    variables: Mapping[str, str] = field(default_factory=dict)
 
 
 def run_tool(task: str, command: Sequence[str | Path], variables: Mapping[str, str], text: str = "") -> str:

@@ -1,14 +1,13 @@
-"""Python packages through uv: from requirements to pins, and the commands that install a lock."""
+"""Python packages through uv: from requirements to pins."""
 
 import sys
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
-from typing import NamedTuple
+from pathlib import Path
 
 from uv import find_uv_bin
 
+from orchestrator.environments.conda import python_of_this_machine
 from orchestrator.environments.indexes import Indexes
-from orchestrator.environments.layout import Layout
 from orchestrator.environments.recipes import Target
 from orchestrator.environments.tools import run_tool
 from orchestrator.model.lock import Lock
@@ -22,19 +21,17 @@ _UV_PLATFORMS = {
 }
 
 
-class Installation(NamedTuple):
-    """One call of uv inside an environment."""
-
-    words: list[str]
-    variables: dict[str, str]
-
-
 def pin_lines(pins: Mapping[str, str]) -> list[str]:
     return [f"{name}=={version}" for name, version in sorted(pins.items())]
 
 
-def resolve_wheels(requirements: Sequence[str], target: Target, indexes: Indexes) -> dict[str, str]:
-    words = ["pip", "compile", "-", "--no-header", "--no-annotate", "--refresh", *_for_target(target)]
+def resolve_wheels(
+    requirements: Sequence[str], target: Target, indexes: Indexes, *, oldest: bool = False
+) -> dict[str, str]:
+    # uv has no option for free-threaded wheels. It chooses them when the interpreter that it is given is so.
+    python = python_of_this_machine(target.python_conda, indexes) if target.is_free_threaded else sys.executable
+    words = ["pip", "compile", "-", "--no-header", "--no-annotate", "--refresh", *_for_target(target, python)]
+    words += ["--resolution=lowest"] if oldest else []
     task = f"resolve Python packages for {target.platform} and Python {target.python}"
     listing = run_tool(task, [find_uv_bin(), *UV_OPTIONS, *words], indexes.local_variables(), "\n".join(requirements))
     return {name: version for name, _, version in (line.partition("==") for line in listing.split())}
@@ -42,29 +39,14 @@ def resolve_wheels(requirements: Sequence[str], target: Target, indexes: Indexes
 
 def unpack_wheels(pins: Mapping[str, str], target: Target, folder: Path, indexes: Indexes) -> None:
     """For an image, whose platform may not be this machine's. Runs none of the packages' code."""
-    words = ["pip", "install", "--no-deps", "--no-build", "--target", str(folder), *_for_target(target)]
+    words = ["pip", "install", "--no-deps", "--no-build", "--target", str(folder), *_for_target(target, sys.executable)]
     run_tool("download wheels", [find_uv_bin(), *UV_OPTIONS, *words, *pin_lines(pins)], indexes.local_variables())
 
 
-def _for_target(target: Target) -> list[str]:
+def _for_target(target: Target, python: str | Path) -> list[str]:
     platform = _UV_PLATFORMS[target.platform]
-    return ["--python", sys.executable, "--python-version", target.python, "--python-platform", platform]
+    return ["--python", str(python), "--python-version", target.python_version, "--python-platform", platform]
 
 
 def published_pins(lock: Lock) -> dict[str, str]:
     return {name: version for name, version in lock.packages.items() if name not in lock.local}
-
-
-def install_published(lock: Lock, layout: Layout) -> Installation:
-    return Installation([*_install_into(layout), "--no-deps", *pin_lines(published_pins(lock))], {})
-
-
-def install_local(name: str, path: PurePath, lock: Lock, layout: Layout, *, with_dependencies: bool) -> Installation:
-    words = [*_install_into(layout), "--no-cache", "--no-sources", *([] if with_dependencies else ["--no-deps"])]
-    # A frozen folder has no git history from which setuptools-scm could take the version.
-    variables = {"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_" + name.upper().replace("-", "_"): lock.packages.get(name, "0")}
-    return Installation([*words, str(path)], variables)
-
-
-def _install_into(layout: Layout) -> list[str]:
-    return [*UV_OPTIONS, "pip", "install", "--python", str(layout.python), "--compile-bytecode"]

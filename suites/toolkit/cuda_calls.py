@@ -5,6 +5,7 @@ import functools
 from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_size_t, c_void_p
 
+import pytest
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
 JITLINK_PTX = 2
@@ -25,6 +26,12 @@ def version(name: str, function: str) -> tuple[int, int]:
     major, minor = c_int(), c_int()
     call(name, function, byref(major), byref(minor))
     return major.value, minor.value
+
+
+def since(major: int, minor: int) -> None:
+    """Skips a test of something that the toolkit's minor doesn't have yet."""
+    if version("nvrtc", "nvrtcVersion") < (major, minor):
+        pytest.skip(f"Requires CUDA toolkit {major}.{minor}+")
 
 
 def strings(texts: Sequence[str]) -> ctypes.Array[c_char_p]:

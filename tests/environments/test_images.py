@@ -12,6 +12,7 @@ from orchestrator.config.hosts import HostTable
 from orchestrator.environments.images import image_tag
 from orchestrator.environments.sources import freeze_requirement
 from orchestrator.model.errors import Unavailable
+from tests.support.bindings_project import write_project
 from tests.support.docker_engine import (
     COMPILED,
     TELL_IMPORTS,
@@ -33,7 +34,7 @@ ROUTES = {"wheel": "site-packages", "conda": "conda", "system": "system-search",
 RUNFILE = """
 case "$*" in *"--silent --toolkit "*) ;; *) exit 1 ;; esac
 mkdir -p /usr/local/cuda-13.0/lib64 && ln -s cuda-13.0 /usr/local/cuda
-cp /usr/lib/*/libxml2.so.2 /usr/local/cuda/lib64/libnvrtc.so.13
+cp $(ls /usr/lib/*/libxml2.so.2 "$LD_LIBRARY_PATH/libxml2.so.2" 2>/dev/null) /usr/local/cuda/lib64/libnvrtc.so.13
 echo /usr/local/cuda/lib64 > /etc/ld.so.conf.d/cuda-13-0.conf && ldconfig
 """
 
@@ -54,7 +55,7 @@ def test_the_toolkit_suite_passes_in_eight_containers_and_nothing_is_built_twice
     seen = set()
     for job in farm.document("show")["jobs"]:
         nvrtc = job["facts"]["libraries"]["nvrtc"]
-        assert job["counts"] == {"passed": 12, "deselected": 1}
+        assert job["counts"] == {"passed": 16, "deselected": 1}
         seen.add((job["environment"].partition("/")[0], nvrtc["found_via"], nvrtc["version"]))
     assert seen == {(*route, cuda) for route, cuda in itertools.product(ROUTES.items(), ["12.9", "13.0"])}
     said = []
@@ -88,6 +89,14 @@ def test_a_source_folder_is_built_inside_the_image(tmp_path):
     spec = spec_for(with_packages=(freeze_requirement("project", tmp_path, config_in(tmp_path).home),))
     with pytest.raises(Unavailable, match="no compiler"):
         backend.prepare(spec, None, quiet)
+
+
+def test_a_build_in_an_image_gets_the_headers_of_its_bindings(tmp_path):
+    spec = spec_for("custom", with_packages=(write_project(tmp_path / "project"), "cuda-bindings==13.3.1"))
+    lock = backend_in(tmp_path).prepare(spec, None, quiet)
+    said = in_image(lock, "python -m project; find /run/farm -type f")
+    remove_image(lock)
+    assert said == "13.3.1 13030\n"
 
 
 def test_a_runfiles_toolkit_is_moved_out_of_the_loaders_sight_in_custom_mode(tmp_path):

@@ -35,6 +35,14 @@ def test_the_toolkit_suite_passes_natively_beside_the_machines_own_toolkit(tmp_p
     assert not wheel["binaries"]["nvcc"]
 
 
+def test_cuda_12s_wheels_make_one_cuda_home_for_free_threaded_python(tmp_path):
+    choices = ["--suite", "toolkit", "--mode", "wheel", "--cu", "12.2.2", "--no-gpu", "--backend", "native"]
+    # cffi has no wheel that fits both kinds of Python.
+    (job,) = Farm(tmp_path).document("run", *choices, "--python-version", "3.14t", "--with", "cffi")["jobs"]
+    assert job["counts"] == {"passed": 13, "skipped": 3, "deselected": 1}
+    assert "/python3.14t/" in job["facts"]["libraries"]["nvrtc"]["path"]
+
+
 def test_a_toolkit_wheel_in_a_conda_job_makes_it_incomplete(tmp_path):
     choices = ["--suite", "toolkit", "--mode", "conda", "--cu", "13", "--no-gpu", "--backend", "native"]
     (job,) = Farm(tmp_path).document("run", *choices, "--with", "nvidia-cuda-nvrtc==13.0.*", expect=3)["jobs"]

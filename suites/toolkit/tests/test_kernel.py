@@ -4,7 +4,7 @@ from ctypes import addressof, byref, c_int, c_size_t, c_uint64, c_void_p, create
 
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory
-from cuda_calls import JITLINK_LTOIR, JITLINK_PTX, call, compile_source, link
+from cuda_calls import JITLINK_LTOIR, JITLINK_PTX, call, compile_source, link, since
 
 ELF = b"\x7fELF"
 FATBIN = b"\x50\xed\x55\xba"
@@ -47,6 +47,7 @@ def test_links_with_link_time_optimisation():
 
 
 def test_packs_a_fatbin():
+    since(12, 4)
     cubin = compile_source(WHOLE, "CUBIN", "-arch=sm_80")
     packer, size = c_void_p(), c_size_t()
     call("nvfatbin", "nvFatbinCreate", byref(packer), None, c_size_t(0))

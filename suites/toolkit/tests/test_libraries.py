@@ -4,11 +4,13 @@ from pathlib import Path
 
 import pytest
 from cuda.pathfinder import find_nvidia_header_directory, load_nvidia_dynamic_lib
-from cuda_calls import version
+from cuda_calls import since, version
 
 
 @pytest.mark.parametrize("name", ["cudart", "nvrtc", "nvJitLink", "nvvm", "nvfatbin"])
 def test_library_loads(name):
+    if name == "nvfatbin":
+        since(12, 4)
     assert Path(load_nvidia_dynamic_lib(name).abs_path).is_file()
 
 
@@ -17,6 +19,7 @@ def test_runtime_headers_are_found():
 
 
 def test_linker_is_no_older_than_the_compiler():
+    since(12, 3)  # nvJitLink couldn't tell its version before
     compiler, linker = version("nvrtc", "nvrtcVersion"), version("nvJitLink", "nvJitLinkVersion")
     assert linker[0] == compiler[0]
     assert linker >= compiler
