@@ -113,14 +113,17 @@ class Resolver:
 
     def _toolkit_conda(self, *others: str) -> Pins:
         """conda-forge's own lists of a release's parts would install the whole toolkit, so the wheels tell them."""
-        specs = self.target.toolkit_conda(self._toolkit_wheels() if self.target.release else {})
+        wheels = self._toolkit_wheels() if self.target.release else {}
         try:
-            return self._conda([*specs, *others])
-        except Unavailable:
-            # The toolkit is blamed only if it fails alone too.
-            with self._naming_the_toolkit("conda's packages"):
-                self._conda(specs)
-            raise
+            return self._conda([*self.target.toolkit_conda(wheels), *others])
+        except Unavailable as error:
+            if not _UNSOLVABLE.search(str(error)):
+                raise
+        essential = self.target.toolkit_conda(wheels, dev=False)
+        # Alone first, so that the toolkit isn't blamed for the others.
+        with self._naming_the_toolkit("conda's packages"):
+            self._conda(essential)
+        return self._conda([*essential, *others])
 
     @contextlib.contextmanager
     def _naming_the_toolkit(self, origin: str) -> Iterator[None]:
@@ -169,6 +172,9 @@ class Resolver:
             yield _version_note(f"{name} {installed[name]}", installed[name], source.release)
         if self.spec.suite.install.conda and self.target.mode != Mode.CONDA:
             yield f"[install] conda applies to conda mode only: {', '.join(self.spec.suite.install.conda)} left out"
+        lacking = [name for name in self.target.conda_dev if name not in installed]
+        if lacking and "cuda-nvrtc" in installed:
+            yield f"left out {', '.join(lacking)}: the channel has none that fit CUDA {self.target.cuda}"
         for wheel, version in self.target.stand_in_wheels.items():
             if installed.get(wheel) == version:
                 yield f"installed {wheel} {version}: NVIDIA's earlier wheels of it lack headers"
