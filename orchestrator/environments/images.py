@@ -14,7 +14,7 @@ from orchestrator.environments.image_builder import REPOSITORY, ImageBuilder
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.layout import IMAGE_PREFIX, Layout
 from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver, check_frozen, keyed
+from orchestrator.environments.resolve import Resolver, check_frozen, keyed, renewed
 from orchestrator.model.environment import Mode
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.job import JobSpec
@@ -35,7 +35,7 @@ def image_variables(target: Target, *, cuda_home: bool) -> dict[str, str]:
 def prepare_image(spec: JobSpec, lock: Lock | None, config: Config, engine: Engine, say: Callable[[str], None]) -> Lock:
     """Afterwards the engine holds `image_tag` of the lock that is returned."""
     target, indexes = Target.of(spec.environment), Indexes.of(config)
-    lock = keyed(lock, target) if lock else _resolve(spec, target, config, engine, indexes, say)
+    lock = renewed(lock, target) if lock else _resolve(spec, target, config, engine, indexes, say)
     check_frozen(lock)
     if engine.find_image(image_tag(lock)):
         return lock

@@ -37,7 +37,7 @@ class Installer:
     def published(self) -> list[Command]:
         layout, pins = self.layout, pin_lines(published_pins(self.lock))
         commands = [self._install("install Python packages", "--compile-bytecode", "--no-deps", *pins)]
-        if layout.gathers_wheels:
+        if layout.target.gathers_wheels:
             commands.append(self._python("make CUDA_HOME", _GATHER, layout.cuda_home, layout.site_packages))
         return commands
 

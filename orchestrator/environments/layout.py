@@ -31,11 +31,6 @@ class Layout:
         return self.prefix / ("Lib" if self.target.is_windows else f"lib/python{self.target.python}") / "site-packages"
 
     @property
-    def gathers_wheels(self) -> bool:
-        """Whether `cuda_home` is a folder of the farm's making, with links to the files of NVIDIA's wheels."""
-        return self.target.mode == Mode.WHEEL and not self.target.wheel_home
-
-    @property
     def cuda_home(self) -> str:
         match self.target.mode:
             case Mode.WHEEL if self.target.wheel_home:

@@ -14,7 +14,7 @@ from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.installer import Installer
 from orchestrator.environments.layout import Layout, conda_python
 from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver, check_frozen, keyed
+from orchestrator.environments.resolve import Resolver, check_frozen, renewed
 from orchestrator.environments.tools import Command, run_tool
 from orchestrator.environments.variables import inherited, variables_without_toolkit
 from orchestrator.environments.wheels import UV_OPTIONS
@@ -36,7 +36,7 @@ def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path,
             note = f"[install] system applies to containers only; this machine must have {system}"
             lock = lock.model_copy(update={"notes": (*lock.notes, note)})
     check_frozen(lock)
-    lock = keyed(lock, target)
+    lock = renewed(lock, target)
     prefix = root / lock.key
     make_once(prefix, lambda: _build(lock, Layout(target, prefix), indexes, say))
     return lock

@@ -107,6 +107,11 @@ class Target(NamedTuple):
         return self._major.get("wheel_home")
 
     @property
+    def gathers_wheels(self) -> bool:
+        """Whether CUDA_HOME is a folder of the farm's making, with links to the files of NVIDIA's wheels."""
+        return self.mode == Mode.WHEEL and not self.wheel_home
+
+    @property
     def toolkit_architecture(self) -> str:
         """The folder under a Linux toolkit's `targets`."""
         return "sbsa-linux" if self.platform == "linux-aarch64" else "x86_64-linux"

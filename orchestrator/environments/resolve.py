@@ -40,6 +40,11 @@ def keyed(lock: Lock, target: Target) -> Lock:
     return lock.model_copy(update={"key": digest(target, recipes_digest(), parts)})
 
 
+def renewed(lock: Lock, target: Target) -> Lock:
+    """What an earlier farm built for a stored lock still serves, unless it may lack the folder for CUDA_HOME."""
+    return keyed(lock, target) if target.gathers_wheels else lock
+
+
 @dataclass(frozen=True)
 class Resolver:
     spec: JobSpec
