@@ -39,7 +39,7 @@ def examine(
     for rule, module in RULES.items():
         for flag in sorted(module.flags(case), key=lambda flag: flag.test):
             shape = flag.reason if isinstance(flag.reason, str) else shapes.get(flag.test, steady(_wording(flag)))
-            key = finding_key(rule, flag.severity, subject.job.suite, subject.job.environment.name, shape)
+            key = finding_key(rule, flag.severity, subject.job.suite, subject.job.key_name, shape)
             flagged.append((rule, key, shape, flag))
     # On main, accepting a change only resets baselines, so years of such acceptances stay unread.
     keys = {key for rule, key, _, _ in flagged if subject.branch != MAIN or rule not in BASELINE_RULES}

@@ -51,7 +51,9 @@ def _print_reports(reports: "list[HostReport]") -> None:
     from orchestrator.cli.terminal import print_table, say
 
     headers = ["host", "backend", "health", "platform", "cores", "driver", "GPUs"]
-    print_table(headers, map(_row, reports), right=["cores"])
+    labelled = any(report.survey and report.survey.labels for report in reports)
+    headers += ["labels"] * labelled
+    print_table(headers, (_row(report)[: len(headers)] for report in reports), right=["cores"])
     if leases := list(dict.fromkeys(row for report in reports for row in _lease_rows(report))):
         say()
         print_table(["leased GPU", "host", "run", "suite", "environment", "since (UTC)"], leases)
@@ -69,7 +71,7 @@ def _row(report: "HostReport") -> "list[Cell]":
         return head
     models = Counter(f"{gpu.name} ({gpu.memory_mib} MiB)" if gpu.memory_mib else gpu.name for gpu in survey.gpus)
     gpus = ", ".join(f"{count} x {model}" for model, count in models.items())
-    return [*head, survey.platform, str(survey.cores), survey.driver or "", gpus or "none"]
+    return [*head, survey.platform, str(survey.cores), survey.driver or "", gpus or "none", ", ".join(survey.labels)]
 
 
 def _lease_rows(report: "HostReport") -> Iterator[tuple[str, ...]]:

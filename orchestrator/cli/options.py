@@ -59,7 +59,7 @@ def _switch(flag: str, help: str) -> Any:
 
 _CHOICES = {
     "mode": _many("--mode", "M,...", "wheel, conda, system, custom or all. Default: wheel."),
-    "cu": _many("--cu", "N,...", "12, 13, a minor such as 13.0, or all. Default: 13."),
+    "cu": _many("--cu", "N,...", "12, 13, a release such as 13.0 or 12.9.1, or all. Default: 13."),
     "suites": _many("--suite", "NAME|FILE", "A built-in suite or a suite file; repeatable. Default: all built in."),
     "no_gpu": _switch("--no-gpu", "Only what needs no GPU, and numba-cuda on its simulator."),
     "source": _many("--source", "SUITE=PATH", "Take that suite's tests from a local checkout."),
@@ -67,12 +67,17 @@ _CHOICES = {
     "without": _many("--without", "PACKAGE", "Remove an optional dependency."),
     "python": _one("--python", "PATH", "Use this interpreter as it is, and install nothing."),
     "env": _one("--env", "NAME", "The name of the --python environment."),
-    "python_version": _many("--python-version", "3.N,...", "Default: 3.12."),
+    "python_version": _many("--python-version", "3.N,...", "3.14t is free-threaded. Default: 3.12."),
     "platform": _many("--platform", "P,...", "linux-64, linux-aarch64, win-64 or all. Default: the first host's."),
     "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100. Default: the first that fits."),
+    "gpus": _many("--gpus", "N,...", "How many GPUs a job gets. Default: as its suite says."),
+    "driver": _many("--driver", "D,...", "A branch such as 580, a version, latest, earliest or all."),
+    "variable": _many("--variable", "NAME=VALUE", "Set it in the jobs, as an environment of its own."),
+    "pin": _many("--pin", "REQUIREMENT", "Install that version, as an environment of its own."),
     "variant": _many("--variant", "NAME,...", "Variants from the suite files; `plain` is the suite as it is."),
     "backend": _one("--backend", "B", "docker, native, slurm or kubernetes. Default: docker if usable, else native."),
     "host": _many("--host", "NAME,...", "Only these hosts."),
+    "host_label": _many("--host-label", "L,...", "Only hosts with all these labels, as an environment of its own."),
     "refresh": _switch("--refresh", "Resolve packages afresh."),
     "branch": _one("--branch", "NAME", "Whose history the run joins. Default: main, or local for an experiment."),
 }

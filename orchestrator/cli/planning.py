@@ -6,13 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.options import Json, Label, farm_of, with_choices
+from orchestrator.model.errors import BadInput
 
 if TYPE_CHECKING:
     from orchestrator.service.planning import Request
 
 
+SweepName = Annotated[str | None, typer.Option("--sweep", metavar="NAME", help="Plan this [[sweep]] of farm.toml.")]
+
+
 @with_choices
-def plan(context: typer.Context, request: "Request", label: Label = None, as_json: Json = False) -> None:
+def plan(
+    context: typer.Context, request: "Request", sweep: SweepName = None, label: Label = None, as_json: Json = False
+) -> None:
     """List a run's jobs, and where each would go or why it can't."""
     from orchestrator.cli.terminal import print_json, print_table, say, styled
     from orchestrator.model.environment import short_names
@@ -21,7 +27,15 @@ def plan(context: typer.Context, request: "Request", label: Label = None, as_jso
     from orchestrator.service.planning import plan_request
 
     checked_label(label)
-    planned = plan_request(farm_of(context), request)
+    if sweep is None:
+        planned = plan_request(farm_of(context), request)
+    elif request.choices.model_fields_set:
+        raise BadInput("--sweep takes all its choices from farm.toml; drop the others, or edit the sweep")
+    else:
+        from orchestrator.service.sweeping import find_sweep, plan_sweep
+
+        farm = farm_of(context)
+        planned = plan_sweep(farm, find_sweep(farm, sweep))
     if as_json:
         print_json(plan_document(planned))
         return

@@ -50,8 +50,9 @@ def _list(farm: "Farm", as_json: bool) -> None:
     from orchestrator.cli.terminal import print_json, print_table, say
     from orchestrator.service.notifying import undelivered, unusable_receivers
     from orchestrator.service.sweep_states import sweep_states, sweeps_document
+    from orchestrator.service.sweeping import foresee
 
-    states, waiting = sweep_states(farm), undelivered(farm)
+    states, waiting = foresee(farm, sweep_states(farm)), undelivered(farm)
     for complaint in unusable_receivers(farm.config.settings.notify):
         say(complaint, stderr=True)
     if as_json:
@@ -62,8 +63,13 @@ def _list(farm: "Farm", as_json: bool) -> None:
     else:
         say("No sweeps. Add a [[sweep]] table to farm.toml.")
     for state in states:
-        if state.error:
-            say(f"{state.name}: {state.error}")
+        for remark in dict.fromkeys(filter(None, [state.error, state.obstacle])):
+            say(f"{state.name}: {remark}")
+        if state.unrunnable and not state.obstacle:
+            say(f"{state.name}: `farm plan --sweep {state.name}` says why some of its jobs can't run")
+    if unscheduled := [state.name for state in states if not state.scheduled]:
+        fix = "start `farm serve` with this farm.toml and FARM_HOME, or have a timer call `farm sweep NAME`"
+        say(f"Nothing is known to fire {', '.join(unscheduled)}; {fix}.")
     for message in waiting:
         say(f"Not delivered yet: {message.title}" + (f" ({message.error})" if message.error else ""))
 
@@ -74,7 +80,15 @@ def _row(state: "SweepState") -> list[str]:
     def local(moment: datetime | None) -> str:
         return f"{moment.astimezone(ZoneInfo(state.zone)):%Y-%m-%d %H:%M}" if moment else "-"
 
-    words = {"running": state.running, "overdue": state.overdue, f"{state.missed} missed": state.missed}
+    words = {
+        "running": state.running,
+        "overdue": state.overdue,
+        f"{state.missed} missed": state.missed,
+        "failed": state.error and not state.overdue,
+        "can't run": state.obstacle,
+        f"{state.unrunnable} of its jobs can't run": state.unrunnable and not state.obstacle,
+        "not scheduled": not state.scheduled,
+    }
     standing = ", ".join(word for word, holds in words.items() if holds) or "on time"
     run = str(state.last_run.id) if state.last_run else "-"
     return [state.name, state.cron, state.zone, local(state.last_slot), run, local(state.next_slot), standing]

@@ -3,13 +3,18 @@
 import re
 from typing import Annotated, Any, Self
 
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.config.files import suggest
-from orchestrator.model.environment import CUDA_MAJORS, PLATFORMS, Mode
+from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, Mode
+from orchestrator.model.suite import Variables
 from orchestrator.model.value import Value
 
 BACKENDS = ("auto", "docker", "native", "slurm", "kubernetes")
+MAX_GPUS = 1024
+_SPELLINGS = {"suite": "suites", "variables": "variable", "pins": "pin", "host_labels": "host_label"}
 
 
 def _listed(value: Any) -> Any:
@@ -55,6 +60,68 @@ def _python_minors(words: tuple[str, ...]) -> tuple[str, ...]:
     return words
 
 
+def _gpu_counts(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if not re.fullmatch(r"[1-9][0-9]{0,3}", word) or int(word) > MAX_GPUS:
+            raise ValueError(
+                f"{word!r:.80} is no count from 1 to {MAX_GPUS}; gpu names a model, and no-gpu asks for none"
+            )
+    return words
+
+
+def _drivers(value: Any) -> list[str]:
+    if any(isinstance(item, float) for item in (value if isinstance(value, list) else [value])):
+        raise ValueError("write a version in quotes, since a number loses its last zero")
+    words = [word.lower() for word in _axis(value)]
+    for word in words:
+        if word not in (LATEST, EARLIEST, EVERY_DRIVER) and not re.fullmatch(
+            r"r?[1-9][0-9]{2}(\.[0-9]{1,4}){0,2}", word
+        ):
+            hint = f"give a branch like 580, a version like 580.65.06, {LATEST}, {EARLIEST} or {EVERY_DRIVER}"
+            raise ValueError(f"unknown driver {word!r:.80}; {hint}")
+    return list(dict.fromkeys(word.removeprefix("r") for word in words))
+
+
+def _labels(words: tuple[str, ...]) -> tuple[str, ...]:
+    for word in words:
+        if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", word):
+            raise ValueError(f"{word!r:.80} is no label; use up to 100 ASCII letters, digits, _, . or -")
+    return tuple(sorted({word.lower() for word in words}))
+
+
+def _variables(value: Any) -> Any:
+    """A table, or words like `NAME=VALUE`."""
+    if isinstance(value := _listed(value), list | tuple):
+        words, value = value, {}
+        for word in words:
+            name, equals, text = str(word).partition("=")
+            if not equals:
+                raise ValueError(f"{word!r:.80} should be NAME=VALUE")
+            if value.setdefault(name, text) != text:
+                raise ValueError(f"two values for {name:.80}; give one, or a row of a sweep for each")
+    if not isinstance(value, dict):
+        return value
+    if leased := {"CUDA_VISIBLE_DEVICES", "NVIDIA_VISIBLE_DEVICES"} & value.keys():
+        raise ValueError(f"{min(leased)} is the farm's, which leases GPUs; choose them with gpu and gpus")
+    return {name: str(text) if type(text) is int else text for name, text in value.items()}
+
+
+def _pins(words: tuple[str, ...]) -> tuple[str, ...]:
+    """In one spelling and order, since they become part of an environment's name."""
+    pins: dict[str, str] = {}
+    for word in words:
+        try:
+            pin = Requirement(word)
+        except InvalidRequirement:
+            pin = None
+        if pin is None or pin.url or word.endswith(".whl"):
+            raise ValueError("give a package and its versions, like numpy==2.3.1; files and folders go under with")
+        pin.name = canonicalize_name(pin.name)
+        if pins.setdefault(pin.name, str(pin)) != str(pin):
+            raise ValueError(f"two pins for {pin.name}; give one, or a row of a sweep for each")
+    return tuple(sorted(pins.values()))
+
+
 def _backend(name: str) -> str:
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}; {suggest(name, BACKENDS)}")
@@ -76,6 +143,7 @@ def _sources(value: Any) -> Any:
 
 Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+Labels = Annotated[Axis, AfterValidator(_labels)]
 
 
 class Matrix(Value):
@@ -88,12 +156,19 @@ class Matrix(Value):
     platform: Annotated[Axis, _from(*PLATFORMS)] = ()
     gpu: Axis = ()
     """Parts of GPU model names; each makes an environment of its own."""
+    driver: Annotated[tuple[str, ...], BeforeValidator(_drivers)] = ()
     backend: Annotated[str, AfterValidator(_backend)] = "auto"
 
 
 class Choices(Matrix):
     variant: Axis = ()
+    gpus: Annotated[Axis, AfterValidator(_gpu_counts)] = ()
+    """How many GPUs a job gets, where its suite needs any."""
     host: Axis = ()
+    host_label: Labels = ()
+    """A host must have them all."""
+    variable: Annotated[Variables, BeforeValidator(_variables)] = Field(default_factory=dict)
+    pin: Annotated[Words, AfterValidator(_pins)] = ()
     no_gpu: bool = False
     source: Annotated[dict[str, str], BeforeValidator(_sources)] = Field(default_factory=dict)
     with_: Words = Field(default=(), alias="with")
@@ -112,7 +187,8 @@ class Choices(Matrix):
             return table
         spellings: dict[str, str] = {}
         for key in table:
-            if (first := spellings.setdefault("suites" if key == "suite" else key.replace("-", "_"), key)) != key:
+            name = key.replace("-", "_")
+            if (first := spellings.setdefault(_SPELLINGS.get(name, name), key)) != key:
                 raise ValueError(f"{first} and {key} are the same choice; give one of them")
         return {name: table[key] for name, key in spellings.items()}
 
@@ -127,10 +203,13 @@ class Choices(Matrix):
             "--platform": self.platform,
             "--with": self.with_,
             "--without": self.without,
+            "--pin": self.pin,
             "--backend": self.backend in ("docker", "kubernetes"),
         }
         if self.python is not None and (clash := next((option for option, given in built.items() if given), None)):
             raise ValueError(f"{clash} doesn't go with --python, which installs nothing; drop one of them")
+        if self.env is not None and (len(self.driver) > 1 or EVERY_DRIVER in self.driver):
+            raise ValueError("an --env name holds no driver; give one --driver, and each driver a name of its own")
         return self
 
     def over(self, defaults: Matrix) -> Self:

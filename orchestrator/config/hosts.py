@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from orchestrator.config.choices import Labels
 from orchestrator.model.suite import Name
 from orchestrator.model.value import Value
 
@@ -30,3 +31,4 @@ class HostTable(Value):
     url: Annotated[str, AfterValidator(_engine_url)] | None = None
     """A Docker engine: `ssh://user@host` or `unix:///path`. Default: the one that the `docker` command uses."""
     cores: Annotated[int, Field(gt=0, strict=True)] | None = None
+    labels: Labels = ()

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
+from packaging.requirements import Requirement
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from orchestrator.config.choices import Choices
@@ -87,6 +88,13 @@ class Sweep(Choices):
         return timedelta(hours=self.catch_up_hours)
 
     def rows(self) -> list[Choices]:
-        """Each row over the sweep's own choices. A sweep without rows is its only row."""
+        """Each row over the sweep's own choices; variables and pins add up. A sweep without rows is its only row."""
         shared = {"refresh": True} | self.model_dump(include=set(Choices.model_fields), exclude_unset=True)
-        return [Choices.model_validate(shared | row.model_dump(exclude_unset=True)) for row in self.row or [Choices()]]
+        return [
+            Choices.model_validate(shared | row.model_dump(exclude_unset=True) | self._added_up(row))
+            for row in self.row or [Choices()]
+        ]
+
+    def _added_up(self, row: Choices) -> dict[str, object]:
+        pins = {Requirement(pin).name: pin for pin in (*self.pin, *row.pin)}
+        return {"variable": self.variable | row.variable, "pin": tuple(pins.values())}

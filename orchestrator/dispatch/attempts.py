@@ -14,12 +14,14 @@ from orchestrator.dispatch.ending import Ending
 from orchestrator.environments.sources import left_out_paths
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
+from orchestrator.model.host import Host
 from orchestrator.model.job import JobSpec
 from orchestrator.model.lock import Lock
 from orchestrator.model.records import ArtifactKind, AttemptRecord
 from orchestrator.model.results import Outcome
 from orchestrator.payload.order import SOURCE_FOLDER, Order
 from orchestrator.payload.staging import stage
+from orchestrator.plan.placement import worker_count
 from orchestrator.store import artifacts, attempts, jobs, results
 from orchestrator.store.artifacts import Packed, pack
 
@@ -63,9 +65,8 @@ def lay_out(folder: Path, lock: Lock) -> None:
     stage(folder, Order())
 
 
-def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path) -> None:
-    asked = attempt.spec.suite.pytest.workers
-    workers = record.cores if asked is None else asked
+def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path, host: Host) -> None:
+    workers = record.cores if attempt.spec.suite.pytest.workers is None else worker_count(attempt.spec, host)
     with farm.database.read() as connection:
         done = results.settled_ids(connection, record.job_id)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)

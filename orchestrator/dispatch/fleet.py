@@ -1,7 +1,8 @@
 """The hosts that farm.toml describes, each behind its backend."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 from orchestrator.backends.engines import ENGINES
@@ -23,6 +24,7 @@ class Fleet:
         self._config = config
         self._backends: dict[str, dict[str, Backend]] = {}
         self._surveys: dict[tuple[str, str], tuple[float, Host]] = {}
+        self._pools: dict[tuple[str, frozenset[str]], Pool] | None = None
 
     def hosts_of(self, backend: str) -> dict[str, Backend]:
         if backend not in self._backends:
@@ -39,11 +41,31 @@ class Fleet:
         taken, survey = self._surveys.get((backend, host), (0, None))
         if afresh or not survey or time.monotonic() > taken + SURVEY_HOLDS_SECONDS:
             self._surveys.pop((backend, host), None)
-            survey = self.backend(backend, host).survey()
+            survey = self._labelled(self.backend(backend, host).survey())
             self._surveys[backend, host] = time.monotonic(), survey
         return survey
 
+    @contextmanager
+    def one_look(self) -> Iterator[None]:
+        """Within it a silent host is waited for once, and not for each row of a sweep."""
+        outer, self._pools = self._pools, {} if self._pools is None else self._pools
+        try:
+            yield
+        finally:
+            self._pools = outer
+
     def pool(self, backend: str, only: Collection[str] = ()) -> Pool:
+        pools, key = {} if self._pools is None else self._pools, (backend, frozenset(only))
+        if key not in pools:
+            pools[key] = self._survey_pool(backend, only)
+        return pools[key]
+
+    def _labelled(self, survey: Host) -> Host:
+        tables = () if survey.schedules else self._config.settings.host
+        given = [label for table in tables if table.name == survey.name for label in table.labels]
+        return survey.model_copy(update={"labels": tuple(dict.fromkeys([*survey.labels, *given]))})
+
+    def _survey_pool(self, backend: str, only: Collection[str]) -> Pool:
         names = [name for name in self.hosts_of(backend) if not only or name in only]
         surveys = {name: in_background(partial(self.survey, backend, name)) for name in names}
         hosts, down = [], {}

@@ -28,5 +28,9 @@ def is_alive(home: Home, token: str) -> bool:
             return True
 
 
+def any_alive(home: Home, prefix: str) -> bool:
+    return any(is_alive(home, path.name) for path in home.owners.glob(f"{prefix}*"))
+
+
 def forget(home: Home, token: str) -> None:
     (home.owners / token).unlink(missing_ok=True)

@@ -71,7 +71,7 @@ class Running:
         watched = self._watched[-1]
         ticket.attempts += 1
         try:
-            move_in(self._farm, record, watched.attempt, laid_out)
+            move_in(self._farm, record, watched.attempt, laid_out, host)
             self._backend.start(watched.attempt)
         except HostLost as error:
             watched.start_error = f"It couldn't start on {host.name}: {error}"

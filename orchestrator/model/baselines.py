@@ -82,12 +82,15 @@ class Baseline:
 
     suite: str
     environment: str
+    """The keys in `pasts` and `acceptances` are made from this name."""
     run: RunRef
     pasts: Pasts
     facts: dict[int, FlatFacts]
     """Of the runs that `pasts` names, by id."""
     acceptances: tuple[Acceptance, ...] = ()
     format: int = FORMAT_VERSION
+    family: str | None = None
+    """The environment's name without the driver."""
 
 
 def runs_named(pasts: Pasts) -> set[RunRef]:

@@ -1,5 +1,7 @@
 """Where a suite runs: the axes of the matrix, and the name under which history is kept."""
 
+import hashlib
+import json
 import re
 from collections.abc import Sequence
 from enum import StrEnum
@@ -19,6 +21,8 @@ CUDA_MAJORS = ("12", "13")
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64")
 NO_DEVICE = "none"
 SIMULATOR = "simulator"
+LATEST, EARLIEST, EVERY_DRIVER = "latest", "earliest", "all"
+MAX_EXTRAS_LENGTH = 80
 
 _PLATFORM_OF = {
     ("linux", "x86_64"): "linux-64",
@@ -36,16 +40,27 @@ class Environment(Value):
     name: str
     mode: Mode | None = None
     cuda: str | None = None
-    """As asked for: `13` or `13.0`."""
+    """As asked for: `13`, `13.0` or `13.0.2`."""
     platform: str | None = None
     python: str | None = None
     device: str | None = None
+    driver: str | None = None
+    """A branch such as `580`, or the version that was asked for. None without a GPU, or where no host tells."""
     variant: str | None = None
+    host_labels: tuple[str, ...] = ()
+    variables: tuple[str, ...] = ()
+    """Each as `NAME=VALUE`."""
+    pins: tuple[str, ...] = ()
 
     @property
     def names(self) -> tuple[str, ...]:
         """Those by which users' patterns may know it."""
-        return (self.name,)
+        return tuple(dict.fromkeys([self.name, self.family]))
+
+    @property
+    def family(self) -> str:
+        """Its name without the driver, which it shares with the environments that differ in nothing else."""
+        return self.on_any_driver().name
 
     @property
     def cuda_major(self) -> str | None:
@@ -54,7 +69,20 @@ class Environment(Value):
     @property
     def axes(self) -> tuple[str | None, ...]:
         cuda, python = self.cuda and f"cu{self.cuda}", self.python and f"py{self.python}"
-        return self.mode, cuda, self.platform, python, self.device, self.variant
+        driver = self.driver and f"driver:{self.driver}"
+        return self.mode, cuda, self.platform, python, self.device, driver, self.variant, self.extras
+
+    @property
+    def extras(self) -> str | None:
+        """Labels, variables and pins as part of a name. A digest stands in for what is too long or odd to show."""
+        parts = [*(f"host:{it}" for it in self.host_labels), *self.variables, *(f"pin:{it}" for it in self.pins)]
+        shown = "/".join(re.sub(r"[^\w.,:=<>!+-]", "_", part, flags=re.ASCII) for part in parts)
+        if (shown.split("/") == parts and len(shown) <= MAX_EXTRAS_LENGTH) or not parts:
+            return shown or None
+        return f"{shown[: MAX_EXTRAS_LENGTH - 9]}~{hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:8]}"
+
+    def on_any_driver(self) -> "Environment":
+        return self.model_copy(update={"driver": None}).named_by_axes() if self.mode and self.driver else self
 
     def named_by_axes(self) -> "Environment":
         return self.model_copy(update={"name": "/".join(filter(None, self.axes))})
@@ -71,6 +99,16 @@ def gpu_model(name: str) -> str:
 
 def gpu_device(name: str, count: int) -> str:
     return f"{count}x{gpu_model(name)}"
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", version)))
+
+
+def driver_branch(version: str) -> str | None:
+    """Branches are numbered in fives, and Windows drivers count on within one: 581.15 is of branch 580."""
+    numbers = version_numbers(version)
+    return str(numbers[0] // 5 * 5) if numbers else None
 
 
 def environment_from_facts(name: str, facts: Facts) -> Environment:
@@ -93,9 +131,12 @@ def environment_from_facts(name: str, facts: Facts) -> Environment:
 def short_names(environments: Sequence[Environment]) -> dict[str, str]:
     """Names for display side by side: mode and CUDA, and of the other axes only those that vary."""
     built = [environment for environment in environments if environment.mode]
-    varies = [len(set(values)) > 1 for values in zip(*(environment.axes for environment in built), strict=True)]
+    # A job without a GPU has no driver, which doesn't make the driver vary.
+    drivers = {environment.driver for environment in built if environment.device not in (None, NO_DEVICE, SIMULATOR)}
+    one_driver = len(drivers | {environment.driver for environment in built if environment.driver}) < 2
+    axes = {it.name: (it.model_copy(update={"driver": None}) if one_driver else it).axes for it in built}
+    varies = [len(set(values)) > 1 for values in zip(*axes.values(), strict=True)]
     names = {environment.name: environment.name for environment in environments}
-    for environment in built:
-        shown = (axis for index, axis in enumerate(environment.axes) if index < 2 or varies[index])
-        names[environment.name] = "/".join(filter(None, shown))
+    for name, its_axes in axes.items():
+        names[name] = "/".join(axis for index, axis in enumerate(its_axes) if axis and (index < 2 or varies[index]))
     return names

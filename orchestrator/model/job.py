@@ -31,6 +31,8 @@ class JobSpec(Value):
     hosts: tuple[str, ...] = ()
     """The hosts that may take it; empty for any."""
     gpus: int = 0
+    driver: str | None = None
+    """As asked for, such as `latest`. The environment has the one that placement chose."""
     interpreter: Path | None = None
     """`--python`: used as it is."""
     source: Source | None = None

@@ -56,6 +56,12 @@ class Job:
     collected: int | None
     notes: list[str]
     seconds: float
+    keyed_as: str | None = None
+
+    @property
+    def key_name(self) -> str:
+        """What stands for its environment in the keys of its findings."""
+        return self.keyed_as or self.environment.name
 
 
 def total_counts(jobs: Sequence[Job]) -> dict[Outcome, int]:

@@ -7,11 +7,21 @@ from pathlib import Path
 
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
-from orchestrator.model.environment import NO_DEVICE, SIMULATOR, Environment, Mode, gpu_device
+from orchestrator.model.environment import (
+    EARLIEST,
+    EVERY_DRIVER,
+    LATEST,
+    NO_DEVICE,
+    SIMULATOR,
+    Environment,
+    Mode,
+    driver_branch,
+    gpu_device,
+)
 from orchestrator.model.errors import BadInput
 from orchestrator.model.host import Host
 from orchestrator.model.job import JobSpec
-from orchestrator.model.suite import Suite
+from orchestrator.model.suite import Overlay, Suite
 from orchestrator.plan.placement import devices_offered, refusal
 
 DEFAULT_MODE = Mode.WHEEL
@@ -61,12 +71,24 @@ def plan_jobs(choices: Choices, suites: Sequence[Suite], pools: Sequence[Pool]) 
     # Where nothing else was asked for, they stay as jobs that can't run: an empty run mustn't look green.
     left_out = needing_gpu if len(needing_gpu) < len(suites) else []
     jobs: dict[tuple[str, str], PlannedJob] = {}
-    for environment, suite, model in product(_environments(choices, pools), suites, choices.gpu or [None]):
-        if suite.name not in left_out and environment.variant in (None, *suite.variants):
-            spec = _spec(choices, suite, environment)
+    notes = [f"{name} needs a GPU; --no-gpu left it out" for name in left_out]
+    for environment, suite, model, count, driver in product(
+        _environments(choices, pools), suites, choices.gpu or [None], choices.gpus or [None], choices.driver or [None]
+    ):
+        if suite.name in left_out or environment.variant not in (None, *suite.variants):
+            continue
+        for spec in _for_each_driver(_spec(choices, suite, environment, count, driver), model, pools):
             job = _without_gpu(spec, pools[0]) if spec.gpus and choices.no_gpu else _place(spec, model, pools)
-            jobs.setdefault((suite.name, job.spec.environment.name), job)
-    return Plan(list(jobs.values()), [f"{name} needs a GPU; --no-gpu left it out" for name in left_out], pools)
+            notes += coinciding(jobs.setdefault((suite.name, job.spec.environment.name), job).spec, job.spec)
+    return Plan(list(jobs.values()), list(dict.fromkeys(notes)), pools)
+
+
+def coinciding(kept: JobSpec, dropped: JobSpec) -> list[str]:
+    """A note where two drivers that were asked for turn out to be one."""
+    if not (kept.driver and dropped.driver) or kept.driver == dropped.driver:
+        return []
+    both = f"{kept.driver} and {dropped.driver} are both {kept.environment.driver}"
+    return [f"On {kept.environment.device}, the drivers {both}, so those jobs run once"]
 
 
 def place_again(spec: JobSpec, pools: Sequence[Pool]) -> PlannedJob:
@@ -104,26 +126,41 @@ def _environments(choices: Choices, pools: Sequence[Pool]) -> Iterator[Environme
         yield Environment(name="", mode=Mode(mode), cuda=cuda, platform=platform, python=python, variant=variant)
 
 
-def _spec(choices: Choices, suite: Suite, environment: Environment) -> JobSpec:
+def _spec(choices: Choices, suite: Suite, environment: Environment, count: str | None, driver: str | None) -> JobSpec:
     without_gpu = suite.no_gpu if choices.no_gpu else None
     for_cuda = next((overlay for major, overlay in suite.cuda.items() if major == environment.cuda_major), None)
-    for overlay in filter(None, [for_cuda, without_gpu, suite.variants.get(environment.variant or "")]):
+    variant = suite.variants.get(environment.variant or "")
+    for overlay in filter(None, [for_cuda, without_gpu, variant, Overlay(env=choices.variable)]):
         suite = suite.overlaid(overlay)
     device = without_gpu.device if without_gpu else NO_DEVICE
-    # Under --env, the simulator's history mustn't mix with that of the same interpreter on a GPU.
-    name = "/".join(filter(None, [environment.name, SIMULATOR if device == SIMULATOR else None, environment.variant]))
+    gpus = 0 if without_gpu or not suite.gpus else int(count or suite.gpus)
+    variables = tuple(f"{name}={value}" for name, value in sorted(choices.variable.items()))
+    extras = {"host_labels": choices.host_label, "variables": variables, "pins": choices.pin}
+    environment = environment.model_copy(update=extras)
+    # An --env name holds no device, yet the simulator and another count of GPUs need histories of their own.
+    apart = SIMULATOR if device == SIMULATOR else f"gpus:{gpus}" if gpus not in (0, suite.gpus) else None
+    name = "/".join(filter(None, [environment.name, apart, environment.variant, environment.extras]))
     return JobSpec(
         suite=suite,
         environment=environment.model_copy(update={"name": name, "device": device}),
         backend="",
         hosts=choices.host,
-        gpus=0 if without_gpu else suite.gpus,
+        gpus=gpus,
+        driver=driver if gpus and not choices.no_gpu else None,
         interpreter=Path(choices.python) if choices.python else None,
-        with_packages=choices.with_,
+        with_packages=(*choices.pin, *choices.with_),
         without_packages=choices.without,
         pytest_args=choices.args,
         refresh=choices.refresh,
     )
+
+
+def _for_each_driver(spec: JobSpec, model: str | None, pools: Sequence[Pool]) -> list[JobSpec]:
+    if spec.driver != EVERY_DRIVER:
+        return [spec]
+    branches = {it for pool in pools for it in _branches(_on_device(spec, model, pool), pool.known)}
+    each = [spec.model_copy(update={"driver": branch}) for branch in sorted(branches, key=int)]
+    return each or [spec]
 
 
 def _without_gpu(spec: JobSpec, pool: Pool) -> PlannedJob:
@@ -145,8 +182,29 @@ def _place(spec: JobSpec, model: str | None, pools: Sequence[Pool]) -> PlannedJo
 
 
 def _candidate(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:
-    """On the first device that would do if every host were in order."""
-    candidates = [_on(spec, pool, device) for device in _devices(spec, model, pool)]
+    spec = _on_device(spec, model, pool)
+    if not spec.gpus or spec.environment.driver:
+        return spec
+    driver: str | None
+    if spec.driver in (LATEST, EARLIEST):
+        choose = max if spec.driver == LATEST else min
+        driver = choose(_branches(spec, pool.known), key=int, default=spec.driver)
+    else:
+        # Any branch will do, so one whose hosts are in service comes first.
+        hosts = [*(host for host in pool.hosts if host.name not in pool.down), *pool.known]
+        driver = None if spec.interpreter else next(iter(_branches(spec, hosts)), None)
+    return _on(spec, pool, spec.environment.device, driver)
+
+
+def _branches(spec: JobSpec, hosts: Sequence[Host]) -> list[str]:
+    """Of the hosts that could take it, in their order."""
+    return [branch for host in hosts if (branch := driver_branch(host.driver or "")) and not refusal(spec, host)]
+
+
+def _on_device(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:
+    """On the first device that would do if every host were in order. It has a driver only if that was named."""
+    driver = None if spec.driver in (LATEST, EARLIEST, EVERY_DRIVER) else spec.driver
+    candidates = [_on(spec, pool, device, driver) for device in _devices(spec, model, pool)]
     return next((candidate for candidate in candidates if _would_take(pool, candidate)), candidates[0])
 
 
@@ -157,14 +215,12 @@ def _would_take(pool: Pool, spec: JobSpec) -> bool:
 def _devices(spec: JobSpec, model: str | None, pool: Pool) -> list[str | None]:
     if not spec.gpus:
         return [spec.environment.device]
-    offered: list[str | None] = [
-        device for host in pool.known for device in devices_offered(host, spec.gpus, spec.suite.gpu_memory_mib, model)
-    ]
-    return list(dict.fromkeys(offered)) or [gpu_device(model or ANY_GPU, spec.gpus)]
+    offered = devices_offered(pool.known, spec.gpus, spec.suite.gpu_memory_mib, model)
+    return [*offered] or [gpu_device(model or ANY_GPU, spec.gpus)]
 
 
-def _on(spec: JobSpec, pool: Pool, device: str | None) -> JobSpec:
-    environment = spec.environment.model_copy(update={"device": device})
+def _on(spec: JobSpec, pool: Pool, device: str | None, driver: str | None = None) -> JobSpec:
+    environment = spec.environment.model_copy(update={"device": device, "driver": driver})
     if not spec.interpreter:
         environment = environment.named_by_axes()
     return spec.model_copy(update={"environment": environment, "backend": pool.backend})

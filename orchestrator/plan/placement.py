@@ -1,12 +1,14 @@
 """Whether a host can take a job, and with which of its GPUs and cores."""
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterable
 
-from orchestrator.model.environment import gpu_device, gpu_model
+from orchestrator.model.environment import driver_branch, gpu_device, gpu_model, version_numbers
 from orchestrator.model.host import Gpu, Host
 from orchestrator.model.job import JobSpec
 
 LOWEST_DRIVER = {"12": 525, "13": 580}
+LOWEST_CAPABILITY = {"12": (5, 0), "13": (7, 5)}
 MAX_DEFAULT_WORKERS = 16
 # A worker holds a CUDA context of about 500 MiB; the rest is room for its tests.
 GPU_MIB_PER_WORKER = 2048
@@ -17,16 +19,26 @@ def refusal(spec: JobSpec, host: Host) -> str | None:
     environment = spec.environment
     if environment.platform not in (None, host.platform):
         return f"it is {host.platform}, not {environment.platform}"
+    if lacking := set(environment.host_labels) - {label.lower() for label in host.labels}:
+        return f"it lacks the label {', '.join(sorted(lacking))}"
     if spec.gpus and (reason := _gpu_refusal(spec, host)):
         return reason
     return host.missing_modes.get(environment.mode) if environment.mode else None
 
 
-def devices_offered(host: Host, count: int, memory_mib: int, model: str | None) -> list[str]:
-    """The devices of `count` like GPUs that the host has, in its own order."""
-    wanted = gpu_model(model or "").lower()
-    names = [gpu.name for gpu in host.gpus if gpu.memory_mib >= memory_mib and wanted in gpu_model(gpu.name).lower()]
-    return [gpu_device(name, count) for name in dict.fromkeys(names) if names.count(name) >= count]
+def devices_offered(hosts: Iterable[Host], count: int, memory_mib: int, model: str | None) -> list[str]:
+    """The devices of `count` like GPUs that the hosts have, in their own order.
+
+    `model` may leave out a name's spaces. Where it is whole words of some names, L4 doesn't stand for an L40S.
+    """
+    letters = "-?".join(map(re.escape, gpu_model(model or "").replace("-", "")))
+    listed = [[gpu for gpu in host.gpus if re.search(letters, gpu_model(gpu.name), re.I)] for host in hosts]
+    whole = [[gpu for gpu in gpus if re.search(rf"\b{letters}\b", gpu_model(gpu.name), re.I)] for gpus in listed]
+    devices = []
+    for gpus in whole if any(whole) else listed:
+        names = [gpu.name for gpu in gpus if gpu.memory_mib >= memory_mib]
+        devices += [gpu_device(name, count) for name in names if names.count(name) >= count]
+    return list(dict.fromkeys(devices))
 
 
 def free_gpus(spec: JobSpec, host: Host, leased: Collection[str]) -> tuple[str, ...] | None:
@@ -38,9 +50,12 @@ def free_gpus(spec: JobSpec, host: Host, leased: Collection[str]) -> tuple[str, 
 
 
 def worker_count(spec: JobSpec, host: Host) -> int:
-    if spec.suite.pytest.workers is not None:
-        return spec.suite.pytest.workers
-    fitting = fitting_gpus(spec, host)
+    asked, fitting = spec.suite.pytest.workers, fitting_gpus(spec, host)
+    # The probe and xdist's controller create no context, so the one that such a GPU allows is the worker's.
+    if asked != 0 and any(gpu.exclusive for gpu in fitting):
+        return 1
+    if asked is not None:
+        return asked
     if not fitting:
         return min(host.cores, MAX_DEFAULT_WORKERS)
     # Each GPU gets its share of the cores, so that a host's GPUs can all work at once.
@@ -54,6 +69,10 @@ def cores_needed(spec: JobSpec, host: Host) -> int:
 
 
 def fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
+    return [gpu for gpu in _gpus_of_device(spec, host) if not _unfitness(spec, gpu)]
+
+
+def _gpus_of_device(spec: JobSpec, host: Host) -> list[Gpu]:
     return [
         gpu
         for gpu in host.gpus
@@ -61,14 +80,35 @@ def fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
     ]
 
 
+def _unfitness(spec: JobSpec, gpu: Gpu) -> str | None:
+    major = spec.environment.cuda_major
+    if major and gpu.compute_capability and version_numbers(gpu.compute_capability) < LOWEST_CAPABILITY[major]:
+        lowest, own = "".join(map(str, LOWEST_CAPABILITY[major])), gpu.compute_capability.replace(".", "")
+        return f"CUDA {major} can't compile for a GPU below sm_{lowest}, and its {gpu.name} is sm_{own}"
+    if spec.gpus > 1 and gpu.uuid.startswith("MIG-"):
+        return f"the job needs {spec.gpus} GPUs, and a process can use only one MIG device"
+    return None
+
+
 def _gpu_refusal(spec: JobSpec, host: Host) -> str | None:
     if not host.gpus:
         return host.no_gpu_reason or "it has no GPU"
     if len(fitting_gpus(spec, host)) < spec.gpus:
+        if reason := next(filter(None, (_unfitness(spec, gpu) for gpu in _gpus_of_device(spec, host))), None):
+            return reason
         memory = f" with {spec.suite.gpu_memory_mib} MiB each" if spec.suite.gpu_memory_mib else ""
         has = ", ".join(f"{gpu.name} ({gpu.memory_mib} MiB)" for gpu in host.gpus)
         return f"the job needs {spec.environment.device}{memory}, and it has {has}"
-    major = spec.environment.cuda_major
-    if major and host.driver and int(host.driver.partition(".")[0]) < LOWEST_DRIVER[major]:
+    major, wanted, own = spec.environment.cuda_major, spec.environment.driver, version_numbers(host.driver or "")
+    if major and own and own[0] < LOWEST_DRIVER[major]:
         return f"CUDA {major} needs driver {LOWEST_DRIVER[major]} or later, and it has {host.driver}"
+    if wanted and not own:
+        return f"the job needs driver {wanted}, and the host doesn't tell which it has"
+    if wanted and host.driver and not _has_driver(host.driver, wanted):
+        return f"the job needs driver {wanted}, and it has {host.driver}"
     return None
+
+
+def _has_driver(version: str, wanted: str) -> bool:
+    numbers = version_numbers(wanted)
+    return driver_branch(version) == wanted or (bool(numbers) and version_numbers(version)[: len(numbers)] == numbers)

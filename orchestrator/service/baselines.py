@@ -6,6 +6,7 @@ from functools import partial
 
 from orchestrator.audit.examining import examine
 from orchestrator.audit.inheriting import follow_moves, with_resets
+from orchestrator.audit.keys import Rekeying
 from orchestrator.audit.remembering import remember
 from orchestrator.audit.subject import Subject
 from orchestrator.dispatch.context import Farm
@@ -13,7 +14,7 @@ from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheri
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Job, Run
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.refreshing import acceptances_for, facts_in_line, refresh_audits
 from orchestrator.service.subjects import Subjects
 from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit
@@ -24,15 +25,15 @@ def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN
     """What the branch knows now. `pydantic.TypeAdapter(Baseline)` takes it to JSON and back."""
     refresh_audits(farm)
     with farm.database.read() as connection:
-        series_id = lineage.all_series(connection).get((suite, environment))
-        head = series_id and lineage.predecessor(connection, series_id, branch)
+        head = lineage.newest_of(connection, lineage.series_named(connection, suite, environment), branch)
         if not head:
             raise NotFound(f"no history of {suite} in {environment} on {branch}")
         subjects = Subjects(farm, connection)
         run, pasts = subjects.memory_after(head)
-        facts = {named.id: subjects.facts_at(head.series_id, named) for named in runs_named(pasts)}
-        accepted = (each for each in audits.acceptances_of(connection, head.series_id) if each.branch == branch)
-        return Baseline(suite, environment, run, pasts, facts, tuple(accepted))
+        facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in runs_named(pasts)}
+        rekeying = Rekeying(head.key_name, environment)
+        accepted = tuple(rekeying.acceptance(it) for it in acceptances_for(connection, head) if it.branch == branch)
+        return Baseline(suite, environment, run, rekeying.pasts(pasts), facts, accepted, family=head.environment.family)
 
 
 def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
@@ -47,16 +48,20 @@ def audits_against(
     farm: Farm, connection: Connection, its_jobs: Sequence[Job], baselines: Sequence[Baseline]
 ) -> dict[int, StoredAudit]:
     by_series = {(baseline.suite, baseline.environment): baseline for baseline in baselines}
+    by_family = {(baseline.suite, baseline.family or baseline.environment): baseline for baseline in baselines}
     loaded = _comparable(Subjects(farm, connection), its_jobs)
     found = {}
     for subject in loaded:
         job = subject.job
-        baseline = by_series.get((job.suite, job.environment.name))
-        earlier = Inheritance(main=baseline.pasts, main_run=baseline.run) if baseline else Inheritance()
+        baseline = by_series.get((job.suite, job.environment.name)) or by_family.get(
+            (job.suite, job.environment.family)
+        )
+        rekeying = Rekeying(baseline.environment if baseline else job.key_name, job.key_name)
+        earlier = Inheritance(main=rekeying.pasts(baseline.pasts), main_run=baseline.run) if baseline else Inheritance()
         taken = with_resets(follow_moves(earlier, subject), subject, audits.acceptances_made_on(connection, job))
         # Another farm's clock and ids say nothing about the order of its runs and this one.
         theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []
-        acceptances_with = partial(_acceptances_and, theirs, connection, job.series_id)
+        acceptances_with = partial(_acceptances_and, list(map(rekeying.acceptance, theirs)), connection, job)
         findings = examine(subject, taken, _siblings(subject, loaded), acceptances_with, partial(_facts_in, baseline))
         found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings)
     return found
@@ -72,15 +77,15 @@ def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
 
 def _baseline_from(subject: Subject, siblings: Sequence[Subject]) -> Baseline:
     findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
-    pasts = remember(subject, Inheritance(), findings)
-    job = subject.job
-    return Baseline(job.suite, job.environment.name, subject.run, pasts, {subject.run.id: subject.flat_facts})
+    job, facts = subject.job, {subject.run.id: subject.flat_facts}
+    pasts = Rekeying(job.key_name, job.environment.name).pasts(remember(subject, Inheritance(), findings))
+    return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=job.environment.family)
 
 
 def _acceptances_and(
-    theirs: Sequence[Acceptance], connection: Connection, series_id: int, keys: Collection[str]
+    theirs: Sequence[Acceptance], connection: Connection, job: Job, keys: Collection[str]
 ) -> list[Acceptance]:
-    return [*audits.acceptances_with_keys(connection, series_id, keys), *theirs]
+    return [*acceptances_for(connection, job, keys), *theirs]
 
 
 def _facts_in(baseline: Baseline | None, run: RunRef) -> FlatFacts:

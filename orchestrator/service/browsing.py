@@ -30,7 +30,7 @@ def each_run(
 
 
 def find_jobs(farm: Farm, run: Run, suite: str | None = None, environment: str | None = None) -> list[Job]:
-    """`environment` is a full name, or the short one that the run's table shows."""
+    """`environment` is a full name, or the short one that the run's table shows. Without a driver it means any."""
     with farm.database.read() as connection:
         every = jobs.jobs_of(connection, run.id)
     if suite is not None and suite not in (suites := {job.suite for job in every}):
@@ -40,6 +40,9 @@ def find_jobs(farm: Farm, run: Run, suite: str | None = None, environment: str |
         return found
     short = short_names([job.environment for job in every])
     if named := [job for job in found if environment in (job.environment.name, short[job.environment.name])]:
+        return named
+    families = short_names([job.environment.on_any_driver() for job in every])
+    if named := [job for job in found if environment in (job.environment.family, families[job.environment.family])]:
         return named
     known = {short[job.environment.name] for job in found}
     raise NotFound(f"--env {environment}: not in {run.title}; {suggest(environment, known)}")

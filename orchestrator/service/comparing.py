@@ -56,7 +56,19 @@ def _counterpart(job: Job, before: Sequence[Job], after: Sequence[Job]) -> Job |
     alike = [other for other in after if other.suite == job.suite]
     if len(alike) == 1 and sum(other.suite == job.suite for other in before) == 1:
         return alike[0]
-    return next((other for other in alike if other.series_id == job.series_id), None)
+    if same := next((other for other in alike if other.series_id == job.series_id), None):
+        return same
+    # Across a change of driver: the one job of the family on each side that has no counterpart.
+    old, new = (
+        [
+            it
+            for it in side
+            if (it.suite, it.environment.family) == (job.suite, job.environment.family)
+            and all(it.series_id != other.series_id for other in opposite)
+        ]
+        for side, opposite in ((before, after), (after, before))
+    )
+    return new[0] if len(old) == len(new) == 1 else None
 
 
 def _job_diff(diff: JobDiff) -> Document:

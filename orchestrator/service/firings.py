@@ -1,5 +1,6 @@
 """Decides who fires a sweep. Each decision is one write transaction, so that no two processes make the same."""
 
+import hashlib
 from datetime import datetime
 
 from orchestrator.config.sweeps import Sweep
@@ -15,6 +16,11 @@ from orchestrator.store.sweeps import Firing
 
 def schedule_of(sweep: Sweep) -> str:
     return f"{sweep.cron} {sweep.timezone}"
+
+
+def keeper_prefix(sweep: Sweep) -> str:
+    """Of the owner's token that a server holds for as long as it keeps this sweep's time."""
+    return f"keeps-{hashlib.sha256(f'{sweep.name} {schedule_of(sweep)}'.encode()).hexdigest()[:12]}-"
 
 
 def at_work(farm: Farm, connection: Connection, firing: Firing) -> bool:
@@ -41,7 +47,7 @@ def claim(
         return sweeps.update_firing(connection, interrupted.id, owner=owner, kills=kills)
     if running or not (slot or by_hand):
         return None
-    return sweeps.add_firing(connection, sweep.name, slot, now, owner)
+    return sweeps.add_firing(connection, sweep.name, slot, now, owner, by_hand=by_hand)
 
 
 def _settle_slots(farm: Farm, connection: Connection, sweep: Sweep, now: datetime, *, busy: bool) -> datetime | None:

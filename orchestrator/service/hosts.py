@@ -135,6 +135,7 @@ def _host_document(report: HostReport) -> Document:
         "platform": survey and survey.platform,
         "cores": survey and survey.cores,
         "driver": survey and survey.driver,
+        "labels": survey.labels if survey else [],
         "gpus": gpus,
         "no_gpu_reason": survey and survey.no_gpu_reason,
         "missing_modes": survey.missing_modes if survey else {},

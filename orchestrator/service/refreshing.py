@@ -1,16 +1,17 @@
 """Keeps stored audits up to date: each job is audited once, from what its predecessors remember."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
+from functools import cache, partial
 
 from orchestrator.audit.examining import examine
 from orchestrator.audit.inheriting import follow_moves, with_resets, worth_storing
+from orchestrator.audit.keys import Rekeying
 from orchestrator.audit.subject import Subject
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.baselines import Inheritance
+from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import ACTIVE
-from orchestrator.model.records import MAIN, Job, RunKind
+from orchestrator.model.records import Job, RunKind
 from orchestrator.service.subjects import Subjects, source_key, store_definitions
 from orchestrator.store import audits, jobs, lineage, runs
 from orchestrator.store.audits import StoredAudit
@@ -61,6 +62,26 @@ def rebuild_audits(farm: Farm) -> None:
     refresh_audits(farm)
 
 
+def facts_in_line(subjects: Subjects, series_id: int, run: RunRef) -> FlatFacts:
+    """Those of the series' job in that run, or of the job on another driver that stood in for it."""
+    return subjects.facts_at(lineage.series_in_run(subjects.connection, series_id, run.id) or series_id, run)
+
+
+def acceptances_for(connection: Connection, job: Job, keys: Collection[str] | None = None) -> list[Acceptance]:
+    """Those of its series, and those that the series took over from other drivers. Without `keys`, all."""
+
+    def of(series_id: int, name: str) -> list[Acceptance]:
+        if keys is None:
+            return audits.acceptances_of(connection, series_id)
+        return audits.acceptances_with_keys(connection, series_id, list(map(Rekeying(job.key_name, name).key, keys)))
+
+    found = of(job.series_id, job.key_name)
+    for kin in lineage.kin_of(connection, job.series_id):
+        earlier = (it for it in of(kin.id, kin.key_name) if not kin.until or it.run.at < kin.until.timestamp())
+        found += map(Rekeying(kin.key_name, job.key_name).acceptance, earlier)
+    return found
+
+
 def _next_due(connection: Connection, version: int) -> list[Job]:
     """One suite's ended jobs in one run. They go together because two rules compare them with each other."""
     stale = lineage.oldest_stale_job(connection, version)
@@ -91,23 +112,30 @@ def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
 def _audit(subjects: Subjects, subject: Subject, others: Sequence[Subject]) -> tuple[StoredAudit, Inheritance]:
     connection, series_id = subjects.connection, subject.job.series_id
     taken = with_resets(_inheritance(subjects, subject), subject, audits.acceptances_made_on(connection, subject.job))
-    acceptances_with = partial(audits.acceptances_with_keys, connection, series_id)
+    acceptances_with = partial(acceptances_for, connection, subject.job)
     siblings = [other for other in others if other.is_history]
-    findings = examine(subject, taken, siblings, acceptances_with, partial(subjects.facts_at, series_id))
+    findings = examine(subject, taken, siblings, acceptances_with, cache(partial(facts_in_line, subjects, series_id)))
     return StoredAudit(True, taken.own_run or taken.main_run, findings), worth_storing(taken, subject)
 
 
 def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
     connection, job = subjects.connection, subject.job
-    own = lineage.predecessor(connection, job.series_id, subject.branch, subject.run)
-    main = None if subject.branch == MAIN else lineage.predecessor(connection, job.series_id, MAIN, subject.run)
-    own_run, own_pasts = subjects.memory_after(own) if own else (None, {})
-    main_run, main_pasts = subjects.memory_after(main) if main else (None, {})
+    own, main = lineage.forerunners(connection, job, subject.branch, subject.run)
+    (own_run, own_pasts), (main_run, main_pasts) = _memory(subjects, own, job), _memory(subjects, main, job)
     stored = audits.inheritance_of(connection, job.id)
 
-    def was_pruned(used: RunRef | None, now: RunRef | None) -> bool:
-        return bool(used and (now is None or now < used) and not lineage.job_in_run(connection, job.series_id, used.id))
+    def was_pruned(used: RunRef | None, now: RunRef | None, source: Job | None) -> bool:
+        if not used or (now and now >= used and source and source.series_id == job.series_id):
+            return False
+        return not lineage.series_in_run(connection, job.series_id, used.id)
 
-    if was_pruned(stored.own_run, own_run) or was_pruned(stored.main_run, main_run):
+    if was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
         return stored
     return follow_moves(Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run), subject)
+
+
+def _memory(subjects: Subjects, source: Job | None, heir: Job) -> tuple[RunRef | None, Pasts]:
+    if source is None:
+        return None, {}
+    run, pasts = subjects.memory_after(source)
+    return run, Rekeying(source.key_name, heir.key_name).pasts(pasts)

@@ -75,10 +75,13 @@ class Remote:
             )
 
     def baselines(self, its_jobs: Sequence[Job]) -> list[Baseline]:
-        """What the server's main knows of these jobs' suites and environments."""
-        asked = ({"suite": job.suite, "env": job.environment.name} for job in its_jobs)
+        """What the server's main knows of these jobs' suites and environments, on another driver if not on theirs."""
+        return list(filter(None, map(self._baseline, its_jobs)))
+
+    def _baseline(self, job: Job) -> Baseline | None:
+        asked = ({"suite": job.suite, "env": name} for name in job.environment.names)
         answers = (self._ask("GET", "/api/baseline", BaselineAnswer, params=params) for params in asked)
-        return [answer.baseline for answer in answers if answer.baseline]
+        return next((answer.baseline for answer in answers if answer.baseline), None)
 
     def _ask(self, method: str, path: str, shape: type[Answer], **content: Any) -> Answer:
         headers = {b"Authorization": f"Bearer {self._token}".encode()} if self._token else {}

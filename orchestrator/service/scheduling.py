@@ -13,7 +13,7 @@ from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.dispatch.owner import as_owner
 from orchestrator.model.errors import BadInput, FarmError
-from orchestrator.service.firings import claim
+from orchestrator.service.firings import claim, keeper_prefix
 from orchestrator.service.notifying import deliver, post, undelivered, unusable_receivers
 from orchestrator.service.refreshing import RULES_VERSION, audit_next, has_outdated_audits
 from orchestrator.service.sweep_messages import describe, settings_message
@@ -92,13 +92,22 @@ class _Scheduler:
         return False
 
     def _keep_time(self) -> None:
-        while not self._stopping.is_set():
-            with self._surviving("Reading the settings"):
-                self._reload()
-            for sweep in self._farm.config.settings.sweep:
-                with self._surviving(f"Sweep {sweep.name}"):
-                    self._tend(sweep)
-            self._stopping.wait(TICK_SECONDS)
+        with ExitStack() as tokens:
+            kept: list[str] = []
+            while not self._stopping.is_set():
+                with self._surviving("Reading the settings"):
+                    self._reload()
+                config = self._farm.config
+                with self._surviving("Taking on the sweeps"):
+                    if kept != (prefixes := list(map(keeper_prefix, config.settings.sweep))):
+                        tokens.close()
+                        for prefix in prefixes:
+                            tokens.enter_context(as_owner(config.home, prefix))
+                        kept = prefixes
+                for sweep in config.settings.sweep:
+                    with self._surviving(f"Sweep {sweep.name}"):
+                        self._tend(sweep)
+                self._stopping.wait(TICK_SECONDS)
 
     def _reload(self) -> None:
         try:

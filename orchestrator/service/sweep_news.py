@@ -7,15 +7,17 @@ so a finding that somebody's `farm run` met first is still announced.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from orchestrator.audit.keys import Rekeying
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.findings import Finding, Rule, Severity
+from orchestrator.model.findings import Finding, Rule, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.auditing import audit_run, fold
 from orchestrator.service.notifying import post
+from orchestrator.service.refreshing import acceptances_for
 from orchestrator.service.sweep_messages import News, describe, news_message
-from orchestrator.store import audits, jobs, results, runs, sweeps
+from orchestrator.store import jobs, lineage, results, runs, sweeps
 from orchestrator.store.database import Connection
 from orchestrator.store.sweeps import Announcement, Firing
 
@@ -38,7 +40,7 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
     with farm.database.read() as connection:
         run = runs.get_run(connection, firing.run_id) if firing.run_id else None
         news = News(run, jobs.jobs_of(connection, run.id) if run else [], error=firing.error, remarks=remarks)
-        told = sweeps.announced(connection, sweep.name)
+        told = _on_new_drivers(connection, sweeps.announced(connection, sweep.name), news)
         checks = _checks(connection, sweep, news.jobs)
     findings: Sequence[Finding] = ()
     try:
@@ -55,13 +57,31 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
         sweeps.update_firing(connection, firing.id, concluded=True, owner=None, error=news.error)
 
 
+def _on_new_drivers(connection: Connection, told: list[Announcement], news: News) -> list[Announcement]:
+    """What was said of an environment holds for the one that has taken its place, on another driver."""
+    places = {(job.suite, job.environment.name) for job in news.jobs}
+    for job in news.jobs:
+        if not (told and news.run and job.environment.driver):
+            continue
+        before, _ = lineage.forerunners(connection, job, news.run.branch, RunRef.of(news.run))
+        if before and (place := (job.suite, before.environment.name)) not in places:
+            rekeying = Rekeying(before.key_name, job.key_name)
+            told = [
+                replace(it, key=rekeying.key(it.key), environment=job.environment.name)
+                if (it.suite, it.environment) == place
+                else it
+                for it in told
+            ]
+    return told
+
+
 def _checks(connection: Connection, sweep: Sweep, its_jobs: Sequence[Job]) -> Checks:
     # Acceptances are timed to the second.
     since = sweeps.last_firings(connection, sweep.name, 2)[-1].fired_at.replace(microsecond=0)
     return {
         (job.suite, job.environment.name): _Check(
             only=frozenset(results.settled_ids(connection, job.id)) if job.partial else None,
-            accepted=frozenset(it.key for it in audits.acceptances_of(connection, job.series_id) if it.at >= since),
+            accepted=frozenset(it.key for it in acceptances_for(connection, job) if it.at >= since),
         )
         for job in its_jobs
         if job.status is Status.COMPLETE

@@ -7,12 +7,13 @@ from datetime import UTC, datetime
 
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.owner import any_alive
 from orchestrator.dispatch.slots import ON_TIME, Due, due_slots, next_slot
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import Run
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document
-from orchestrator.service.firings import at_work, schedule_of
+from orchestrator.service.firings import at_work, keeper_prefix, schedule_of
 from orchestrator.store import runs, sweeps
 from orchestrator.store.database import Connection
 from orchestrator.store.outbox import Waiting
@@ -36,6 +37,12 @@ class SweepState:
     running: bool
     error: str
     """Why the last firing couldn't start or finish."""
+    scheduled: bool
+    """A server keeps its time, or its last slot was fired by `farm sweep`, as a system timer does."""
+    obstacle: str = ""
+    """Why it would run nothing if it fired now. Like `unrunnable`, known only once it has been planned."""
+    unrunnable: int | None = None
+    """How many of its jobs no host can take now."""
 
 
 def sweep_states(farm: Farm, now: datetime | None = None) -> list[SweepState]:
@@ -71,6 +78,7 @@ def _state(farm: Farm, connection: Connection, sweep: Sweep, now: datetime) -> S
     late = unsettled.missed or (unsettled.fire and now - unsettled.fire > ON_TIME)
     missed_since = sweeps.missed_between(connection, sweep.name, last.fired_at if last else None, now)
     missed_lately = sweeps.missed_between(connection, sweep.name, earlier.fired_at if earlier else None, now)
+    by_timer = settled and any(it and it.by_hand and it.slot for it in (last, earlier))
     return SweepState(
         name=sweep.name,
         cron=sweep.cron,
@@ -82,4 +90,5 @@ def _state(farm: Farm, connection: Connection, sweep: Sweep, now: datetime) -> S
         overdue=bool(late or missed_since or (last and last.error and not last.run_id)),
         running=last is not None and at_work(farm, connection, last),
         error=last.error if last else "",
+        scheduled=bool(by_timer) or any_alive(farm.config.home, keeper_prefix(sweep)),
     )

@@ -2,9 +2,12 @@
 
 import itertools
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Unpack
 
+from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.context import Farm
@@ -14,7 +17,7 @@ from orchestrator.dispatch.slots import local_time
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import MAIN, Run, RunKind
-from orchestrator.plan.matrix import Plan, PlannedJob
+from orchestrator.plan.matrix import Plan, PlannedJob, coinciding
 from orchestrator.service.firings import claim
 from orchestrator.service.opening import recover
 from orchestrator.service.planning import Request, plan_request
@@ -22,6 +25,8 @@ from orchestrator.service.running import queued, resume_run
 from orchestrator.service.sweep_investigations import investigate
 from orchestrator.service.sweep_messages import describe
 from orchestrator.service.sweep_news import announce
+from orchestrator.service.sweep_states import SweepState
+from orchestrator.service.waivers import read_waivers
 from orchestrator.store import runs, sweeps
 from orchestrator.store.sweeps import Firing, FiringChanges
 
@@ -75,17 +80,48 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
 
 
 def plan_sweep(farm: Farm, sweep: Sweep) -> Plan:
-    plans = [plan_request(farm, Request(row, farm.config.folder)) for row in sweep.rows()]
-    jobs: dict[tuple[str, str], PlannedJob] = {}
-    for job in (job for plan in plans for job in plan.jobs):
+    with farm.fleet.one_look():
+        plans = [_plan_row(farm, sweep, number, row) for number, row in enumerate(sweep.rows(), 1)]
+    jobs: dict[tuple[str, str], tuple[int, PlannedJob]] = {}
+    notes = [note for plan in plans for note in plan.left_out]
+    for number, job in ((number, job) for number, plan in enumerate(plans, 1) for job in plan.jobs):
         suite, environment = job.spec.suite.name, job.spec.environment.name
-        if jobs.setdefault((suite, environment), job).spec != job.spec:
+        first, kept = jobs.setdefault((suite, environment), (number, job))
+        # How the driver was asked for doesn't matter once both rows have the same.
+        if kept.spec.model_copy(update={"driver": job.spec.driver}) != job.spec:
             raise BadInput(
-                f"sweep {sweep.name}: two rows run {suite} in {environment} with different choices;"
-                " tell them apart with a variant, or move one to a sweep on another branch"
+                f"sweep {sweep.name}: two rows run {suite} in {environment} with different choices, rows {first} and"
+                f" {number}; tell them apart with a variant, variable or pin, or move one to a sweep on another branch"
             )
-    notes = list(dict.fromkeys(note for plan in plans for note in plan.left_out))
-    return Plan(list(jobs.values()), notes, [pool for plan in plans for pool in plan.pools])
+        notes += coinciding(kept.spec, job.spec)
+    pools = [pool for plan in plans for pool in plan.pools]
+    return Plan([job for _, job in jobs.values()], list(dict.fromkeys(notes)), pools)
+
+
+def foresee(farm: Farm, states: Sequence[SweepState]) -> list[SweepState]:
+    """Adds what each sweep would meet if it fired now. That takes a look at the hosts, so pages don't do it."""
+    with farm.fleet.one_look():
+        return [_foreseen(farm, state) for state in states]
+
+
+def _foreseen(farm: Farm, state: SweepState) -> SweepState:
+    try:
+        planned = plan_sweep(farm, find_sweep(farm, state.name)).jobs
+        read_waivers(farm)
+    except FarmError as error:
+        return replace(state, obstacle=describe(error))
+    stuck = [job for job in planned if not job.runnable]
+    obstacle = f"None of its jobs can run. {stuck[0].detail}" if stuck and len(stuck) == len(planned) else ""
+    return replace(state, obstacle=obstacle, unrunnable=len(stuck))
+
+
+def _plan_row(farm: Farm, sweep: Sweep, number: int, row: Choices) -> Plan:
+    try:
+        return plan_request(farm, Request(row, farm.config.folder))
+    except BadInput as error:
+        if not sweep.row:
+            raise
+        raise BadInput(f"sweep {sweep.name}, row {number}: {error}") from error
 
 
 def _claim_by_hand(farm: Farm, sweep: Sweep, owner: str) -> Firing:

@@ -1,6 +1,7 @@
 """Queries on jobs."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import lru_cache
 from typing import Any, TypedDict, Unpack, cast
 
@@ -20,7 +21,7 @@ SELECT_JOBS = select(
     *jobs.c["id", "run_id", "series_id"],
     type_coerce(jobs.c.environment, Text),
     *jobs.c["status", "detail", "partial", "counts", "collected", "notes", "seconds"],
-    series.c.suite,
+    *series.c["suite", "keyed_as"],
 ).join_from(jobs, series)
 
 
@@ -47,11 +48,9 @@ def add_job(
     notes: Sequence[str] = (),
     spec: JobSpec | None = None,
 ) -> Job:
-    connection.execute(insert(series).values(suite=suite, environment=environment.name).on_conflict_do_nothing())
-    series_id = select(series.c.id).where(series.c.suite == suite, series.c.environment == environment.name)
     statement = insert(jobs).values(
         run_id=run.id,
-        series_id=series_id.scalar_subquery(),
+        series_id=series_for(connection, suite, environment, run.started_at),
         branch=None if run.kind is RunKind.SCRATCH else run.branch,
         started_at=run.started_at,
         status=status,
@@ -62,6 +61,17 @@ def add_job(
         spec=spec and spec.model_dump_json(),
     )
     return get_job(connection, connection.execute(statement.returning(jobs.c.id)).scalar_one())
+
+
+def series_for(connection: Connection, suite: str, environment: Environment, since: datetime) -> int:
+    """Its id. A family's first series with a driver goes on with the keys that findings had without one."""
+    name, family = environment.name, environment.family
+    if known := connection.scalar(select(series.c.id).filter_by(suite=suite, environment=name)):
+        return int(known)
+    has_heir = connection.scalar(select(series.c.id).filter_by(suite=suite, family=family, keyed_as=family))
+    keyed_as = None if has_heir or name == family else family
+    values = {"suite": suite, "environment": name, "family": family, "keyed_as": keyed_as, "since": since}
+    return int(connection.execute(insert(series).values(values).returning(series.c.id)).scalar_one())
 
 
 def update_job(connection: Connection, job_id: int, **changes: Unpack[JobChanges]) -> None:
@@ -111,7 +121,7 @@ def spec_of(connection: Connection, job_id: int) -> JobSpec | None:
 
 
 def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
-    number, run_id, series_id, axes, status, detail, partial, counts, collected, notes, seconds, suite = row
+    number, run_id, series_id, axes, status, detail, partial, counts, collected, notes, seconds, suite, keyed_as = row
     return Job(
         id=number,
         run_id=run_id,
@@ -125,6 +135,7 @@ def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
         collected=collected,
         notes=notes,
         seconds=seconds,
+        keyed_as=keyed_as,
     )
 
 

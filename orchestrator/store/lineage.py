@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, Select, and_, exists, literal, select, tuple_, update
 
@@ -29,6 +30,15 @@ _OLDEST_FIRST = jobs.c.started_at, jobs.c.run_id
 _NEWEST_FIRST = jobs.c.started_at.desc(), jobs.c.run_id.desc()
 
 
+class Kin(NamedTuple):
+    """A series that differs from another only in the driver."""
+
+    id: int
+    key_name: str
+    until: datetime | None
+    """What was accepted in its runs before this holds for the other too. None for all of them."""
+
+
 def oldest_stale_job(connection: Connection, version: int) -> Job | None:
     # Given a list, SQLite reads only the first job of each value from the index. A range would be sorted whole.
     stale = jobs.c.audited.in_(range(INHERITS_CHANGE, version))
@@ -53,7 +63,7 @@ def mark_all_outdated(connection: Connection) -> None:
 
 
 def mark_heirs_stale(connection: Connection, job: Job, branch: str, run: RunRef, version: int) -> None:
-    """The next job on its branch and, from main, the other branches' jobs up to that one.
+    """The next job on its branch and, from main, the other branches' jobs up to that one. So too its kin's.
 
     An outdated job is due anyway. Marked, it would draw whoever audits only changes through all of history.
     """
@@ -62,6 +72,9 @@ def mark_heirs_stale(connection: Connection, job: Job, branch: str, run: RunRef,
     following = connection.execute(query.order_by(*_OLDEST_FIRST).limit(1)).first()
     if following:
         _mark_stale(connection, jobs.c.id == following.id, version)
+    if kin := [it.id for it in kin_of(connection, job.series_id)]:
+        until = [jobs.c.started_at <= following.started_at] if following else []
+        _mark_stale(connection, and_(jobs.c.series_id.in_(kin), _place(run) < _PLACE, *until), version)
     if branch == MAIN:
         # Through the runs' index on time, since that of the jobs starts with the branch.
         meanwhile = select(runs.c.id).where(runs.c.started_at >= _moment(run), runs.c.branch != MAIN)
@@ -83,13 +96,66 @@ def predecessor(connection: Connection, series_id: int, branch: str, before: Run
     return _first(connection, query.where(_place(before) > _PLACE) if before else query)
 
 
+def kin_of(connection: Connection, series_id: int) -> list[Kin]:
+    """The newest series first."""
+    rows = connection.exec_driver_sql(
+        "SELECT kin.id, coalesce(kin.keyed_as, kin.environment), CASE WHEN own.environment != family THEN own.since END"
+        " FROM series AS own JOIN series AS kin USING (suite, family) WHERE own.id = ? AND kin.id != own.id"
+        " ORDER BY kin.id DESC",
+        (series_id,),
+    )
+    return [Kin(number, name, None if at is None else datetime.fromtimestamp(at, UTC)) for number, name, at in rows]
+
+
+def newest_of(connection: Connection, series_ids: list[int], branch: str, before: RunRef | None = None) -> Job | None:
+    """The latest of their predecessors; within one run, that of the series listed first."""
+    heads = [head for it in series_ids if (head := predecessor(connection, it, branch, before))]
+    if len(heads) < 2:
+        return next(iter(heads), None)
+    newest = select(jobs.c.run_id).where(jobs.c.id.in_([head.id for head in heads])).order_by(*_NEWEST_FIRST)
+    run_id = connection.scalar(newest.limit(1))
+    return next(head for head in heads if head.run_id == run_id)
+
+
+def forerunners(connection: Connection, job: Job, branch: str, run: RunRef) -> tuple[Job | None, Job | None]:
+    """The jobs that it inherits from: on its own branch and, unless that is main, on main.
+
+    Kin stand in until a driver has a history of its own. A job whose driver isn't known follows any of them.
+    """
+    own, kin = [job.series_id], [it.id for it in kin_of(connection, job.series_id)]
+    if not job.environment.driver:
+        own, kin = own + kin, []
+    on_main = newest_of(connection, own, MAIN, run)
+    if branch == MAIN:
+        return on_main or newest_of(connection, kin, MAIN, run), None
+    on_branch = newest_of(connection, own, branch, run)
+    if on_main:
+        return on_branch, on_main
+    return on_branch or newest_of(connection, kin, branch, run), newest_of(connection, kin, MAIN, run)
+
+
+def series_in_run(connection: Connection, series_id: int, run_id: int) -> int | None:
+    """The series whose job in that run its baselines come from: itself, or failing that one of its kin."""
+    family = [series_id, *(it.id for it in kin_of(connection, series_id))]
+    query = select(jobs.c.series_id, audits.c.is_history).outerjoin_from(jobs, audits)
+    found = dict(connection.execute(query.where(jobs.c.run_id == run_id, jobs.c.series_id.in_(family))).tuples().all())
+    return max((it for it in family if it in found), key=lambda it: bool(found[it]), default=None)
+
+
+def series_named(connection: Connection, suite: str, name: str) -> list[int]:
+    """The one of that name or, for a name without a driver, its whole family."""
+    named = (series.c.environment == name) | (series.c.family == name)
+    return list(connection.scalars(select(series.c.id).where(series.c.suite == suite, named).order_by(-series.c.id)))
+
+
 def job_in_run(connection: Connection, series_id: int, run_id: int) -> Job | None:
     return _first(connection, SELECT_JOBS.where(jobs.c.run_id == run_id, jobs.c.series_id == series_id))
 
 
 def all_series(connection: Connection) -> dict[tuple[str, str], int]:
-    """Their ids, by suite and environment."""
-    return {(row.suite, row.environment): row.id for row in connection.execute(select(series))}
+    """Their ids, by suite and by each name of the environment."""
+    rows = connection.execute(select(series)).all()
+    return {(row.suite, row.family): row.id for row in rows} | {(row.suite, row.environment): row.id for row in rows}
 
 
 def referenced_runs(connection: Connection, branches_since: datetime | None = None) -> set[int]:

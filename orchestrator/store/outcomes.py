@@ -68,7 +68,7 @@ def recent_jobs(
         f"FROM jobs WHERE series_id = series.id AND branch {'IS NOT' if branch is None else '='} :branch"
         " AND started_at >= :since ORDER BY started_at DESC, run_id DESC"
     )
-    chosen = "suite = :suite AND series.environment = coalesce(:environment, series.environment)"
+    chosen = "suite = :suite AND coalesce(:environment, family) IN (family, series.environment)"
     asked = {"suite": suite, "environment": environment, "branch": branch, "runs": runs, "since": 0}
     # What is older than that many runs of the liveliest series can't count, which spares reading the retired ones.
     liveliest = f"SELECT id FROM series WHERE {chosen} ORDER BY (SELECT started_at {walk} LIMIT 1) DESC LIMIT 1"
@@ -80,7 +80,7 @@ def recent_jobs(
     )
     run_ids = connection.exec_driver_sql(newest, asked).scalars().all()
     every = (job for its_jobs in jobs_by_run(connection, run_ids).values() for job in its_jobs)
-    return [job for job in every if job.suite == suite and environment in (None, job.environment.name)]
+    return [job for job in every if job.suite == suite and environment in (None, *job.environment.names)]
 
 
 def _results(connection: Connection, job_ids: Sequence[int], column: str, values: list[int]) -> dict[int, list[Result]]:

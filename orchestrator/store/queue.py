@@ -8,7 +8,8 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.fleet import Wait
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import RunKind
-from orchestrator.store.tables import Moment, jobs, metadata, part_of, runs, series
+from orchestrator.store.jobs import series_for
+from orchestrator.store.tables import Moment, jobs, metadata, part_of, runs
 
 waits = Table(
     "waits",
@@ -48,10 +49,9 @@ def leave_line(connection: Connection, job_id: int, host: str | None = None) -> 
 
 def move_job(connection: Connection, job_id: int, spec: JobSpec) -> None:
     """The job joins the history of its new environment."""
-    key = {"suite": spec.suite.name, "environment": spec.environment.name}
-    connection.execute(insert(series).values(key).on_conflict_do_nothing())
+    started_at = connection.execute(select(jobs.c.started_at).where(jobs.c.id == job_id)).scalar_one()
     values = {
-        "series_id": select(series.c.id).filter_by(**key).scalar_subquery(),
+        "series_id": series_for(connection, spec.suite.name, spec.environment, started_at),
         "environment": spec.environment.model_dump(mode="json"),
         "spec": spec.model_dump_json(),
     }

@@ -29,6 +29,7 @@ firings = Table(
     Column("kills", Integer, nullable=False, default=0),
     Column("concluded", Boolean, nullable=False, default=False),
     Column("error", Text, nullable=False, default=""),
+    Column("by_hand", Boolean, nullable=False, server_default="0"),
     sqlite_autoincrement=True,
 )
 

@@ -25,6 +25,8 @@ class Firing:
     concluded: bool
     """Its message, if it has one, is in the outbox."""
     error: str
+    by_hand: bool = False
+    """`farm sweep` fired it, not a server."""
 
 
 class FiringChanges(TypedDict, total=False):
@@ -67,8 +69,10 @@ def missed_between(connection: Connection, sweep: str, after: datetime | None, u
     return connection.scalar(query if after is None else query.where(slots.c.at > after)) or 0
 
 
-def add_firing(connection: Connection, sweep: str, slot: datetime | None, now: datetime, owner: str) -> Firing:
-    statement = insert(firings).values(sweep=sweep, slot=slot, fired_at=now, owner=owner)
+def add_firing(
+    connection: Connection, sweep: str, slot: datetime | None, now: datetime, owner: str, *, by_hand: bool = False
+) -> Firing:
+    statement = insert(firings).values(sweep=sweep, slot=slot, fired_at=now, owner=owner, by_hand=by_hand)
     return Firing(**connection.execute(statement.returning(firings)).one()._asdict())
 
 

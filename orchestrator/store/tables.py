@@ -73,7 +73,14 @@ series = Table(
     Column("id", Integer, primary_key=True),
     Column("suite", Text, nullable=False),
     Column("environment", Text, nullable=False),
+    # The environment's name without the driver. The series of one suite and family are each other's kin.
+    Column("family", Text, nullable=False, server_default=""),
+    # What stands for the environment in finding keys, where that isn't its name.
+    Column("keyed_as", Text),
+    # When the run of its first job began; null in a series from before there were families.
+    Column("since", Moment),
     UniqueConstraint("suite", "environment"),
+    Index("ix_series_family", "suite", "family"),
 )
 
 jobs = Table(

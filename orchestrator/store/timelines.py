@@ -40,15 +40,24 @@ class Series(NamedTuple):
     suite: str
     environment: str
     last_started_at: datetime
+    family: str
+    since: datetime | None
 
 
 def timeline(connection: Connection, series_id: int, branch: str, limit: int, offset: int = 0) -> list[Point]:
-    """Newest first."""
-    rows = connection.exec_driver_sql(
+    """Newest first. A family's first series with a driver reaches back into the one without."""
+    points = (
         "SELECT jobs.id, run_id, label, jobs.started_at, status, partial, counts"
-        " FROM jobs CROSS JOIN runs ON runs.id = run_id WHERE series_id = ? AND jobs.branch = ?"
-        " ORDER BY jobs.started_at DESC, run_id DESC LIMIT ? OFFSET ?",
-        (series_id, branch, limit, offset),
+        " FROM jobs CROSS JOIN runs ON runs.id = run_id WHERE jobs.branch = :branch AND series_id ="
+    )
+    former = (
+        "SELECT former.id FROM series AS own JOIN series AS former"
+        " ON former.suite = own.suite AND former.environment = own.keyed_as WHERE own.id = :own"
+    )
+    rows = connection.exec_driver_sql(
+        f"{points} :own UNION ALL {points} ({former}) AND jobs.started_at < (SELECT since FROM series WHERE id = :own)"
+        " ORDER BY 4 DESC, 2 DESC LIMIT :limit OFFSET :offset",
+        {"own": series_id, "branch": branch, "limit": limit, "offset": offset},
     )
     return [
         Point(job, run, label, datetime.fromtimestamp(at, UTC), Status(status), bool(partial), _counts(counts))
@@ -60,12 +69,14 @@ def series_on(connection: Connection, branch: str) -> list[Series]:
     """Those that have a job on the branch."""
     rows = connection.exec_driver_sql(
         "SELECT id, suite, environment, (SELECT max(started_at) FROM jobs WHERE series_id = series.id AND branch = ?)"
-        " FROM series ORDER BY suite, environment",
+        ", family, since FROM series ORDER BY suite, environment",
         (branch,),
     )
     return [
-        Series(number, suite, name, datetime.fromtimestamp(at, UTC))
-        for number, suite, name, at in rows
+        Series(
+            number, suite, name, datetime.fromtimestamp(at, UTC), family, since and datetime.fromtimestamp(since, UTC)
+        )
+        for number, suite, name, at, family, since in rows
         if at is not None
     ]
 

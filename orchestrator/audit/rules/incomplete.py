@@ -33,4 +33,4 @@ def incomplete_finding(job: Job, unfinished: tuple[str, ...], previous: Job | No
 
 def _key(job: Job) -> str:
     shape = without_numbers(job.detail or job.status)
-    return finding_key(Rule.INCOMPLETE, Severity.HIGH, job.suite, job.environment.name, shape)
+    return finding_key(Rule.INCOMPLETE, Severity.HIGH, job.suite, job.key_name, shape)

@@ -7,8 +7,9 @@ from typing import Literal
 
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.comparisons import Diff, JobDiff
+from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Difference, RunRef
-from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Outcome
 from orchestrator.service.browsing import find_jobs, find_run
 from orchestrator.service.comparing import diff_jobs
@@ -110,17 +111,20 @@ def _before(farm: Farm, after: Run, query: ComparisonQuery) -> Run | None:
     audit_changes(farm)
     its_jobs = find_jobs(farm, after, query.suite, query.after_env or query.before_env)
     with farm.database.read() as connection:
-        for branch in (after.branch, MAIN):
-            for job in its_jobs:
-                if earlier := lineage.predecessor(connection, job.series_id, branch, RunRef.of(after)):
-                    return runs.get_run(connection, earlier.run_id)
-    return None
+        pairs = [lineage.forerunners(connection, job, after.branch, RunRef.of(after)) for job in its_jobs]
+        earlier = next((job for on_branch in zip(*pairs, strict=True) for job in on_branch if job), None)
+        return runs.get_run(connection, earlier.run_id) if earlier else None
 
 
 def _diff(farm: Farm, before: Run, after: Run, query: ComparisonQuery) -> Diff:
-    """An environment that is named for one side holds for both."""
-    earlier = find_jobs(farm, before, query.suite, query.before_env or query.after_env)
+    """An environment that is named for one side holds for both, on another driver if need be."""
     later = find_jobs(farm, after, query.suite, query.after_env or query.before_env)
+    try:
+        earlier = find_jobs(farm, before, query.suite, query.before_env or query.after_env)
+    except NotFound:
+        if query.before_env or not (query.after_env and later[0].environment.driver):
+            raise
+        earlier = find_jobs(farm, before, query.suite, later[0].environment.family)
     return (
         diff_jobs(farm, earlier, later) if _share_a_suite(earlier, later) else Diff(before, after, [], earlier + later)
     )

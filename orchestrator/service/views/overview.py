@@ -127,7 +127,7 @@ def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
 def row_names(heads: Sequence[Job]) -> list[str]:
     """A suite that needs no GPU shares a row with those that do, where that leaves each cell one job."""
     environments = [job.environment for job in heads]
-    deviceless: list[Environment] = [it.model_copy(update={"device": None}) for it in environments]
+    deviceless: list[Environment] = [it.model_copy(update={"device": None, "driver": None}) for it in environments]
     for short in (short_names(deviceless), short_names(environments)):
         if len({(job.suite, short[job.environment.name]) for job in heads}) == len(heads):
             return [short[environment.name] for environment in environments]
@@ -186,7 +186,9 @@ def _baseline(farm: Farm, line: Line, audited: AuditedJob, alarming: Sequence[Fi
     ]
     with farm.database.read() as connection:
         for run_id in candidates:
-            job = lineage.job_in_run(connection, line.series_id, run_id)
+            job = lineage.job_in_run(
+                connection, lineage.series_in_run(connection, line.series_id, run_id) or line.series_id, run_id
+            )
             if job and job.status is Status.COMPLETE and not job.partial:
                 return CellBaseline(run_id, runs.get_run(connection, run_id).label, job.counts)
     return None

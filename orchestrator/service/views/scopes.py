@@ -16,6 +16,8 @@ from orchestrator.store.timelines import Point, Series
 RECENT_JOBS = 14
 RETIRED_AFTER = timedelta(days=90)
 """Before the branch's newest job."""
+REPLACED_AFTER = timedelta(hours=36)
+"""How long a new driver must have run alone, so that one which runs beside the old doesn't retire it."""
 
 
 class BranchScope(Query):
@@ -23,9 +25,9 @@ class BranchScope(Query):
     """Default: main, or in a farm without it the newest run's."""
     suite: str | None = None
     env: str | None = None
-    """An environment's full name."""
+    """An environment's full name. Without its driver, it stands for every driver."""
     retired: bool = False
-    """Include suites and environments that last ran 90 days before the branch's newest job."""
+    """Include suites and environments that last ran 90 days before the branch's newest job, and replaced drivers."""
 
 
 class Scope(BranchScope):
@@ -74,8 +76,8 @@ def lines_in(connection: Connection, scope: BranchScope, length: int = RECENT_JO
     known = timelines.series_on(connection, branch)
     if not known and branch not in branches:
         raise NotFound(f"branch: no runs on {branch!r}; {suggest(branch, branches)}")
-    suites, environments = _offered(scope, [(it.suite, it.environment) for it in known], f"on {branch}")
-    chosen = [it for it in known if _is_chosen(scope, it.suite, it.environment)]
+    suites, environments = _offered(scope, [(it.suite, it.environment, it.family) for it in known], f"on {branch}")
+    chosen = [it for it in known if _is_chosen(scope, it.suite, it.environment, it.family)]
     lines = [
         Line(it.id, it.suite, it.environment, timelines.timeline(connection, it.id, branch, length))
         for it in (chosen if scope.retired else _current(chosen))
@@ -90,22 +92,36 @@ def jobs_in(connection: Connection, scope: Scope) -> tuple[Scoped, list[Job]]:
         return scoped, [jobs.get_job(connection, line.telling.job) for line in lines]
     run = runs.find_run(connection, scope.run)
     every = jobs.jobs_of(connection, run.id)
-    offered = _offered(scope, [(job.suite, job.environment.name) for job in every], f"in {run.title}")
-    chosen = [job for job in every if _is_chosen(scope, job.suite, job.environment.name)]
+    offered = _offered(scope, [(job.suite, *job.environment.names) for job in every], f"in {run.title}")
+    chosen = [job for job in every if _is_chosen(scope, job.suite, *job.environment.names)]
     return Scoped(RunBrief.of(run), run.branch, scope.suite, scope.env, [run.branch], *offered), chosen
 
 
 def _current(chosen: Sequence[Series]) -> list[Series]:
     newest = max((it.last_started_at for it in chosen), default=None)
-    return [it for it in chosen if newest and newest - it.last_started_at < RETIRED_AFTER]
+    recent = [it for it in chosen if newest and newest - it.last_started_at < RETIRED_AFTER]
+    families: dict[tuple[str, str], list[Series]] = {}
+    for it in recent:
+        families.setdefault((it.suite, it.family), []).append(it)
+    return [it for it in recent if not any(_replaces(kin, it) for kin in families[it.suite, it.family])]
 
 
-def _is_chosen(scope: BranchScope, suite: str, environment: str) -> bool:
-    return scope.suite in (None, suite) and scope.env in (None, environment)
+def _replaces(new: Series, old: Series) -> bool:
+    came_after = new.since is not None and new.since > old.last_started_at
+    went_on = new.last_started_at - old.last_started_at > REPLACED_AFTER
+    had_no_driver = old.environment == old.family
+    return (came_after or went_on) if had_no_driver else (came_after and went_on)
 
 
-def _offered(scope: BranchScope, pairs: Collection[tuple[str, str]], where: str) -> tuple[list[str], list[str]]:
-    suites, environments = (sorted({pair[axis] for pair in pairs}) for axis in (0, 1))
+def _is_chosen(scope: BranchScope, suite: str, *names: str) -> bool:
+    return scope.suite in (None, suite) and scope.env in (None, *names)
+
+
+def _offered(scope: BranchScope, named: Collection[tuple[str, ...]], where: str) -> tuple[list[str], list[str]]:
+    """`named` holds a suite and the names of an environment, its own first."""
+    suites, environments = (sorted({names[axis] for names in named}) for axis in (0, 1))
+    if scope.env and scope.env not in environments and any(scope.env in names[1:] for names in named):
+        environments.append(scope.env)
     for name, chosen, known in (("suite", scope.suite, suites), ("env", scope.env, environments)):
         if chosen is not None and chosen not in known:
             raise NotFound(f"{name}: no {chosen!r} {where}" + (f"; {suggest(chosen, known)}" if known else ""))
