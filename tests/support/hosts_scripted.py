@@ -36,7 +36,9 @@ def write_events(attempt, *events):
 class ScriptedHost:
     """Each suite has the tests `first` and `second`. `first` passes at once, and `second` unless it is `held`."""
 
-    def __init__(self, name, *models, cluster=False):
+    def __init__(self, name, *models, cluster=False, driver=None, platform="linux-64", exclusive=False):
+        self.driver, self.platform, self.exclusive = driver, platform, exclusive
+        self.workers, self.surveys = [], 0
         self.name, self.models, self.outlives_dispatcher = name, models, cluster
         self.down = self.loses_attempts = False
         self.started, self.prepared, self.polls = [], [], 0
@@ -48,10 +50,12 @@ class ScriptedHost:
             raise HostLost("no route to host")
 
     def survey(self):
+        self.surveys += 1
         self._answer()
-        gpus = [Gpu(uuid=f"{self.name}-{n}", name=model, memory_mib=8000) for n, model in enumerate(self.models)]
-        known = {"backend": "docker", "platform": "linux-64", "cores": 8, "schedules": self.outlives_dispatcher}
-        return Host(name=self.name, gpus=gpus, **known)
+        alike = {"memory_mib": 8000, "exclusive": self.exclusive}
+        gpus = [Gpu(uuid=f"{self.name}-{n}", name=model, **alike) for n, model in enumerate(self.models)]
+        known = {"backend": "docker", "platform": self.platform, "cores": 8, "schedules": self.outlives_dispatcher}
+        return Host(name=self.name, gpus=gpus, driver=self.driver, **known)
 
     def prepare(self, spec, lock, say):
         self._answer()
@@ -60,7 +64,9 @@ class ScriptedHost:
 
     def start(self, attempt):
         self._answer()
-        done = json.loads((attempt.folder / "order.json").read_text())["done"]
+        order = json.loads((attempt.folder / "order.json").read_text())
+        done = order["done"]
+        self.workers.append(order["workers"])
         write_events(
             attempt,
             {"kind": "journal", "format": JOURNAL_FORMAT, "started": time.time()},
@@ -117,7 +123,7 @@ class ScriptedFarm:
 
     def plan(self, *suites, **choices):
         pool = remembered_pool(self.open(), "docker", choices.get("host", ()))
-        return plan_jobs(Choices(**choices), [Suite(name=name) for name in suites], [pool])
+        return plan_jobs(Choices(**choices), [Suite(name=it) if isinstance(it, str) else it for it in suites], [pool])
 
     def start(self, label, *suites, kind=RunKind.RUN, **choices):
         farm, plan = self.open(), self.plan(*suites, **choices)

@@ -51,7 +51,7 @@ class Nights:
 
     def add_job(self, run, outcomes, *, env="gpu", device=None, facts=None, source=None, suite=None, **columns):
         """With `source`, a mapping of files, or with `suite`, it is a job that the farm ran."""
-        environment = Environment(name=env, device=device)
+        environment = env if isinstance(env, Environment) else Environment(name=env, device=device)
         ran = source is not None or suite is not None
         suite = suite or Suite(name="sample", gpus=0)
         spec = JobSpec(suite=suite, environment=environment, backend="native", gpus=suite.gpus) if ran else None
