@@ -138,7 +138,12 @@ def _command(suite: str, spec: JobSpec | None) -> tuple[str, ...]:
         "--cu": environment.cuda,
         "--python-version": environment.python,
         "--variant": environment.variant,
+        "--gpus": str(spec.gpus) if spec.gpus not in (0, spec.suite.gpus) else None,
+        "--driver": environment.driver,
+        "--host-label": ",".join(environment.host_labels),
     }
     without_gpu = spec.suite.gpus and environment.device in (NO_DEVICE, SIMULATOR)
     words = [word for option, value in options.items() if value for word in (option, value)]
+    words += [word for variable in environment.variables for word in ("--variable", variable)]
+    words += [word for pin in environment.pins for word in ("--pin", pin)]
     return "farm", "run", *words, *(["--no-gpu"] if without_gpu else [])

@@ -138,7 +138,8 @@ def series_in_run(connection: Connection, series_id: int, run_id: int) -> int | 
     """The series whose job in that run its baselines come from: itself, or failing that one of its kin."""
     family = [series_id, *(it.id for it in kin_of(connection, series_id))]
     query = select(jobs.c.series_id, audits.c.is_history).outerjoin_from(jobs, audits)
-    found = dict(connection.execute(query.where(jobs.c.run_id == run_id, jobs.c.series_id.in_(family))).tuples().all())
+    rows = connection.execute(query.where(jobs.c.run_id == run_id, jobs.c.series_id.in_(family)))
+    found = {row.series_id: row.is_history for row in rows}
     return max((it for it in family if it in found), key=lambda it: bool(found[it]), default=None)
 
 

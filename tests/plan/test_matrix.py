@@ -29,7 +29,7 @@ def test_every_suite_meets_every_environment():
     assert len(jobs) == 16
     assert all(job.runnable for job in jobs)
     assert {job.spec.environment.name for job in jobs} >= {
-        "conda/cu13/linux-64/py3.12/1xH100",
+        "conda/cu13/linux-64/py3.12/1xH100/driver:580",
         "custom/cu12/linux-64/py3.12/none",
     }
 

@@ -73,7 +73,7 @@ def shape_of(path):
         for kind, name, sql in connection.execute("SELECT type, name, sql FROM sqlite_master").fetchall():
             if sql and name != "alembic_version":
                 rows = kind == "table" and connection.execute(f"SELECT count(*) FROM {name}").fetchone()
-                shape[name] = sorted(line.strip(", \t") for line in sql.splitlines()), rows
+                shape[name] = sorted(filter(None, map(str.strip, sql.replace(",", "\n").splitlines()))), rows
         return shape
 
 

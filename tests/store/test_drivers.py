@@ -52,7 +52,9 @@ def test_baselines_keys_acceptances_and_waivers_carry_over(nights):
     now = nights.finding(run, "new-skip")
     assert (now.key, now.state, now.evidence.baseline_run.id) == (RELEASED_KEY, "ongoing", 1)
     assert now.environment == f"{RELEASED_NAME}/driver:580"
-    nights.write_waivers(f'[[waiver]]\nsuite = "sample"\nenvironment = "{RELEASED_NAME}"\nwhy = "x"\nexpires = 2999-01-01')
+    nights.write_waivers(
+        f'[[waiver]]\nsuite = "sample"\nenvironment = "{RELEASED_NAME}"\nwhy = "x"\nexpires = 2999-01-01'
+    )
     assert nights.flagged(run) == {}
 
 
@@ -75,7 +77,7 @@ def test_an_upgrade_is_compared_with_the_old_driver_and_then_both_hold_still(nig
     found = new_skips(nights, first)
     assert nights.flagged(first) == {"new-skip": {"kept", "lost"}}
     assert (found["kept"].state, found["lost"].state) == ("new", "ongoing")
-    assert [it.name for it in found["kept"].evidence.differences] == ["driver"]
+    assert [it.fact for it in found["kept"].evidence.differences] == ["driver"]
     assert found["lost"].key != RELEASED_KEY
     for day in (4, 6):
         assert nights.flagged(nights.add(USUAL, day=day, **on("580"))) == {"new-skip": {"lost"}}

@@ -99,7 +99,13 @@ def test_a_sweep_is_scheduled_while_a_server_has_it_or_a_timer_fires_it(configur
 def test_what_was_announced_follows_a_change_of_driver(farm, configure, opened):
     configure()
     served, nights = opened(), Nights(farm.folder)
-    for driver, outcome in [(None, "passed"), (None, "failed"), ("580", "failed"), ("610", "failed"), ("610", "passed")]:
+    for driver, outcome in [
+        (None, "passed"),
+        (None, "failed"),
+        ("580", "failed"),
+        ("610", "failed"),
+        ("610", "passed"),
+    ]:
         run = nights.add({"x": outcome}, kind=RunKind.SWEEP, **on(driver))
         with served.database.write() as connection:
             firing = sweeps.add_firing(connection, "nightly", None, run.started_at, "owner")
