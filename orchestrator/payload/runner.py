@@ -158,7 +158,7 @@ class Job:
         output.finish()
         words = " ".join(output.end.replace(sanitizer.PREFIX, "").split()[:20])
         self._ledger.problem(
-            f"{program} can't start Python here; use another build of it, or correct its options: {words}"
+            f"{program} can't start Python here; check the GPU's driver and the wrapper's options: {words}"
         )
         return False
 

@@ -95,10 +95,9 @@ def with_errors(result: dict[str, Any], reports: list[Report], where: str = "") 
     """The sanitizer's message is nearer the cause than the launch failure that the test itself may have met."""
     reason = f"{PROGRAM}{where}: {reports[0].message}"
     traceback = "\n\n".join(filter(None, [shorten(as_text(reports), TRACEBACK_LIMIT), result.get("traceback")]))
+    changed = {**result, "cause": None, "traceback": traceback}
     if result["outcome"] in ("crashed", "timeout"):
-        changed = {"reason": f"{reason}. {result['reason']}"}
-    elif result["outcome"] in ("failed", "error"):
-        changed = {"reason": reason, "cause": None}
-    else:
-        changed = {"reason": reason, "cause": None, "location": None, "outcome": "failed"}
-    return {**result, **changed, "reason": shorten(str(changed["reason"]), MESSAGE_LIMIT), "traceback": traceback}
+        reason += f". {result['reason']}"
+    elif result["outcome"] not in ("failed", "error"):
+        changed |= {"outcome": "failed", "location": None}
+    return {**changed, "reason": shorten(reason, MESSAGE_LIMIT)}
