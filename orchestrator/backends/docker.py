@@ -10,6 +10,7 @@ from typing import Any
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
+from orchestrator.backends.containers import ANY_DRIVER, CAPABILITIES
 from orchestrator.backends.docker_gpus import container_gpus, gpu_request
 from orchestrator.backends.exits import is_whole, state_after
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
@@ -64,7 +65,7 @@ class DockerBackend:
             platform=platform_name("linux", info["Architecture"]),
             cores=self._host.cores or info["NCPU"],
             missing_modes={mode: reason for mode in Mode if (reason := missing[base]) and mode not in from_own},
-            **sighting._asdict(),
+            **sighting.under(info["KernelVersion"])._asdict(),
         )
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
@@ -231,7 +232,7 @@ def _variables(attempt: Attempt) -> list[str]:
     variables = image_variables(Target.of(attempt.spec.environment), cuda_home=attempt.spec.suite.cuda_home)
     variables |= {"HOME": f"{_FOLDER}/home", "USER": "farm", **attempt.variables}
     # NVIDIA's images ask for every GPU, and get them where NVIDIA's runtime is the default.
-    variables |= {"NVIDIA_VISIBLE_DEVICES": ",".join(attempt.gpus) or "void"}
+    variables |= {"NVIDIA_VISIBLE_DEVICES": ",".join(attempt.gpus) or "void", **ANY_DRIVER}
     variables.pop("CUDA_VISIBLE_DEVICES", None)
     unset = [name for name in _NOT_FROM_THE_IMAGE if name not in variables]
     return [*unset, *(f"{name}={value}" for name, value in variables.items())]
@@ -242,8 +243,7 @@ def _host_settings(attempt: Attempt) -> dict[str, Any]:
         "init": True,
         "device_requests": [gpu_request(attempt.gpus)] if attempt.gpus else None,
         "cap_drop": ["ALL"],
-        # For CUDA IPC: the default seccomp profile allows pidfd_getfd only with this. The job's user doesn't get it.
-        "cap_add": ["SYS_PTRACE"],
+        "cap_add": list(CAPABILITIES),
         "shm_size": "4g",
         "security_opt": ["no-new-privileges"],
         # Whatever the engine's default, the journal must be readable later and never rotated.

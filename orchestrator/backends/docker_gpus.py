@@ -2,23 +2,36 @@
 
 import contextlib
 import csv
+import re
 import threading
 from collections.abc import Sequence
+from xml.etree import ElementTree
 
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
-from orchestrator.backends.sighting import Sighting
+from orchestrator.backends.containers import ANY_DRIVER
+from orchestrator.backends.sighting import NO_INSTANCES, PROHIBITED, Sighting
 from orchestrator.environments.engine import Engine
 from orchestrator.environments.images import JOB_USER
 from orchestrator.environments.redaction import complaint
 from orchestrator.model.host import Gpu
 
 SURVEY_LABEL = "cuda-farm.survey"
+# nvidia-smi refuses a whole query for one field that it doesn't know, so the newer ones stand last and are dropped in
+# turn. No query lists MIG instances: -L has their UUIDs and profiles, and the XML report their memory.
+SURVEY_SCRIPT = """\
+for more in ,compute_mode,mig.mode.current,compute_cap ,compute_mode,mig.mode.current ,compute_mode ""; do
+    out=$(nvidia-smi --query-gpu=uuid,name,memory.total,driver_version$more --format=csv,noheader,nounits 2>&1) && break
+done
+printf '%s\\n' "$out"
+case $out in *", Enabled"*) nvidia-smi -L; nvidia-smi -q -x;; esac
+"""
 
-_QUERY = ["nvidia-smi", "--query-gpu=uuid,name,memory.total,driver_version", "--format=csv,noheader,nounits"]
 _CAPABILITIES = [["gpu", "compute", "utility"]]
 _NO_RUNTIME = "could not select device driver"
+_NO_CDI = ("failed to discover GPU vendor from CDI", "unresolvable CDI devices")
+_PARENT_OR_INSTANCE = re.compile(r"^(?:GPU \d+: .*| +MIG (\S+) +Device +(\d+):) \(UUID: (\S+)\)", re.MULTILINE)
 _ANSWER_SECONDS = 60
 
 
@@ -32,12 +45,12 @@ def container_gpus(engine: Engine, image: str) -> Sighting:
     every_gpu = DeviceRequest(count=-1, capabilities=_CAPABILITIES)
     container = api.create_container(
         image,
-        entrypoint=_QUERY,
+        entrypoint=["/bin/sh", "-c", SURVEY_SCRIPT],
         command=[],
         user=str(JOB_USER),
         stdin_open=True,
         labels={SURVEY_LABEL: ""},
-        environment={"NVIDIA_DISABLE_REQUIRE": "1"},
+        environment=ANY_DRIVER,
         use_config_proxy=False,
         host_config=api.create_host_config(device_requests=[every_gpu], network_mode="none", auto_remove=True),
     )["Id"]
@@ -52,23 +65,75 @@ def container_gpus(engine: Engine, image: str) -> Sighting:
             alarm.cancel()
             return read_listing(listing.decode(errors="replace"))
     except APIError as error:
-        return Sighting(no_gpu_reason=_why_none(str(error.explanation)))
+        return Sighting(no_gpu_reason=why_none(str(error.explanation)))
     finally:
         with contextlib.suppress(APIError):
             api.remove_container(container, v=True, force=True)
 
 
 def read_listing(text: str) -> Sighting:
-    rows = [row for row in csv.reader(text.splitlines(), skipinitialspace=True) if len(row) == 4]
+    """Reads what `SURVEY_SCRIPT` prints."""
+    rows = [row for row in csv.reader(text.splitlines(), skipinitialspace=True) if len(row) >= 4]
     rows = [row for row in rows if row[0].startswith("GPU-")]
     if not rows:
-        return Sighting(no_gpu_reason=_why_none(text or "nvidia-smi gave no answer"))
-    # An integrated GPU has no memory of its own, and reports [N/A].
-    gpus = (Gpu(uuid=uuid, name=name, memory_mib=int(mib) if mib.isdecimal() else 0) for uuid, name, mib, _ in rows)
-    return Sighting(tuple(gpus), rows[0][3])
+        return Sighting(no_gpu_reason=why_none(text or "nvidia-smi gave no answer"))
+    gpus: list[Gpu] = []
+    reason = None
+    for row in rows:
+        uuid, name, memory, _, compute_mode, mig_mode, capability, *_ = *row, "", "", ""
+        whole = Gpu(
+            uuid=uuid,
+            name=name,
+            memory_mib=_mib(memory),
+            compute_capability=capability if re.fullmatch(r"\d+\.\d+", capability) else None,
+            exclusive=compute_mode == "Exclusive_Process",
+        )
+        if compute_mode == "Prohibited":
+            reason = PROHIBITED.format(name)
+        elif mig_mode == "Enabled":
+            gpus += _instances(whole, text)
+            reason = NO_INSTANCES.format(name)
+        else:
+            gpus.append(whole)
+    return Sighting(tuple(gpus), rows[0][3], None if gpus else reason)
 
 
-def _why_none(said: str) -> str:
+def why_none(said: str) -> str:
     if _NO_RUNTIME in said:
         return "Docker has no GPU runtime; install the NVIDIA Container Toolkit, or use --no-gpu"
+    if any(words in said for words in _NO_CDI):
+        return (
+            "Docker has no GPU runtime (it finds no CDI specification of a GPU); install the NVIDIA Container Toolkit"
+            " and restart Docker, run `nvidia-ctk cdi generate` if it is installed, or use --no-gpu"
+        )
     return f"a container gets no GPU ({complaint(said)}); check the driver with nvidia-smi, or use --no-gpu"
+
+
+def _instances(whole: Gpu, text: str) -> list[Gpu]:
+    """Named as NVML and CUDA name them, so that one has the same history under every backend."""
+    memory = _memory_of_instances(whole.uuid, text)
+    instances, parent = [], None
+    for profile, index, uuid in _PARENT_OR_INSTANCE.findall(text):
+        if not profile:
+            parent = uuid
+        elif parent == whole.uuid:
+            own = {"uuid": uuid, "name": f"{whole.name} MIG {profile}", "memory_mib": memory.get(index, 0)}
+            instances.append(whole.model_copy(update=own))
+    return instances
+
+
+def _memory_of_instances(uuid: str, text: str) -> dict[str, int]:
+    if not (report := re.search("<nvidia_smi_log>.*</nvidia_smi_log>", text, re.DOTALL)):
+        return {}
+    try:
+        gpus = ElementTree.fromstring(report[0]).findall("gpu")
+    except ElementTree.ParseError:
+        return {}
+    devices = [it for gpu in gpus if gpu.findtext("uuid") == uuid for it in gpu.findall("mig_devices/mig_device")]
+    return {it.findtext("index", ""): _mib(it.findtext("fb_memory_usage/total", "")) for it in devices}
+
+
+def _mib(text: str) -> int:
+    """An integrated GPU has no memory of its own, and reports [N/A]."""
+    number = text.removesuffix(" MiB")
+    return int(number) if number.isdecimal() else 0

@@ -48,7 +48,7 @@ class NativeBackend:
             platform=platform_name(platform.system(), platform.machine()),
             cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
             missing_modes={mode: _NEEDS_DOCKER.format(mode) for mode in (Mode.SYSTEM, Mode.CUSTOM)},
-            **local_gpus()._asdict(),
+            **local_gpus().under(platform.release())._asdict(),
         )
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:

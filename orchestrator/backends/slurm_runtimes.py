@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.backends.containers import ANY_DRIVER
 from orchestrator.backends.protocol import Attempt, Say
 from orchestrator.backends.slurm_script import Launch
 from orchestrator.config.settings import Config
@@ -100,7 +101,7 @@ class Runtimes:
                 "--no-container-remap-root",
             ]
             # Enroot's hook brings the driver only into containers that ask for it.
-            nvidia = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility"}
+            nvidia = {"NVIDIA_VISIBLE_DEVICES": "all", "NVIDIA_DRIVER_CAPABILITIES": "compute,utility", **ANY_DRIVER}
             return Launch(_IN_IMAGE, python, {}, options=options, early_variables=nvidia if spec.gpus else {})
         apptainer = [*_APPTAINER, "exec", "--no-privs", "--no-eval", "--no-mount=home,cwd", *["--nv"] * bool(spec.gpus)]
         apptainer += [f"--bind=.:{_IN_IMAGE}", f"--pwd={_IN_IMAGE}", str(self._sif(reference))]

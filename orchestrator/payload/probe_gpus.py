@@ -81,8 +81,10 @@ def _describe(driver: ctypes.CDLL, ordinal: int) -> dict[str, Any]:
     gpu: dict[str, Any] = {}
     if driver.cuDeviceGetName(name, len(name), device) == SUCCESS:
         gpu["name"] = name.value.decode(errors="replace")
-    if driver.cuDeviceGetUuid(identity, device) == SUCCESS:
-        gpu["uuid"] = f"GPU-{uuid.UUID(bytes=identity.raw)}"
+    # The first version of the call, which is all that a driver before CUDA 11.4 has, gives a MIG instance's parent.
+    if getattr(driver, "cuDeviceGetUuid_v2", driver.cuDeviceGetUuid)(identity, device) == SUCCESS:
+        kind = "MIG" if " MIG " in gpu.get("name", "") else "GPU"
+        gpu["uuid"] = f"{kind}-{uuid.UUID(bytes=identity.raw)}"
     if major := attribute(_CAPABILITY_MAJOR):
         gpu["compute_capability"] = f"{major}.{attribute(_CAPABILITY_MINOR)}"
     if driver.cuDeviceTotalMem_v2(byref(memory), device) == SUCCESS:

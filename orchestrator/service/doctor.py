@@ -84,7 +84,7 @@ def _docker_host(backend: Backend, where: str, config: Config) -> list[Check]:
 
 
 def _local_driver() -> list[Check]:
-    gpus, driver, reason = local_gpus()
+    gpus, driver, reason, _ = local_gpus()
     return [
         driver_check("driver", driver, gpus) if driver and gpus else _failed("driver", reason or "", "use --no-gpu")
     ]
@@ -98,7 +98,7 @@ def driver_check(name: str, driver: str, gpus: Iterable[Gpu]) -> Check:
 
 
 def _listed(gpus: Iterable[Gpu]) -> str:
-    return ", ".join(gpu.name for gpu in gpus)
+    return ", ".join(gpu.name + " (exclusive mode: one worker)" * gpu.exclusive for gpu in gpus)
 
 
 def _disk(config: Config) -> list[Check]:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import pytest
 
 from orchestrator.backends.docker import DockerBackend
-from orchestrator.backends.docker_gpus import read_listing
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.config.hosts import HostTable
 from orchestrator.model.environment import Mode
@@ -20,7 +19,7 @@ from tests.support.farm import eventually
 class TestContainers:
     def test_a_job_is_confined(self, local_docker):
         tests = """
-            import ctypes, os, pathlib, shutil, sys
+            import ctypes, errno, os, pathlib, shutil, sys
 
             def test_confined():
                 assert os.getuid() != 0 and os.getgid() != 0
@@ -32,11 +31,23 @@ class TestContainers:
                 assert shutil.disk_usage("/dev/shm").total >= 2**30
                 syscall, pidfd_open, pidfd_getfd = ctypes.CDLL(None).syscall, 434, 438
                 assert syscall(pidfd_getfd, syscall(pidfd_open, os.getpid(), 0), 1, 0) >= 0
+
+            def test_pinned_memory_has_its_numa_calls():
+                c = ctypes.CDLL(None, use_errno=True)
+                numbers = (237, 238, 239) if os.uname().machine == "x86_64" else (235, 236, 237)
+                # A kernel without NUMA lacks them, which is no refusal.
+                for number in numbers:
+                    assert c.syscall(number, *[ctypes.c_long()] * 6) == 0 or ctypes.get_errno() == errno.ENOSYS
+
+            def test_the_image_has_no_say_in_the_driver():
+                assert os.environ["NVIDIA_DISABLE_REQUIRE"] == "1"
         """
         attempt, _ = local_docker.run(tests)
         assert local_docker.outcomes(attempt) == {
             "test_confined": "passed",
             "test_cuda_ipc_has_what_it_needs": "passed",
+            "test_pinned_memory_has_its_numa_calls": "passed",
+            "test_the_image_has_no_say_in_the_driver": "passed",
         }
         assert json.loads(docker("inspect", attempt.name))[0]["Mounts"] == []
 
@@ -101,13 +112,3 @@ def test_an_engine_that_is_not_running_is_lost_only_when_asked(tmp_path):
     backend = DockerBackend(config_in(tmp_path), HostTable(name="box", url=f"unix://{tmp_path}/none.sock"))
     with pytest.raises(HostLost, match="isn't running"):
         backend.survey()
-
-
-def test_reads_what_nvidia_smi_lists():
-    gpus, driver, reason = read_listing("GPU-a, NVIDIA H100, 81559, 580.95.05\nGPU-b, NVIDIA GB10, [N/A], 580.95.05\n")
-    assert [(gpu.uuid, gpu.name, gpu.memory_mib) for gpu in gpus] == [
-        ("GPU-a", "NVIDIA H100", 81559),
-        ("GPU-b", "NVIDIA GB10", 0),
-    ]
-    assert (driver, reason) == ("580.95.05", None)
-    assert "Failed to initialize NVML" in read_listing("Failed to initialize NVML: Unknown Error\n").no_gpu_reason

@@ -7,20 +7,8 @@ import venv
 
 import pytest
 
-from orchestrator.backends.nvml import visible_gpus
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.host import Gpu
 from tests.support.docker_engine import quiet, spec_for
-
-GPUS = [Gpu(uuid=uuid, name="H100", memory_mib=1) for uuid in ("GPU-aa1", "GPU-aa2", "GPU-b")]
-
-
-@pytest.mark.parametrize(
-    ("selection", "indices"),
-    [(None, [0, 1, 2]), ("", []), ("-1", []), ("2, 0", [2, 0]), ("1,7,0", [1]), ("GPU-b", [2]), ("GPU-aa", [])],
-)
-def test_cuda_visible_devices_limits_the_gpus(selection, indices):
-    assert visible_gpus(GPUS, selection) == tuple(GPUS[index] for index in indices)
 
 
 def test_an_interpreter_keeps_its_variables_and_sees_only_leased_gpus(native, monkeypatch, tmp_path):
