@@ -7,12 +7,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from orchestrator.backends.clusters import gpus_on_offer
+from orchestrator.backends.clusters import common_driver, gpus_on_offer, model_for
+from orchestrator.backends.containers import CAPABILITIES
 from orchestrator.backends.kubernetes_api import Namespace, PodUnreachable
-from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, job_for
-from orchestrator.backends.kubernetes_states import Sight, state_at_end, state_before_start
+from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, job_for, trial_job
+from orchestrator.backends.kubernetes_nodes import gpu_models
+from orchestrator.backends.kubernetes_states import (
+    ALLOW_CAPABILITIES,
+    Sight,
+    objects_to_capabilities,
+    state_at_end,
+    state_before_start,
+)
 from orchestrator.backends.kubernetes_transfer import deliver, extend_journal, has_gap
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
+from orchestrator.config.kubernetes import KubernetesGpu
 from orchestrator.config.settings import Config
 from orchestrator.environments.registry import provide_image
 from orchestrator.model.errors import BadInput, HostLost, Unavailable
@@ -26,6 +35,10 @@ _STOP_SECONDS = 30
 _LOG_OVERLAP_SECONDS = 10
 _UNREACHABLE_SECONDS = 300
 _ROTATED = "the kubelet rotated its log before it was read; raise containerLogMaxSize, or use `farm resume`"
+_WITHOUT_CAPABILITIES = (
+    f"the namespace objects to {' and '.join(CAPABILITIES)}, so pods go without, and tests of pinned memory pools and"
+    f" CUDA IPC may fail or skip; {ALLOW_CAPABILITIES}"
+)
 
 
 @dataclass
@@ -55,17 +68,22 @@ class KubernetesBackend:
         self._config, self._table = config, table
         self._namespace = Namespace(table, config.folder)
         self._contacts: dict[str, _Contact] = {}
+        self._models: list[KubernetesGpu] | None = None
+        self._capabilities: Sequence[str] | None = table.capabilities
 
     def survey(self) -> Host:
-        # Nodes can't be listed with a role in one namespace, so this only proves that the server answers.
+        # Nodes may be hidden from the farm. Jobs mustn't be.
         self._namespace.jobs()
-        gpus = gpus_on_offer(self._table.gpu)
+        models = self._models = gpu_models(self._table, self._namespace.nodes())
+        gpus = gpus_on_offer(models)
         return Host(
             name="kubernetes",
             backend="kubernetes",
             platform=self._table.platform,
             cores=self._table.cores,
             gpus=gpus,
+            driver=common_driver(models),
+            labels=self._table.labels,
             no_gpu_reason=None if gpus else "farm.toml declares no GPU; add a [[kubernetes.gpu]] table",
             schedules=True,
         )
@@ -73,12 +91,16 @@ class KubernetesBackend:
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
         if spec.interpreter:
             raise Unavailable("--python names an interpreter of this machine; use it with --backend native")
+        if spec.gpus and self._table.capabilities is None and not self._allowed_capabilities():
+            say(_WITHOUT_CAPABILITIES)
         return provide_image(self._table.registry, spec, lock, self._config, say)
 
     def start(self, attempt: Attempt) -> None:
         (attempt.folder / "home").mkdir(exist_ok=True)
         attempt.journal.touch()
-        self._namespace.create_job(job_for(attempt, self._table))
+        spec, table = attempt.spec, self._table
+        gpu = model_for(spec, self._models or gpu_models(table, self._namespace.nodes())) if spec.gpus else None
+        self._namespace.create_job(job_for(attempt, table, gpu, self._allowed_capabilities() if gpu else ()))
 
     def poll(self, attempts: Sequence[Attempt]) -> dict[str, State]:
         seen = self._look()
@@ -110,6 +132,12 @@ class KubernetesBackend:
     def names(self, prefix: str) -> list[str]:
         return sorted(name for job in self._namespace.jobs() if (name := job["metadata"]["name"]).startswith(prefix))
 
+    def _allowed_capabilities(self) -> Sequence[str]:
+        if self._capabilities is None:
+            objections = self._namespace.objections(trial_job(self._table, CAPABILITIES))
+            self._capabilities = () if objects_to_capabilities(objections) else CAPABILITIES
+        return self._capabilities
+
     def _look(self, name: str | None = None) -> dict[str, Sight]:
         jobs, pods = (
             {item["metadata"]["labels"][ATTEMPT_LABEL]: item for item in items}
@@ -135,6 +163,10 @@ class KubernetesBackend:
             return State(state.phase, state.detail or _ROTATED) if has_gap(attempt.journal) else state
         if sight.has_log:
             return State(Phase.RUNNING, f"pod {sight.pod_name}")
+        if refusal and not sight.pod and self._table.capabilities is None and objects_to_capabilities(refusal):
+            # A policy that gave the dry run no warning.
+            self._capabilities = ()
+            return State(Phase.LOST, _WITHOUT_CAPABILITIES)
         return state_before_start(sight, refusal, datetime.now(UTC), self._table.pending_seconds)
 
     def _exchange(self, attempt: Attempt, sight: Sight, contact: _Contact) -> None:

@@ -12,7 +12,8 @@ from kubernetes import client, config, stream
 from urllib3.exceptions import HTTPError
 from websocket import WebSocketException
 
-from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, CONTAINER, Object
+from orchestrator.backends.kubernetes_jobs import ATTEMPT_LABEL, CONTAINER
+from orchestrator.backends.kubernetes_nodes import Object
 from orchestrator.config.files import path_from
 from orchestrator.config.kubernetes import KubernetesTable
 from orchestrator.environments.redaction import complaint
@@ -37,6 +38,30 @@ class Namespace:
 
     def pods(self, name: str | None = None) -> list[Object]:
         return self._list("pods", client.CoreV1Api(self._client).list_namespaced_pod, label_selector=_selector(name))
+
+    def nodes(self) -> list[Object]:
+        """Empty where the farm's role is only the namespace's."""
+        with _doing("list nodes"):
+            try:
+                answer = client.CoreV1Api(self._client).list_node(_preload_content=False, _request_timeout=_SECONDS)
+            except client.ApiException as error:
+                if error.status == _DENIED:
+                    return []
+                raise
+            return list(json.loads(answer.data)["items"])
+
+    def objections(self, job: Object) -> str:
+        """From a dry run. Pod Security refuses only pods, but warns of a Job that would make one."""
+        call = client.BatchV1Api(self._client).create_namespaced_job
+        with _doing("try a job"):
+            try:
+                answer = call(self._access[1], job, dry_run="All", _preload_content=False, _request_timeout=_SECONDS)
+            except client.ApiException as error:
+                if error.status in (_DENIED, _NOT_FOUND, *_INVALID):
+                    return _words(error)
+                raise
+            answer.drain_conn()
+            return str(answer.headers.get("Warning", ""))
 
     def refusals(self) -> dict[str, str]:
         """Why the pods of Jobs weren't admitted, by the Job's name."""

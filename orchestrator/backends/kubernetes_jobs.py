@@ -1,16 +1,15 @@
 """Writes the Job of an attempt."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from orchestrator.backends import kubernetes_pod
-from orchestrator.backends.clusters import model_for
+from orchestrator.backends.containers import ANY_DRIVER
+from orchestrator.backends.kubernetes_nodes import Object, affinity, node_selector
 from orchestrator.backends.protocol import Attempt
-from orchestrator.config.kubernetes import KubernetesTable
+from orchestrator.config.kubernetes import KubernetesGpu, KubernetesTable
 from orchestrator.environments.layout import IMAGE_PREFIX
 from orchestrator.environments.registry import image_reference
-
-Object = dict[str, Any]
 
 ATTEMPT_LABEL = "cuda-farm/attempt"
 CONTAINER = "payload"
@@ -18,10 +17,9 @@ CONTAINER = "payload"
 _PULL_SECONDS = 1800
 _KEPT_SECONDS = 7 * 24 * 3600
 """The farm deletes a Job once it has its results. This is for a farm that never comes back."""
-_ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
 
 
-def job_for(attempt: Attempt, table: KubernetesTable) -> Object:
+def job_for(attempt: Attempt, table: KubernetesTable, gpu: KubernetesGpu | None, capabilities: Sequence[str]) -> Object:
     spec = attempt.spec
     metadata = {
         "labels": {ATTEMPT_LABEL: attempt.name, "app.kubernetes.io/managed-by": "cuda-farm"},
@@ -37,38 +35,42 @@ def job_for(attempt: Attempt, table: KubernetesTable) -> Object:
             # This leaves word of an eviction on the Job, which outlasts the pod.
             "podFailurePolicy": {"rules": [{"action": "FailJob", "onPodConditions": [{"type": "DisruptionTarget"}]}]},
             "ttlSecondsAfterFinished": _KEPT_SECONDS,
-            "template": {"metadata": metadata, "spec": _pod(attempt, table)},
+            "template": {"metadata": metadata, "spec": _pod(attempt, table, gpu, capabilities)},
         },
     }
 
 
-def _pod(attempt: Attempt, table: KubernetesTable) -> Object:
+def trial_job(table: KubernetesTable, capabilities: Sequence[str]) -> Object:
+    """For a dry run, to learn what the namespace says to the capabilities."""
+    container = {"name": CONTAINER, "image": table.registry, "securityContext": _container_security(capabilities)}
+    pod = {"restartPolicy": "Never", "securityContext": _pod_security(table), "containers": [container]}
+    metadata = {"generateName": "farm-trial-"}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": {"template": {"spec": pod}}}
+
+
+def _pod(attempt: Attempt, table: KubernetesTable, gpu: KubernetesGpu | None, capabilities: Sequence[str]) -> Object:
     spec = attempt.spec
-    gpu = model_for(spec, table.gpu) if spec.gpus else None
     limits = ({gpu.resource: str(spec.gpus)} if gpu else {}) | ({"memory": table.memory} if table.memory else {})
-    platform = {"kubernetes.io/os": "linux", "kubernetes.io/arch": _ARCHITECTURES[table.platform]}
     return {
         "restartPolicy": "Never",
         # The pod's and not the Job's, which would count the wait for a node and delete the pod with its log.
         "activeDeadlineSeconds": table.deadline_seconds or int(spec.suite.pytest.job_timeout) + _PULL_SECONDS,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "nodeSelector": platform | table.node_selector | (gpu.node_selector if gpu else {}),
+        "nodeSelector": node_selector(table, gpu),
+        "affinity": affinity(table, gpu, spec.environment.cuda_major) if gpu else None,
         "tolerations": [toleration.model_dump(exclude_none=True) for toleration in table.tolerations],
         "imagePullSecrets": [{"name": name} for name in table.pull_secrets],
         "runtimeClassName": table.runtime_class if gpu else None,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": table.user,
-            "runAsGroup": table.user,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": _pod_security(table),
         "volumes": [{"name": "job", "emptyDir": {}}, {"name": "shm", "emptyDir": {"medium": "Memory"}}],
-        "containers": [_container(attempt, table, limits)],
+        "containers": [_container(attempt, table, limits, capabilities)],
     }
 
 
-def _container(attempt: Attempt, table: KubernetesTable, limits: dict[str, str]) -> Object:
+def _container(attempt: Attempt, table: KubernetesTable, limits: dict[str, str], capabilities: Sequence[str]) -> Object:
+    # NVIDIA's images ask for every GPU, and get them where NVIDIA's runtime is the default.
+    variables = ANY_DRIVER if attempt.spec.gpus else {"NVIDIA_VISIBLE_DEVICES": "void"}
     return {
         "name": CONTAINER,
         "image": image_reference(table.registry, attempt.spec, attempt.lock),
@@ -76,9 +78,17 @@ def _container(attempt: Attempt, table: KubernetesTable, limits: dict[str, str])
         "imagePullPolicy": "Always",
         "command": [f"{IMAGE_PREFIX}/bin/python", "-Ic", Path(kubernetes_pod.__file__).read_text(encoding="utf-8")],
         "workingDir": kubernetes_pod.FOLDER,
-        # NVIDIA's images ask for every GPU, and get them where NVIDIA's runtime is the default.
-        "env": [] if attempt.spec.gpus else [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}],
+        "env": [{"name": name, "value": value} for name, value in variables.items()],
         "resources": {"requests": {"cpu": str(attempt.cores)}, "limits": limits},
-        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": _container_security(capabilities),
         "volumeMounts": [{"name": "job", "mountPath": kubernetes_pod.FOLDER}, {"name": "shm", "mountPath": "/dev/shm"}],
     }
+
+
+def _pod_security(table: KubernetesTable) -> Object:
+    user = {"runAsNonRoot": True, "runAsUser": table.user, "runAsGroup": table.user}
+    return user | {"seccompProfile": {"type": "RuntimeDefault"}}
+
+
+def _container_security(capabilities: Sequence[str]) -> Object:
+    return {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"], "add": list(capabilities)}}

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from orchestrator.backends.containers import CAPABILITIES
 from orchestrator.backends.exits import state_after
-from orchestrator.backends.kubernetes_jobs import CONTAINER, Object
+from orchestrator.backends.kubernetes_jobs import CONTAINER
+from orchestrator.backends.kubernetes_nodes import Object
 from orchestrator.backends.kubernetes_pod import NO_INPUTS
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.environments.redaction import complaint
@@ -14,6 +16,9 @@ _FAILED_PULLS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "Regist
 _FAILED_STARTS = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError", "StartError")
 # The Job's controller tries again, and a burst that races for one quota meets the second.
 _PASSING_REFUSALS = ("exceeded quota", "Operation cannot be fulfilled", "status unknown for quota", "failed calling")
+ALLOW_CAPABILITIES = (
+    "label the namespace pod-security.kubernetes.io/enforce=privileged, or set [kubernetes] capabilities = []"
+)
 _PULL_FIX = "push the image with `farm build --push`, or check [kubernetes] registry and pull_secrets"
 
 
@@ -60,6 +65,10 @@ class Sight:
         return "DisruptionTarget" if _condition(self.job, "Failed").get("reason") == "PodFailurePolicy" else None
 
 
+def objects_to_capabilities(words: str) -> bool:
+    return any(word in words for word in ("capabilit", *CAPABILITIES))
+
+
 def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending_seconds: float) -> State:
     """`refusal` is why the Job's pod wasn't admitted. Its event stays after a later pod has got in."""
     refusal = None if sight.pod else refusal
@@ -71,7 +80,8 @@ def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending
     if reason in _FAILED_STARTS:
         return State(Phase.LOST, f"its container can't start ({told})")
     if refusal and not any(words in refusal for words in _PASSING_REFUSALS):
-        return State(Phase.ENDED, f"its pod isn't admitted ({complaint(refusal)})")
+        fix = f"; {ALLOW_CAPABILITIES}" if objects_to_capabilities(refusal) else ""
+        return State(Phase.ENDED, f"its pod isn't admitted ({complaint(refusal)}){fix}")
     unplaced = _condition(sight.pod, "PodScheduled", "False")
     if not (refusal or unplaced):
         return State(Phase.WAITING, "its pod is starting")

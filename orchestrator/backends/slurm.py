@@ -13,7 +13,7 @@ from orchestrator.backends import slurm_folders as folders
 from orchestrator.backends.clusters import model_for
 from orchestrator.backends.protocol import Attempt, Phase, Say, State
 from orchestrator.backends.slurm_commands import Entry, Nodes, QueueFull
-from orchestrator.backends.slurm_offers import describe, gpu_models
+from orchestrator.backends.slurm_offers import describe, gpu_models, unfit_nodes
 from orchestrator.backends.slurm_runtimes import Runtimes
 from orchestrator.backends.slurm_script import SCRIPT, passed_variables, sbatch_options, script
 from orchestrator.backends.slurm_states import is_final, state_at_end, state_in_queue
@@ -131,9 +131,7 @@ class SlurmBackend:
         self._held_back.pop(name, None)
         try:
             launch = self._runtimes.launch(attempt, folder)
-            models = gpu_models(self._table, self._nodes or slurm.nodes()) if attempt.spec.gpus else None
-            gpu = None if models is None else model_for(attempt.spec, models)
-            options = [*launch.options, *sbatch_options(attempt, self._table, gpu, folder), str(folder / SCRIPT)]
+            options = [*launch.options, *self._options(attempt, folder), str(folder / SCRIPT)]
             with folders.locked_receipt(attempt) as receipt:
                 slurm.submit(options, {**passed_variables(attempt), **launch.early_variables}, receipt)
             self._submitted[name] = time.monotonic()
@@ -145,6 +143,14 @@ class SlurmBackend:
         except Unavailable:
             shutil.rmtree(folder, ignore_errors=True)
             raise
+
+    def _options(self, attempt: Attempt, folder: Path) -> list[str]:
+        spec, table = attempt.spec, self._table
+        if not spec.gpus:
+            return sbatch_options(attempt, table, None, (), folder)
+        nodes = self._nodes or slurm.nodes()
+        gpu = model_for(spec, gpu_models(table, nodes))
+        return sbatch_options(attempt, table, gpu, unfit_nodes(table, gpu, nodes, spec.environment.cuda_major), folder)
 
     def _submit_held_back(self, attempts: Sequence[Attempt]) -> dict[str, State]:
         """Tries them in turn until Slurm refuses one. Returns the states of those that it doesn't have."""

@@ -48,6 +48,9 @@ class Nodes:
     is_default: bool
     cores: int
     gres: str
+    features: tuple[str, ...] = ()
+    names: str = ""
+    """As a list of Slurm's: `gpu[1-4]`."""
 
 
 def queue() -> dict[str, list[Entry]]:
@@ -71,9 +74,12 @@ def accounted(ids: Collection[str]) -> dict[str, Entry]:
 
 
 def nodes() -> list[Nodes]:
-    listing = _ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%c|%G")
-    rows = re.findall(r"^([^|*\n]+)(\*?)\|(\d+)\+?\|(.*)$", listing, re.M)
-    return [Nodes(partition, bool(star), int(cores), gres) for partition, star, cores, gres in rows]
+    listing = _ask("sinfo", "--noheader", "--all", "--exact", "--format=%P|%c|%G|%f|%N")
+    rows = re.findall(r"^([^|*\n]+)(\*?)\|(\d+)\+?\|(.*)\|(?:\(null\)|(.*))\|(.*)$", listing, re.M)
+    return [
+        Nodes(partition, bool(star), int(cores), gres, tuple(filter(None, features.split(","))), names)
+        for partition, star, cores, gres, features, names in rows
+    ]
 
 
 def cancel(name: str) -> None:

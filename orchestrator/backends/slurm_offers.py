@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 
-from orchestrator.backends.clusters import gpus_on_offer
+from orchestrator.backends.clusters import NodeGpus, common_driver, fits, gpus_on_offer, settled
 from orchestrator.backends.slurm_commands import Nodes
 from orchestrator.config.slurm import SlurmGpu, SlurmTable
 from orchestrator.model.environment import Mode
 from orchestrator.model.host import Host
 
 _GRES = re.compile(r"(?:^|,)gpu:(?:([^:(,]+):)?(?:no_consume:)?(\d+)")
+# Features are the site's own words. These are the spellings that can't mean much else.
+_DRIVER = re.compile(r"(?:(?:nvidia|nv|gpu|cuda)[-_]?)?driver[-_:]?r?([4-9]\d\d)(?:\.\d+)*", re.IGNORECASE)
+_CAPABILITY = re.compile(r"(?:(?:gpu|cuda)[-_]?)?(?:sm|cc)[-_:]?([3-9]|1\d)\.?(\d)", re.IGNORECASE)
 _NEEDS = {
     Mode.SYSTEM: 'system mode needs the site\'s toolkit; add to [slurm.toolkit] a line like 13 = ["module load cuda"]',
     Mode.CUSTOM: "custom mode needs an image; set [slurm] container, where the site has Apptainer or Pyxis",
@@ -17,8 +20,17 @@ _NEEDS = {
 
 
 def gpu_models(table: SlurmTable, nodes: Sequence[Nodes]) -> Sequence[SlurmGpu]:
-    if table.gpu:
-        return table.gpu
+    models = table.gpu or _listed_models(table, nodes)
+    return [settled(model, table, _told(model, _selected(table, model, nodes))) for model in models]
+
+
+def unfit_nodes(table: SlurmTable, model: SlurmGpu, nodes: Sequence[Nodes], cuda_major: str | None) -> list[str]:
+    """Those that Slurm might choose, and whose features contradict what the job was promised."""
+    groups = _in_partition(table, nodes, model)
+    return sorted({it.names for it in groups for gpus in _told(model, [it]) if not fits(gpus, model, cuda_major)})
+
+
+def _listed_models(table: SlurmTable, nodes: Sequence[Nodes]) -> list[SlurmGpu]:
     counts: dict[str, int] = {}
     for group in _in_partition(table, nodes):
         for kind, count in _GRES.findall(group.gres):
@@ -28,7 +40,8 @@ def gpu_models(table: SlurmTable, nodes: Sequence[Nodes]) -> Sequence[SlurmGpu]:
 
 
 def describe(table: SlurmTable, nodes: Sequence[Nodes]) -> Host:
-    gpus = gpus_on_offer(gpu_models(table, nodes))
+    models = gpu_models(table, nodes)
+    gpus = gpus_on_offer(models)
     provided = set(Mode) if table.container else {Mode.SYSTEM} if table.toolkit else set()
     return Host(
         name="slurm",
@@ -36,16 +49,57 @@ def describe(table: SlurmTable, nodes: Sequence[Nodes]) -> Host:
         platform=table.platform,
         cores=min(table.cores, max((group.cores for group in _in_partition(table, nodes)), default=table.cores)),
         gpus=gpus,
+        driver=common_driver(models),
+        labels=tuple(dict.fromkeys([*table.labels, *_common_features(table, models, nodes)])),
         no_gpu_reason=None if gpus else _why_no_gpu(table, nodes),
         missing_modes={mode: reason for mode, reason in _NEEDS.items() if mode not in provided},
         schedules=True,
     )
 
 
-def _in_partition(table: SlurmTable, nodes: Sequence[Nodes]) -> list[Nodes]:
-    if table.partition:
-        return [group for group in nodes if group.partition in table.partition.split(",")]
+def _in_partition(table: SlurmTable, nodes: Sequence[Nodes], model: SlurmGpu | None = None) -> list[Nodes]:
+    if partition := _setting("partition", table, model):
+        return [group for group in nodes if group.partition in partition.split(",")]
     return [group for group in nodes if group.is_default]
+
+
+def _setting(name: str, table: SlurmTable, model: SlurmGpu | None) -> str | None:
+    """As sbatch will have it."""
+    return table.option(name) or getattr(model, name, None) or getattr(table, name)
+
+
+def _selected(table: SlurmTable, model: SlurmGpu | None, nodes: Sequence[Nodes]) -> list[Nodes]:
+    """Those that a job may land on. None under a constraint that is more than a list of features."""
+    groups = _in_partition(table, nodes, model)
+    if not (constraint := _setting("constraint", table, model)):
+        return groups
+    if re.search(r"[][()*!]", constraint) or ("|" in constraint and re.search("[&,]", constraint)):
+        return []
+    wanted, enough = re.split("[|&,]", constraint), any if "|" in constraint else all
+    return [group for group in groups if enough(feature in group.features for feature in wanted)]
+
+
+def _told(model: SlurmGpu, groups: Sequence[Nodes]) -> list[NodeGpus]:
+    """Of the groups that have the model. A node with two kinds of GPU doesn't tell which has which capability."""
+    told = []
+    for group in groups:
+        kinds = _GRES.findall(group.gres)
+        branches = {match[1] for match in map(_DRIVER.fullmatch, group.features) if match}
+        capabilities = {f"{match[1]}.{match[2]}" for match in map(_CAPABILITY.fullmatch, group.features) if match}
+        if count := sum(int(count) for kind, count in kinds if model.type in (None, kind)):
+            told.append(NodeGpus(count, _only(branches), _only(capabilities) if len(dict(kinds)) == 1 else None))
+    return told
+
+
+def _only(values: set[str]) -> str | None:
+    return min(values) if len(values) == 1 else None
+
+
+def _common_features(table: SlurmTable, models: Sequence[SlurmGpu], nodes: Sequence[Nodes]) -> list[str]:
+    """A label has to hold wherever a job lands."""
+    selections = [_selected(table, model, nodes) for model in (None, *models)]
+    features = [set(group.features) for groups in selections for group in groups]
+    return sorted(set.intersection(*features)) if all(selections) else []
 
 
 def _why_no_gpu(table: SlurmTable, nodes: Sequence[Nodes]) -> str:

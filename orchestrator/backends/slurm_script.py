@@ -50,7 +50,9 @@ def passed_variables(attempt: Attempt) -> dict[str, str]:
     return {f"{_PASSED}{n}": f"{name}={value}" for n, (name, value) in enumerate(passable(attempt).items())}
 
 
-def sbatch_options(attempt: Attempt, table: SlurmTable, gpu: SlurmGpu | None, folder: Path) -> list[str]:
+def sbatch_options(
+    attempt: Attempt, table: SlurmTable, gpu: SlurmGpu | None, unfit: Sequence[str], folder: Path
+) -> list[str]:
     """Of two options with one name the later wins, so the user's stand after those that they may replace."""
     resources = {
         "partition": (gpu and gpu.partition) or table.partition,
@@ -69,6 +71,7 @@ def sbatch_options(attempt: Attempt, table: SlurmTable, gpu: SlurmGpu | None, fo
         # Slurm would run every test again. The farm's own retry runs only those without an outcome.
         "--no-requeue",
         *table.options,
+        *([f"--exclude={','.join(filter(None, [*unfit, table.option('exclude')]))}"] if unfit else []),
         f"--job-name={attempt.name}",
         f"--chdir={folder}",
         # Slurm reads the whole path as a pattern.

@@ -38,6 +38,8 @@ class KubernetesTable(ClusterTable):
     gpu: tuple[KubernetesGpu, ...] = Field(default_factory=lambda: (KubernetesGpu(name="gpu"),))
     memory: Quantity | None = None
     user: Annotated[int, Field(ge=1, strict=True)] = 10001
+    capabilities: tuple[Literal["SYS_NICE", "SYS_PTRACE"], ...] | None = None
+    """For pods with a GPU. Default: both, unless the namespace objects."""
     deadline_seconds: Annotated[int, Field(ge=1, strict=True)] | None = None
     """From a pod's arrival on its node. Default: the suite's `job_timeout`, and time to pull the image."""
     pending_seconds: Seconds = 4 * 3600

@@ -51,6 +51,10 @@ class SlurmTable(ClusterTable):
     registry: Repository | None = None
     poll_seconds: Annotated[float, Field(gt=0, le=3600, strict=True)] = 10
 
+    def option(self, name: str) -> str | None:
+        """Its value in `options`, where the last wins."""
+        return next((it.partition("=")[2] for it in reversed(self.options) if it.startswith(f"--{name}=")), None)
+
     @model_validator(mode="after")
     def _images_have_a_way_in(self) -> Self:
         if bool(self.container) != bool(self.registry):

@@ -5,6 +5,13 @@ from pydantic import Field
 from orchestrator.model.environment import Mode
 from orchestrator.model.value import Value
 
+LOWEST_CAPABILITY = {"13": (7, 5)}
+"""Of the GPUs that a CUDA major compiles for."""
+
+
+def capability_numbers(capability: str) -> tuple[int, ...]:
+    return tuple(map(int, capability.split(".")))
+
 
 class Gpu(Value):
     uuid: str
@@ -14,6 +21,8 @@ class Gpu(Value):
     """`9.0`, or None where the host doesn't tell."""
     exclusive: bool = False
     """In exclusive-process mode: one process at a time may hold a context."""
+    driver: str | None = None
+    """On a cluster, where each model may have its own. Elsewhere it is the host's."""
 
 
 class Host(Value):

@@ -1,10 +1,13 @@
 """`farm run` on a real kubelet, with no more rights than the docs give."""
 
+import contextlib
 import json
+import textwrap
 
 import pytest
 
 from tests.support.farm import eventually
+from tests.support.kubernetes_cluster import NAMESPACE, NODE
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.docker, pytest.mark.indexes]
 
@@ -46,6 +49,76 @@ def test_a_pod_gets_its_gpu_its_place_and_its_user_from_farm_toml(cluster_farm):
     assert farm.outcomes() == {"test_it": "passed"}
     # The node's GPU is only declared.
     assert farm.only_job()["detail"] == "the job was promised 1 GPU but the probe saw none"
+
+
+@contextlib.contextmanager
+def labelled(cluster, subject, labels, restored=()):
+    cluster.kubectl("label", "--overwrite", *subject, *(f"{key}={value}" for key, value in labels.items()))
+    try:
+        yield
+    finally:
+        cluster.kubectl("label", "--overwrite", *subject, *(restored or (f"{key}-" for key in labels)))
+
+
+def write_gpu_suite(farm, tests="def test_it(): pass"):
+    farm.write_suite(tests)
+    farm.write("sample.toml", (farm.folder / "sample.toml").read_text().replace("gpus = 0", "gpus = 1"))
+
+
+def test_a_pod_can_make_numa_and_ipc_calls_where_the_namespace_allows_it(cluster_farm):
+    farm, level = cluster_farm, "pod-security.kubernetes.io/enforce"
+    tests = """
+        import ctypes, errno, os
+
+        def test_it():
+            c = ctypes.CDLL(None, use_errno=True)
+            get_mempolicy = 239 if os.uname().machine == "x86_64" else 236
+            assert c.syscall(get_mempolicy, *[ctypes.c_long()] * 5) == 0 or ctypes.get_errno() == errno.ENOSYS
+            assert c.syscall(438, c.syscall(434, os.getpid(), 0), 1, 0) >= 0
+    """
+    write_gpu_suite(farm, textwrap.dedent(tests))
+    with labelled(farm.cluster, ("namespace", NAMESPACE), {level: "privileged"}, [f"{level}=restricted"]):
+        farm.run_sample(expect=3)
+    assert farm.outcomes() == {"test_it": "passed"}
+
+
+def test_capabilities_that_were_asked_for_and_refused_end_the_job_with_the_fix(cluster_farm):
+    farm = cluster_farm
+    farm.configure('capabilities = ["SYS_NICE"]')
+    farm.lose_docker()
+    write_gpu_suite(farm)
+    farm.run_sample(expect=3)
+    assert "enforce=privileged" in farm.only_job()["detail"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "labels"),
+    [('driver = "580"', {"cuda.driver.major": 535}), ("", {"gpu.compute.major": 7, "gpu.compute.minor": 0})],
+    ids=["driver", "capability"],
+)
+def test_a_pod_keeps_off_a_node_that_is_not_what_its_job_was_promised(cluster_farm, settings, labels):
+    farm = cluster_farm
+    farm.configure(f"pending_seconds = 1\n{settings}")
+    farm.lose_docker()
+    write_gpu_suite(farm)
+    with labelled(farm.cluster, ("node", NODE), {f"nvidia.com/{key}": value for key, value in labels.items()}):
+        output = farm.run_sample("--cu", "13", expect=3)
+    assert "didn't match Pod's node affinity" in farm.only_job()["detail"]
+    assert "pods go without" in output.stdout + output.stderr
+
+
+def test_with_the_right_to_list_nodes_a_job_is_planned_by_their_labels(cluster_farm):
+    farm = cluster_farm
+    write_gpu_suite(farm)
+    farm.cluster.kubectl("create", "clusterrole", "nodes", "--verb=list", "--resource=nodes")
+    account = f"--serviceaccount={NAMESPACE}:cuda-farm"
+    farm.cluster.kubectl("create", "clusterrolebinding", "nodes", "--clusterrole=nodes", account)
+    try:
+        with labelled(farm.cluster, ("node", NODE), {"nvidia.com/cuda.driver-version.major": 535}):
+            (job,) = farm.document("plan", *farm.sample_choices, "--cu", "13")["jobs"]
+    finally:
+        farm.cluster.kubectl("delete", "clusterrole,clusterrolebinding", "nodes")
+    assert not job["runnable"] and "535" in job["detail"]
 
 
 @pytest.mark.parametrize(

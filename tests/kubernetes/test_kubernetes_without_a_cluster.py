@@ -7,9 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from orchestrator.backends.kubernetes_nodes import gpu_models
 from orchestrator.backends.kubernetes_states import Sight, state_at_end, state_before_start
 from orchestrator.backends.kubernetes_transfer import extend_journal, has_gap
 from orchestrator.backends.protocol import Phase
+from orchestrator.config.kubernetes import KubernetesTable
 from tests.support.docker_engine import free_port
 
 TABLE = '[kubernetes]\nregistry = "registry.example.com/farm"\nkubeconfig = "config"\n'
@@ -47,6 +49,36 @@ def test_only_a_lasting_refusal_ends_a_job(pod, refusal, phase):
     now = datetime.now(UTC)
     sight = Sight({"metadata": {"creationTimestamp": now.isoformat()}}, pod)
     assert state_before_start(sight, refusal, now, pending_seconds=60).phase is phase
+
+
+def node(driver, capability="9.0", gpus="8", taint=None, **labels):
+    major, minor = capability.split(".")
+    told = {"cuda.driver.major": driver, "gpu.compute.major": major, "gpu.compute.minor": minor, "gpu.memory": "81559"}
+    labels |= {"kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
+    return {
+        "metadata": {"labels": labels | {f"nvidia.com/{key}": value for key, value in told.items() if driver}},
+        "spec": {"taints": [{"key": taint, "effect": "NoSchedule"}] if taint else []},
+        "status": {"capacity": {"nvidia.com/gpu": gpus}},
+    }
+
+
+@pytest.mark.parametrize(
+    ("table", "nodes", "promised"),
+    [
+        ({}, [], (None, None, 0, 8)),
+        ({"driver": "580.65.06", "compute_capability": "8.9"}, [], ("580.65.06", "8.9", 0, 8)),
+        ({}, [node("535", "7.0"), node("580", gpus="2"), node(None), node("590", gpus="0")], ("580", "9.0", 81559, 2)),
+        ({}, [node("580", "7.0"), node("580", "12.0")], ("580", None, 81559, 8)),
+        ({}, [node("580", "7.0"), node("580", "6.1")], ("580", "7.0", 81559, 8)),
+        ({"node_selector": {"pool": "a"}}, [node("535", pool="a"), node("580")], ("535", "9.0", 81559, 8)),
+        ({}, [node("535"), node("580", taint="theirs")], ("535", "9.0", 81559, 8)),
+        ({"tolerations": [{"key": "ours"}]}, [node("535"), node("580", taint="ours")], ("580", "9.0", 81559, 8)),
+        ({}, [node("535"), node("580", taint="node.kubernetes.io/unschedulable")], ("580", "9.0", 81559, 8)),
+    ],
+)
+def test_a_model_is_described_by_the_nodes_that_its_pods_may_get(table, nodes, promised):
+    (model,) = gpu_models(KubernetesTable(registry="example.com/farm", **table), nodes)
+    assert (model.driver, model.compute_capability, model.memory_mib, model.count) == promised
 
 
 def test_a_kubeconfig_in_nobodys_home_is_no_crash(farm):

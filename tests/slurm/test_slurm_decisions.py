@@ -4,7 +4,7 @@ import pytest
 
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.backends.slurm_commands import Entry, Nodes
-from orchestrator.backends.slurm_offers import describe, gpu_models
+from orchestrator.backends.slurm_offers import describe, gpu_models, unfit_nodes
 from orchestrator.backends.slurm_states import Traces, state_at_end, state_in_queue
 from orchestrator.config.files import validate
 from orchestrator.config.settings import Settings
@@ -69,6 +69,40 @@ def test_gpus_are_read_from_the_partition(partition, models):
     assert [(it.type, it.count) for it in gpu_models(SlurmTable(folder="f", partition=partition), NODES)] == models
 
 
+MIXED = [
+    Nodes("gpu", True, 8, "gpu:h100:4", ("ib", "sm_90", "driver_580.65.06"), "new[1-2]"),
+    Nodes("gpu", True, 8, "gpu:h100:8", ("ib", "lts", "GPU_CC:9.0", "nvidia-driver-535"), "lts1"),
+    Nodes("gpu", True, 8, "gpu:v100:2", ("ib", "cc70", "driver_580"), "volta1"),
+]
+
+
+@pytest.mark.parametrize(
+    ("table", "cuda", "promised", "unfit"),
+    [
+        ({}, "13", ("580", "9.0", 4), ["lts1"]),
+        ({"driver": 535}, "12", ("535", "9.0", 8), ["new[1-2]"]),
+        ({"constraint": "ib&lts"}, "12", ("535", "9.0", 8), ["new[1-2]"]),
+        ({"options": ["--constraint=lts|none"]}, "12", ("535", "9.0", 8), ["new[1-2]"]),
+        ({"constraint": "[ib|lts]"}, "12", (None, None, 8), []),
+        ({"gpu": [{"name": "any"}]}, "12", ("580", None, 4), ["lts1"]),
+        ({"gpu": [{"name": "any"}]}, "13", ("580", None, 4), ["lts1", "volta1"]),
+        ({"gpu": [{"name": "old", "compute_capability": 7.0}]}, "12", ("580", "7.0", 2), ["lts1", "new[1-2]"]),
+    ],
+)
+def test_a_job_keeps_off_nodes_that_are_not_what_it_was_promised(table, cuda, promised, unfit):
+    table = SlurmTable(folder="f", **table)
+    model = gpu_models(table, MIXED)[0]
+    assert (model.driver, model.compute_capability, model.count) == promised
+    assert unfit_nodes(table, model, MIXED, cuda) == unfit
+
+
+def test_the_survey_has_what_holds_for_all_nodes():
+    host = describe(SlurmTable(folder="f", labels=["site"]), MIXED)
+    assert (host.driver, host.labels) == ("580", ("site", "ib"))
+    assert {(gpu.name, gpu.compute_capability) for gpu in host.gpus} == {("h100", "9.0"), ("v100", "7.0")}
+    assert describe(SlurmTable(folder="f"), [*MIXED, Nodes("gpu", True, 8, "gpu:h100:4")]).gpus[0].driver is None
+
+
 def test_a_partition_without_gpus_names_those_with_some():
     reason = describe(SlurmTable(folder="f", partition="gup"), NODES).no_gpu_reason
     assert reason == "Slurm has no partition gup; set [slurm] partition to gpu or old"
@@ -82,6 +116,8 @@ def test_a_partition_without_gpus_names_those_with_some():
         ({"partition": "a\n#SBATCH"}, "slurm.partition: give one line"),
         ({"options": ["--job-name=x"]}, "can't have --job-name"),
         ({"options": ["--qos high"]}, "isn't a long option"),
+        ({"driver": "latest"}, "slurm.driver: give a driver"),
+        ({"gpu": [{"name": "a", "compute_capability": "sm_90"}]}, "give a compute capability"),
         ({"container": "apptainer"}, "both container and registry"),
     ],
 )

@@ -89,6 +89,20 @@ def test_a_job_gets_its_resources_and_its_text_from_farm_toml(farm, slurm_cluste
     assert "urgent|a b; $(touch owned)|fast|30:00|1G|2|7|gres:gpu:l4:1" in submitted
 
 
+def test_a_job_does_not_land_on_a_node_whose_features_name_another_driver(farm, slurm_cluster):
+    farm.configure('driver = "580"')
+    farm.write_suite("def test_it(): pass")
+    farm.write("sample.toml", (farm.folder / "sample.toml").read_text().replace("gpus = 0", "gpus = 1"))
+    update = ("scontrol", "update", "NodeName=node")
+    slurm_cluster.command(*update, "AvailableFeatures=fast,driver_535")
+    try:
+        farm.run_sample(expect=3)
+    finally:
+        slurm_cluster.command(*update, "ActiveFeatures=fast")
+        slurm_cluster.command(*update, "AvailableFeatures=fast")
+    assert "node configuration is not available" in farm.only_job()["detail"]
+
+
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
