@@ -91,9 +91,10 @@ class KubernetesBackend:
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
         if spec.interpreter:
             raise Unavailable("--python names an interpreter of this machine; use it with --backend native")
+        lock = provide_image(self._table.registry, spec, lock, self._config, say)
         if spec.gpus and self._table.capabilities is None and not self._allowed_capabilities():
-            say(_WITHOUT_CAPABILITIES)
-        return provide_image(self._table.registry, spec, lock, self._config, say)
+            return lock.model_copy(update={"notes": (*lock.notes, _WITHOUT_CAPABILITIES)})
+        return lock
 
     def start(self, attempt: Attempt) -> None:
         (attempt.folder / "home").mkdir(exist_ok=True)

@@ -41,9 +41,10 @@ class Namespace:
 
     def nodes(self) -> list[Object]:
         """Empty where the farm's role is only the namespace's."""
+        call: Callable[..., Any] = client.CoreV1Api(self._client).list_node
         with _doing("list nodes"):
             try:
-                answer = client.CoreV1Api(self._client).list_node(_preload_content=False, _request_timeout=_SECONDS)
+                answer = call(_preload_content=False, _request_timeout=_SECONDS)
             except client.ApiException as error:
                 if error.status == _DENIED:
                     return []
@@ -52,7 +53,7 @@ class Namespace:
 
     def objections(self, job: Object) -> str:
         """From a dry run. Pod Security refuses only pods, but warns of a Job that would make one."""
-        call = client.BatchV1Api(self._client).create_namespaced_job
+        call: Callable[..., Any] = client.BatchV1Api(self._client).create_namespaced_job
         with _doing("try a job"):
             try:
                 answer = call(self._access[1], job, dry_run="All", _preload_content=False, _request_timeout=_SECONDS)

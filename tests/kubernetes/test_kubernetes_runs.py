@@ -104,7 +104,7 @@ def test_a_pod_keeps_off_a_node_that_is_not_what_its_job_was_promised(cluster_fa
     with labelled(farm.cluster, ("node", NODE), {f"nvidia.com/{key}": value for key, value in labels.items()}):
         output = farm.run_sample("--cu", "13", expect=3)
     assert "didn't match Pod's node affinity" in farm.only_job()["detail"]
-    assert "pods go without" in output.stdout + output.stderr
+    assert "pods go without" in output.stdout
 
 
 def test_with_the_right_to_list_nodes_a_job_is_planned_by_their_labels(cluster_farm):
