@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from orchestrator.backends.protocol import Attempt
 from orchestrator.config.cluster import ClusterGpu, ClusterTable
-from orchestrator.model.environment import gpu_device
+from orchestrator.model.environment import gpu_device, version_numbers
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.host import LOWEST_CAPABILITY, Gpu, capability_numbers
+from orchestrator.model.host import LOWEST_CAPABILITY, Gpu
 from orchestrator.model.job import JobSpec
 
 Model = TypeVar("Model", bound=ClusterGpu)
@@ -55,7 +55,7 @@ def fits(node: NodeGpus, model: ClusterGpu, cuda_major: str | None = None) -> bo
         return False
     if not (capability := node.compute_capability):
         return True
-    is_too_old = capability_numbers(capability) < LOWEST_CAPABILITY.get(cuda_major or "", ())
+    is_too_old = version_numbers(capability) < LOWEST_CAPABILITY.get(cuda_major or "", ())
     return model.compute_capability in (None, capability) and not is_too_old
 
 
@@ -64,8 +64,8 @@ def _common_capability(nodes: Sequence[NodeGpus]) -> str | None:
     capabilities = {node.compute_capability or "" for node in nodes}
     if not all(capabilities):
         return None
-    highest = max(capabilities, key=capability_numbers)
-    return highest if len(capabilities) == 1 or capability_numbers(highest) < max(LOWEST_CAPABILITY.values()) else None
+    highest = max(capabilities, key=version_numbers)
+    return highest if len(capabilities) == 1 or version_numbers(highest) < max(LOWEST_CAPABILITY.values()) else None
 
 
 def gpus_on_offer(models: Sequence[ClusterGpu]) -> tuple[Gpu, ...]:

@@ -9,10 +9,6 @@ LOWEST_CAPABILITY = {"13": (7, 5)}
 """Of the GPUs that a CUDA major compiles for."""
 
 
-def capability_numbers(capability: str) -> tuple[int, ...]:
-    return tuple(map(int, capability.split(".")))
-
-
 class Gpu(Value):
     uuid: str
     name: str
