@@ -54,7 +54,7 @@ def _of_capability(model: KubernetesGpu, cuda_major: str | None) -> list[list[Ob
         major, minor = model.compute_capability.split(".")
         return [[_condition(_MAJOR, "In", major), _condition(_MINOR, "In", minor)], unlabelled]
     if lowest := LOWEST_CAPABILITY.get(cuda_major or ""):
-        same_major = [_condition(_MAJOR, "In", lowest[0]), _condition(_MINOR, "Gt", lowest[1] - 1)]
+        same_major = [_condition(_MAJOR, "In", lowest[0]), _condition(_MINOR, "In", *range(lowest[1], 10))]
         return [[_condition(_MAJOR, "Gt", lowest[0])], same_major, unlabelled]
     return []
 

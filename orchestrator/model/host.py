@@ -5,7 +5,7 @@ from pydantic import Field
 from orchestrator.model.environment import Mode
 from orchestrator.model.value import Value
 
-LOWEST_CAPABILITY = {"13": (7, 5)}
+LOWEST_CAPABILITY = {"12": (5, 0), "13": (7, 5)}
 """Of the GPUs that a CUDA major compiles for."""
 
 

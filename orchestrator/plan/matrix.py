@@ -22,7 +22,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.host import Host
 from orchestrator.model.job import JobSpec
 from orchestrator.model.suite import Overlay, Suite
-from orchestrator.plan.placement import devices_offered, refusal
+from orchestrator.plan.placement import devices_offered, driver_for, refusal
 
 DEFAULT_MODE = Mode.WHEEL
 DEFAULT_CUDA = "13"
@@ -198,7 +198,7 @@ def _candidate(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:
 
 def _branches(spec: JobSpec, hosts: Sequence[Host]) -> list[str]:
     """Of the hosts that could take it, in their order."""
-    return [branch for host in hosts if (branch := driver_branch(host.driver or "")) and not refusal(spec, host)]
+    return [branch for host in hosts if (branch := driver_branch(driver_for(spec, host))) and not refusal(spec, host)]
 
 
 def _on_device(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:

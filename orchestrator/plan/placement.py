@@ -4,11 +4,10 @@ import re
 from collections.abc import Collection, Iterable
 
 from orchestrator.model.environment import driver_branch, gpu_device, gpu_model, version_numbers
-from orchestrator.model.host import Gpu, Host
+from orchestrator.model.host import LOWEST_CAPABILITY, Gpu, Host
 from orchestrator.model.job import JobSpec
 
 LOWEST_DRIVER = {"12": 525, "13": 580}
-LOWEST_CAPABILITY = {"12": (5, 0), "13": (7, 5)}
 MAX_DEFAULT_WORKERS = 16
 # A worker holds a CUDA context of about 500 MiB; the rest is room for its tests.
 GPU_MIB_PER_WORKER = 2048
@@ -72,6 +71,11 @@ def fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:
     return [gpu for gpu in _gpus_of_device(spec, host) if not _unfitness(spec, gpu)]
 
 
+def driver_for(spec: JobSpec, host: Host) -> str:
+    """Empty where the host doesn't tell."""
+    return next((gpu.driver for gpu in fitting_gpus(spec, host) if gpu.driver), host.driver or "")
+
+
 def _gpus_of_device(spec: JobSpec, host: Host) -> list[Gpu]:
     return [
         gpu
@@ -85,7 +89,7 @@ def _unfitness(spec: JobSpec, gpu: Gpu) -> str | None:
     if major and gpu.compute_capability and version_numbers(gpu.compute_capability) < LOWEST_CAPABILITY[major]:
         lowest, own = "".join(map(str, LOWEST_CAPABILITY[major])), gpu.compute_capability.replace(".", "")
         return f"CUDA {major} can't compile for a GPU below sm_{lowest}, and its {gpu.name} is sm_{own}"
-    if spec.gpus > 1 and gpu.uuid.startswith("MIG-"):
+    if spec.gpus > 1 and (gpu.uuid.startswith("MIG-") or re.search(r"\bmig\b|\dg\.\d+gb", gpu.name, re.I)):
         return f"the job needs {spec.gpus} GPUs, and a process can use only one MIG device"
     return None
 
@@ -99,13 +103,14 @@ def _gpu_refusal(spec: JobSpec, host: Host) -> str | None:
         memory = f" with {spec.suite.gpu_memory_mib} MiB each" if spec.suite.gpu_memory_mib else ""
         has = ", ".join(f"{gpu.name} ({gpu.memory_mib} MiB)" for gpu in host.gpus)
         return f"the job needs {spec.environment.device}{memory}, and it has {has}"
-    major, wanted, own = spec.environment.cuda_major, spec.environment.driver, version_numbers(host.driver or "")
+    driver = driver_for(spec, host)
+    major, wanted, own = spec.environment.cuda_major, spec.environment.driver, version_numbers(driver)
     if major and own and own[0] < LOWEST_DRIVER[major]:
-        return f"CUDA {major} needs driver {LOWEST_DRIVER[major]} or later, and it has {host.driver}"
+        return f"CUDA {major} needs driver {LOWEST_DRIVER[major]} or later, and it has {driver}"
     if wanted and not own:
         return f"the job needs driver {wanted}, and the host doesn't tell which it has"
-    if wanted and host.driver and not _has_driver(host.driver, wanted):
-        return f"the job needs driver {wanted}, and it has {host.driver}"
+    if wanted and not _has_driver(driver, wanted):
+        return f"the job needs driver {wanted}, and it has {driver}"
     return None
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.environment import Environment
+from orchestrator.model.known_failures import KnownFailureUse, why_by_test
 from orchestrator.model.records import AttemptRecord, Job, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.plan.matrix import Plan
+from orchestrator.service.known_failures import KnownFailures
 from orchestrator.store import attempts, jobs, results
 from orchestrator.store.database import Connection
 
@@ -29,7 +31,9 @@ def run_document(
 ) -> Document:
     """Lists the tests whose outcome is among `tests`."""
     with farm.database.read() as connection:
-        described = [_job(connection, job, tests) for job in only or jobs.jobs_of(connection, run.id)]
+        known = KnownFailures(farm, connection)
+        chosen = only or jobs.jobs_of(connection, run.id)
+        described = [_job(connection, job, tests, known.to_show(job)) for job in chosen]
     return {"format": FORMAT_VERSION, **_run_head(run), "notes": run.notes, "jobs": described}
 
 
@@ -61,7 +65,7 @@ def _environment(environment: Environment) -> Document:
     return {"environment": environment.name, **axes, "cuda": environment.cuda_major, "cuda_version": environment.cuda}
 
 
-def _job(connection: Connection, job: Job, tests: Collection[Outcome]) -> Document:
+def _job(connection: Connection, job: Job, tests: Collection[Outcome], known: Sequence[KnownFailureUse]) -> Document:
     lock = jobs.lock_of(connection, job.id)
     document = {
         "id": job.id,
@@ -74,13 +78,15 @@ def _job(connection: Connection, job: Job, tests: Collection[Outcome]) -> Docume
         "seconds": round(job.seconds, 1),
         "collected": job.collected,
         "counts": job.counts,
+        "known_failures": [use.document for use in known],
         "facts": jobs.facts_of(connection, job.id),
         "lock": lock and lock.model_dump(mode="json", include=_PUBLIC_LOCK),
         "attempts": [_attempt(attempt) for attempt in attempts.attempts_of(connection, job.id)],
     }
     if tests:
         listed = (result for result in results.results_of(connection, job.id) if result.outcome in tests)
-        document["tests"] = list(map(result_document, listed))
+        whys = why_by_test(known)
+        document["tests"] = [result_document(result) | {"known": whys.get(result.id)} for result in listed]
     return document
 
 

@@ -20,7 +20,7 @@ class KnownFailures:
 
     def __init__(self, farm: Farm, connection: Connection) -> None:
         self._connection = connection
-        self._suite_named = cache(Subjects(farm, connection)._suite_named)
+        self._suite_named = cache(Subjects(farm, connection).suite_named)
 
     def of(self, job: Job) -> tuple[KnownFailureUse, ...]:
         spec = jobs.spec_of(self._connection, job.id)

@@ -43,7 +43,7 @@ class Subjects:
         run = runs.get_run(connection, job.run_id)
         facts = jobs.facts_of(connection, job.id)
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
-        argument, suite = self._suite_named(job.suite)
+        argument, suite = self.suite_named(job.suite)
         suite = spec.suite if spec else suite
         source = source_key(spec, lock)
         return Subject(
@@ -74,7 +74,7 @@ class Subjects:
             self._facts[series_id, run.id] = flat_facts_of(self.connection, job) if job else {}
         return self._facts[series_id, run.id]
 
-    def _suite_named(self, name: str) -> tuple[str, Suite | None]:
+    def suite_named(self, name: str) -> tuple[str, Suite | None]:
         """What `--suite` takes for it, and the suite where the farm knows its file."""
         if name in self._listed:
             return self._listed[name]

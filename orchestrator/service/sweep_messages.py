@@ -26,6 +26,21 @@ _MENTION = re.compile(r"@(?=everyone|here|channel|all|room)|<(?=[@!#])")
 
 
 @dataclass(frozen=True)
+class Known:
+    """Tests that a suite lists as known failures."""
+
+    suite: str
+    environment: str
+    why: str
+    passing: bool
+    tests: tuple[str, ...]
+
+    @property
+    def key(self) -> str:
+        return f"{'passing' if self.passing else 'failing'} {self.suite} in {self.environment}: {self.why}"
+
+
+@dataclass(frozen=True)
 class News:
     run: Run | None
     jobs: Sequence[Job] = ()
@@ -33,6 +48,7 @@ class News:
     recoveries: Sequence[Announcement] = ()
     error: str = ""
     remarks: Sequence[str] = ()
+    known: Sequence[Known] = ()
 
 
 def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | None:
@@ -40,11 +56,14 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
     unfinished = [job for job in news.jobs if job.status is not Status.COMPLETE]
     names = short_names([job.environment for job in news.jobs])
     recoveries = list(_recovery_lines(news.recoveries, names))
+    failing, passing = (list(_known_lines(news.known, names, passing=it)) for it in (False, True))
     headlines = [
         news.error and ("met an error" if news.run else "couldn't start"),
         _counted(len(news.problems), "new problem"),
         _counted(len(unfinished), "incomplete job"),
         f"{len(recoveries)} recovered" if recoveries else "",
+        _counted(len(failing), "known failure"),
+        f"{_counted(len(passing), 'known failure')} now passing" if passing else "",
     ]
     if not any(headlines) and not news.remarks:
         return None
@@ -55,6 +74,8 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
         _section("New", [_problem_line(problem, names) for problem in news.problems]),
         _section("Incomplete", list(_unfinished_lines(unfinished, names))),
         _section("Recovered", recoveries),
+        _section("Known failures", failing),
+        _section("Known failures that pass now; remove them from the suite file", passing),
         _section("Follow-up", news.remarks),
     ]
     title = f"Sweep {sweep.name}: {', '.join(filter(None, headlines)) or 'follow-up'}"
@@ -108,6 +129,16 @@ def _recovery_lines(recoveries: Sequence[Announcement], names: Mapping[str, str]
     for key, alike in by_problem.items():
         where = _some_of(sorted({names[each.environment] for each in alike if each.environment}))
         yield f"{key}, {alike[0].suite} in {where}: {alike[0].recovery}" if where else alike[0].recovery
+
+
+def _known_lines(known: Sequence[Known], names: Mapping[str, str], *, passing: bool) -> Iterator[str]:
+    alike: dict[tuple[str, str], list[Known]] = defaultdict(list)
+    for each in known:
+        if each.passing is passing:
+            alike[each.suite, each.why].append(each)
+    for (suite, why), found in alike.items():
+        where = _some_of(sorted({names[each.environment] for each in found}))
+        yield f"{suite} in {where}: {why} ({_some_of(sorted({test for each in found for test in each.tests}))})"
 
 
 def _unfinished_lines(unfinished: Sequence[Job], names: Mapping[str, str]) -> Iterator[str]:

@@ -10,13 +10,14 @@ from dataclasses import dataclass, replace
 from orchestrator.audit.keys import Rekeying
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.context import Farm
+from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Finding, Rule, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.auditing import audit_run, fold
 from orchestrator.service.notifying import post
 from orchestrator.service.refreshing import acceptances_for
-from orchestrator.service.sweep_messages import News, describe, news_message
+from orchestrator.service.sweep_messages import Known, News, describe, news_message
 from orchestrator.store import jobs, lineage, results, runs, sweeps
 from orchestrator.store.database import Connection
 from orchestrator.store.sweeps import Announcement, Firing
@@ -44,7 +45,9 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
         checks = _checks(connection, sweep, news.jobs)
     findings: Sequence[Finding] = ()
     try:
-        findings = audit_run(farm, run).findings if run else ()
+        if run:
+            audit = audit_run(farm, run)
+            findings, news = audit.findings, replace(news, known=list(_known(audit)))
     except Exception as error:
         # A broken waivers.toml, say, mustn't pass for a quiet night.
         news = replace(news, error=news.error or f"The run couldn't be audited: {describe(error)}")
@@ -75,6 +78,13 @@ def _on_new_drivers(connection: Connection, told: list[Announcement], news: News
     return told
 
 
+def _known(audit: Audit) -> Iterator[Known]:
+    for job, use in audit.known:
+        for passing, tests in ((False, use.failed), (True, use.passed)):
+            if tests:
+                yield Known(job.suite, job.environment.name, use.why, passing, tests)
+
+
 def _checks(connection: Connection, sweep: Sweep, its_jobs: Sequence[Job]) -> Checks:
     # Acceptances are timed to the second.
     since = sweeps.last_firings(connection, sweep.name, 2)[-1].fired_at.replace(microsecond=0)
@@ -96,6 +106,7 @@ def _compared(
     notable = [finding for finding in about_tests if finding.severity in (Severity.HIGH, lowest) and not finding.waived]
     known = {announcement.key: set(announcement.tests) for announcement in told}
     fresh = [finding for finding in notable if not known.get(finding.key, set()).issuperset(finding.tests)]
+    untold = [each for each in news.known if not known.get(each.key, set()).issuperset(each.tests)]
     standing = {announcement.key: announcement for announcement in _announcements(news, notable)}
     recoveries = []
     for old in told:
@@ -106,7 +117,7 @@ def _compared(
             standing[old.key] = old
         elif _has_recovered(old, about_tests, checks):
             recoveries.append(old)
-    return replace(news, problems=fold(fresh), recoveries=recoveries), list(standing.values())
+    return replace(news, problems=fold(fresh), recoveries=recoveries, known=untold), list(standing.values())
 
 
 def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcement]:
@@ -115,6 +126,13 @@ def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcem
     for job in news.jobs:
         if job.status is not Status.COMPLETE:
             yield Announcement(f"jobs of {job.suite}", job.suite, "", f"All jobs of {job.suite} are complete again", [])
+    known: dict[str, Announcement] = {}
+    for each in news.known:
+        # Entries may share a reason.
+        known.setdefault(each.key, Announcement(each.key, each.suite, each.environment, "", [])).tests.extend(
+            each.tests
+        )
+    yield from known.values()
     for finding in notable:
         # A medium finding also ends for reasons that are no recovery: a deleted test is reported only once.
         recovery = f"no longer true that {finding.summary}" if finding.alarming else ""
@@ -136,10 +154,14 @@ def _was_checked(announcement: Announcement, news: News, checks: Checks) -> bool
 
 
 def _has_recovered(announcement: Announcement, findings: Sequence[Finding], checks: Checks) -> bool:
-    """A failure that somebody skipped, waived, accepted or reworded hasn't."""
+    """A failure that somebody skipped, waived, accepted, listed as known or reworded hasn't."""
     tests, place = set(announcement.tests), (announcement.suite, announcement.environment)
     if not announcement.recovery or (place in checks and announcement.key in checks[place].accepted):
         return False
     there = (finding for finding in findings if (finding.suite, finding.environment) == place)
-    graver = (finding for finding in there if finding.severity is Severity.HIGH or finding.rule is Rule.VANISHED)
+    graver = (
+        finding
+        for finding in there
+        if finding.severity is Severity.HIGH or finding.rule in (Rule.VANISHED, Rule.NEW_FAILURE)
+    )
     return not any(tests.intersection(finding.tests) for finding in graver)

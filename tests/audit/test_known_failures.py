@@ -148,7 +148,7 @@ def test_a_run_with_a_known_failure_is_green_and_says_why(tmp_path):
     first = farm.run_sample().stdout
     said = "1 known failure of sample in local: Reported upstream\n  - tests/test_sample.py::test_x"
     assert all(said in text for text in (first, farm.command("audit").stdout, farm.command("show").stdout))
-    assert farm.outcomes() == {"test_x": "failed"}
+    assert [(test["outcome"], test["known"]) for test in farm.only_job()["tests"]] == [("failed", "Reported upstream")]
     farm.write("sample/tests/test_sample.py", "def test_x(): assert 1")
     second = farm.run_sample().stdout
     assert "now passes: tests/test_sample.py::test_x" in second

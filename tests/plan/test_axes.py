@@ -151,3 +151,11 @@ def test_an_exclusive_gpu_serves_one_process(asked, given):
     exclusive = with_gpus(STABLE, {"exclusive": True})
     (job,) = plan([Suite(name="own", pytest={"workers": asked})], exclusive).jobs
     assert worker_count(job.spec, exclusive) == given
+
+
+def test_each_model_of_a_cluster_has_its_own_driver():
+    cluster = with_gpus(host("c", "H100", "L4", driver=None), {"driver": "595.10"}, {"driver": "570.1"})
+    (new,) = plan([ON_GPU], cluster, gpu="H100", cu="13").jobs
+    (old,) = plan([ON_GPU], cluster, gpu="L4", cu="13").jobs
+    assert (new.runnable, new.spec.environment.driver) == (True, "595")
+    assert "needs driver 580 or later, and it has 570.1" in old.detail

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.config.settings import Config, Settings
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.job import Status
+from orchestrator.model.suite import Suite
 from orchestrator.service.notifying import undelivered
 from orchestrator.service.sweep_news import announce
 from orchestrator.store import sweeps
@@ -71,3 +72,12 @@ def test_an_incomplete_night_neither_ends_nor_renews_a_problem(nightly):
     assert nightly.sweep({"x": "not-run", "y": "passed"}, status=Status.INCOMPLETE) == ["1 incomplete job"]
     assert nightly.sweep(BAD) == RECOVERY
     assert "All jobs of sample are complete again" in undelivered(nightly.farm)[-1].body
+
+
+def test_a_known_failure_is_told_once_and_is_no_recovery(tmp_path):
+    nightly, failing = Nightly(tmp_path), GOOD | {"x": "failed: no"}
+    suite = Suite(name="sample", gpus=0, known_failure=[{"tests": "*::x", "why": "Upstream's bug"}])
+    assert [nightly.sweep(GOOD), nightly.sweep(failing)] == [[], PROBLEM]
+    assert [nightly.sweep(failing, suite=suite) for _ in range(2)] == [["1 known failure"], []]
+    assert "Upstream's bug" in undelivered(nightly.farm)[-1].body
+    assert [nightly.sweep(GOOD, suite=suite) for _ in range(2)] == [["1 known failure now passing"], []]
