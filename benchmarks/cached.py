@@ -16,8 +16,8 @@ from benchmarks.docker_engine import Yard, docker_yard, why_no_docker
 from benchmarks.measuring import FARM, Sample, farm_variables, in_turns, run, say, time_call
 from benchmarks.suites import pytest_of, write_empty_suite
 from benchmarks.table import Row, both, duration
-from orchestrator.environments.image_builder import REPOSITORY
-from orchestrator.environments.layout import IMAGE_PREFIX
+from orchestrator.environments.images.builder import REPOSITORY
+from orchestrator.environments.toolkit.layout import IMAGE_PREFIX
 
 MOST_SECONDS_ADDED = 2
 # About a checkout of cuda-python.

@@ -12,11 +12,10 @@ from typing import Any
 from docker.errors import APIError
 
 from benchmarks.measuring import BenchmarkError, say
-from orchestrator.environments.archives import archive
-from orchestrator.environments.base_images import DEFAULT_BASE_IMAGE, obtain
-from orchestrator.environments.engine import Engine
-from orchestrator.environments.image_builder import CACHE_VOLUME
-from orchestrator.environments.images import JOB_USER
+from orchestrator.environments.images.bases import DEFAULT_BASE_IMAGE, obtain
+from orchestrator.environments.images.builder import CACHE_VOLUME
+from orchestrator.environments.images.client import DockerClient, archive
+from orchestrator.environments.images.layers import JOB_USER
 from orchestrator.model.errors import Unavailable
 
 Image = dict[str, Any]
@@ -24,7 +23,7 @@ Image = dict[str, Any]
 
 @dataclass(frozen=True)
 class Yard:
-    engine: Engine
+    engine: DockerClient
     base: str
     """No layer has been built on it before, so builds start from nothing and share nothing with the user's images."""
 
@@ -58,7 +57,7 @@ class Yard:
 
 
 def why_no_docker() -> str | None:
-    engine = Engine(None)
+    engine = DockerClient(None)
     try:
         with engine.doing("find the base image"):
             obtain(engine, _usual_base(), say)
@@ -70,7 +69,7 @@ def why_no_docker() -> str | None:
 @contextlib.contextmanager
 def docker_yard() -> Iterator[Yard]:
     token = uuid.uuid4().hex
-    yard = Yard(Engine(None), f"cuda-farm-benchmark:{token}")
+    yard = Yard(DockerClient(None), f"cuda-farm-benchmark:{token}")
     api = yard.engine.patient_api
     had_cache = bool(api.volumes({"name": f"^{CACHE_VOLUME}$"})["Volumes"])
     try:

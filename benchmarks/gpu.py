@@ -12,7 +12,7 @@ from benchmarks.suites import TESTS_RAN, pytest_of
 from benchmarks.table import Row, faster
 from orchestrator.config.suites import load_suite
 from orchestrator.environments.interpreter import interpreter_variables
-from orchestrator.environments.sources import SUPPORT_FOLDER, left_out_paths
+from orchestrator.environments.sources.snapshots import SUPPORT_FOLDER, left_out_paths
 from orchestrator.ingest.reports import read_reports
 
 HAND_TUNED = ("-n16", "--dist", "worksteal")

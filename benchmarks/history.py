@@ -14,7 +14,7 @@ from benchmarks.pages import addresses
 from benchmarks.serving import Server, peak_megabytes, serving
 from benchmarks.suites import SUITE, TESTS_RAN, Reports
 from benchmarks.table import Row, at_most, both, under
-from orchestrator.service.opening import Farm
+from orchestrator.service.farm import Farm
 
 Page = tuple[str, str]
 """A route, and what is special about its parameters."""

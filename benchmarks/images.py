@@ -8,7 +8,7 @@ from benchmarks.bench import Bench
 from benchmarks.docker_engine import Image, docker_yard, why_no_docker
 from benchmarks.measuring import FARM, BenchmarkError, farm_variables, run
 from benchmarks.table import TIMES, Row, duration
-from orchestrator.environments.image_builder import REPOSITORY
+from orchestrator.environments.images.builder import REPOSITORY
 
 CHOICES = ("--suite", "toolkit", "--mode", "all", "--cu", "all", "--no-gpu", "--backend", "docker")
 

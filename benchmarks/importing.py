@@ -10,8 +10,8 @@ from benchmarks.measuring import Sample, in_turns, time_call
 from benchmarks.nights import farm_at
 from benchmarks.suites import SUITE
 from benchmarks.table import Row, at_most
-from orchestrator.service.importing import Destination, import_report
-from orchestrator.service.refreshing import refresh_audits
+from orchestrator.service.findings.refresh import refresh_audits
+from orchestrator.service.runs.imports import Destination, import_report
 
 
 def measure(bench: Bench) -> Iterator[Row]:

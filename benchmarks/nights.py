@@ -6,17 +6,17 @@ from pathlib import Path
 
 from benchmarks.suites import SUITE, Reports
 from benchmarks.weeks import traceback_like, write_report
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Rule
 from orchestrator.model.records import MAIN, Run
 from orchestrator.model.results import Outcome
-from orchestrator.service.auditing import audit_run
-from orchestrator.service.importing import Destination, import_report
-from orchestrator.service.opening import Farm, open_farm
-from orchestrator.service.refreshing import RULES_VERSION, refresh_audits
-from orchestrator.service.settling import accept_findings
+from orchestrator.service.farm import Farm, open_farm
+from orchestrator.service.findings.audits import audit_run
+from orchestrator.service.findings.refresh import RULES_VERSION, refresh_audits
+from orchestrator.service.findings.settlements import accept_findings
+from orchestrator.service.runs.imports import Destination, import_report
 from orchestrator.store import jobs, lineage, outcomes, results, runs
 from orchestrator.store.database import Connection
 

@@ -6,8 +6,8 @@ from urllib.parse import urlencode
 from benchmarks.nights import ENVIRONMENTS, Week
 from benchmarks.suites import SUITE
 from orchestrator.model.findings import Finding, Rule
-from orchestrator.service.browsing import files_of
-from orchestrator.service.opening import Farm
+from orchestrator.service.farm import Farm
+from orchestrator.service.lookup import files_of
 
 Asked = dict[str, Mapping[str, object]]
 """Parameters of the path and the query, by what is special about them."""

@@ -8,7 +8,7 @@ from benchmarks.measuring import BenchmarkError
 from benchmarks.table import TIMES, Row
 from orchestrator.config.choices import Choices
 from orchestrator.config.suites import load_suite
-from orchestrator.model.host import Gpu, Host
+from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.job import JobSpec
 from orchestrator.plan.matrix import Pool, plan_jobs
 from orchestrator.plan.scheduling import Load, urgency

@@ -1,16 +1,25 @@
-"""Assembles the application."""
+"""Assembles the application, and serves it until the process is told to stop."""
 
+import errno
+import os
+import signal
+import socket
 from importlib.metadata import version
 from pathlib import Path
 
+import uvicorn
 from fastapi import FastAPI
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.staticfiles import StaticFiles
+from starlette.types import ASGIApp
 
-from dashboard.errors import ERRORS, handle_errors
-from dashboard.guard import Guard
-from dashboard.routes import jobs, monitoring, pages, runs, writes
-from dashboard.site import Site
+from dashboard.access import Guard, Site
+from dashboard.rendering import ERRORS, handle_errors
+from dashboard.routes import monitoring, pages, runs, writes
+from orchestrator.model.errors import BadInput
+
+PARTING_SECONDS = 3
+"""How long open requests may take once the server is stopping."""
 
 
 def create_app(site: Site) -> FastAPI:
@@ -27,7 +36,47 @@ def create_app(site: Site) -> FastAPI:
     app.add_middleware(GZipMiddleware, compresslevel=1)
     app.add_middleware(Guard, site.access)
     handle_errors(app)
-    for routes in (pages, runs, jobs, writes, monitoring):
-        app.include_router(routes.router)
+    for router in (pages.router, runs.router, runs.job_router, writes.router, monitoring.router):
+        app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     return app
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        # IPv4 first, since that is what most clients try for `localhost`.
+        family, *_, address = min(socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
+    except (OSError, UnicodeError) as error:
+        raise BadInput(f"--host {host}: no such address; try 127.0.0.1, or 0.0.0.0 for every interface") from error
+    try:
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise BadInput(f"--port {port}: already in use on {host}; choose another, or 0 for any free one") from error
+        raise BadInput(f"--host {host} --port {port}: can't listen there: {os.strerror(error.errno or 0)}") from error
+    # Connections inherit it, and asyncio doesn't set it on them. A body would wait 40 ms for its headers' receipt.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def address_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def stoppable_server(app: ASGIApp) -> uvicorn.Server:
+    """Uvicorn raises a signal again once it has stopped, which would end the process before its runs are stored."""
+    config = uvicorn.Config(
+        app,
+        log_config=None,
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        lifespan="off",
+        ws="none",
+        timeout_graceful_shutdown=PARTING_SECONDS,
+    )
+    server = uvicorn.Server(config)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
+    return server

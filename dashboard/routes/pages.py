@@ -6,22 +6,10 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
+from dashboard.access import ShowsRaw, TheFarm
 from dashboard.rendering import render
-from dashboard.site import ShowsRaw, TheFarm
-from orchestrator.service.views import (
-    comparison,
-    finding,
-    grids,
-    history,
-    overview,
-    problems,
-    results,
-    skips,
-    toolkits,
-    trends,
-)
-from orchestrator.service.views.parts import View
-from orchestrator.service.views.scopes import BranchScope, Scope
+from orchestrator.service.views import comparison, environments, finding, grids, overview, problems, results, skips
+from orchestrator.service.views.parts import BranchScope, Scope, View
 
 Shows = TypeVar("Shows", bound=Callable[..., View])
 router = APIRouter(tags=["Twins of the pages"])
@@ -66,9 +54,9 @@ def list_tests(farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> 
 
 
 @page("/history", "history.html")
-def get_history(farm: TheFarm, raw: ShowsRaw, query: Annotated[history.HistoryQuery, Query()]) -> history.HistoryView:
+def get_history(farm: TheFarm, raw: ShowsRaw, query: Annotated[results.HistoryQuery, Query()]) -> results.HistoryView:
     """One test through time. Off loopback, its traceback needs the token."""
-    return history.history_view(farm, query, raw=raw)
+    return results.history_view(farm, query, raw=raw)
 
 
 @page("/compare", "compare.html")
@@ -96,15 +84,15 @@ def list_skips(farm: TheFarm, query: Annotated[skips.SkipsQuery, Query()]) -> sk
 
 
 @page("/toolkits", "toolkits.html")
-def list_toolkits(farm: TheFarm, query: Annotated[Scope, Query()]) -> toolkits.ToolkitsView:
+def list_toolkits(farm: TheFarm, query: Annotated[Scope, Query()]) -> environments.ToolkitsView:
     """Each environment's libraries, with their versions and the routes by which they were found."""
-    return toolkits.toolkits_view(farm, query)
+    return environments.toolkits_view(farm, query)
 
 
 @page("/trends", "trends.html")
-def list_trends(farm: TheFarm, query: Annotated[trends.TrendsQuery, Query()]) -> trends.TrendsView:
+def list_trends(farm: TheFarm, query: Annotated[environments.TrendsQuery, Query()]) -> environments.TrendsView:
     """Each environment's counts over time."""
-    return trends.trends_view(farm, query)
+    return environments.trends_view(farm, query)
 
 
 @router.get("/docs", include_in_schema=False)

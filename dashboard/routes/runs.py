@@ -1,26 +1,36 @@
-"""Runs: the routes that answer as `farm runs`, `show` and `audit` do, and the pages made from them."""
+"""Runs and jobs: the routes that answer as `farm runs`, `show` and `audit` do, their pages, and raw output."""
 
 from typing import Annotated
+from urllib.parse import quote
 
-from fastapi import APIRouter, Query, Request
-from fastapi.responses import HTMLResponse
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from dashboard.guard import needs_token
+from dashboard.access import Number, RunName, ShowsRaw, TheFarm, needs_token, site_of
 from dashboard.rendering import link, render
-from dashboard.site import RunName, ShowsRaw, TheFarm, site_of
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Outcome
-from orchestrator.service import browsing
-from orchestrator.service.audit_documents import audit_document
-from orchestrator.service.auditing import audit_run
-from orchestrator.service.baselines import run_baselines
-from orchestrator.service.documents import Document, run_document, runs_document
-from orchestrator.service.remote import BaselineAnswer, baseline_answer
+from orchestrator.service import lookup
+from orchestrator.service.documents import Document, audit_document, run_document, runs_document
+from orchestrator.service.findings.audits import audit_run
+from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
 from orchestrator.service.views.parts import Paged
-from orchestrator.service.views.runs import RUNS_ON_A_PAGE, RunsQuery, run_view, runs_view
+from orchestrator.service.views.runs import (
+    RUNS_ON_A_PAGE,
+    JobView,
+    RunsQuery,
+    job_file,
+    job_log,
+    job_view,
+    run_view,
+    runs_view,
+)
 
 router = APIRouter(tags=["Runs"])
 MAX_ROWS = 10**9
+job_router = APIRouter(tags=["Jobs"])
+_BYTES = "application/octet-stream"
 
 
 @router.get("/api/runs")
@@ -31,14 +41,14 @@ def list_runs(
     offset: Annotated[int, Query(ge=0, le=MAX_ROWS)] = 0,
 ) -> Document:
     """What `farm runs --json` prints."""
-    return runs_document(browsing.each_run(farm, branch=branch or None, limit=limit, offset=offset))
+    return runs_document(lookup.each_run(farm, branch=branch or None, limit=limit, offset=offset))
 
 
 @router.get("/api/runs/{run:path}/findings")
 def audit(farm: TheFarm, run: RunName, against: str | None = None) -> Document:
     """What `farm audit --json` prints."""
-    baselines = run_baselines(farm, browsing.find_run(farm, against)) if against else None
-    return audit_document(audit_run(farm, browsing.find_run(farm, run), baselines))
+    baselines = run_baselines(farm, lookup.find_run(farm, against)) if against else None
+    return audit_document(audit_run(farm, lookup.find_run(farm, run), baselines))
 
 
 @router.get("/api/runs/{run:path}")
@@ -54,8 +64,8 @@ def show(
     """What `farm show --json` prints."""
     if tests and not raw:
         raise needs_token(site_of(request).access, "A list with tracebacks, unlike /api/tests,")
-    found = browsing.find_run(farm, run)
-    chosen = browsing.find_jobs(farm, found, suite or None, env or None)
+    found = lookup.find_run(farm, run)
+    chosen = lookup.find_jobs(farm, found, suite or None, env or None)
     return run_document(farm, found, chosen, tests=set(Outcome) if tests else ())
 
 
@@ -75,5 +85,41 @@ def runs_page(request: Request, farm: TheFarm, query: Annotated[RunsQuery, Query
 def run_page(
     request: Request, farm: TheFarm, raw: ShowsRaw, run: RunName, query: Annotated[Paged, Query()]
 ) -> HTMLResponse:
-    view = run_view(farm, browsing.find_run(farm, run), query)
+    view = run_view(farm, lookup.find_run(farm, run), query)
     return render(request, "run.html", view=view, raw=raw, twin=f"/api/runs/{view.run.id}")
+
+
+def _require_raw(request: Request, raw: ShowsRaw) -> None:
+    if not raw:
+        raise needs_token(site_of(request).access, "Off loopback, reading a log or a raw report")
+
+
+@job_router.get("/api/jobs/{job}")
+def get_job(farm: TheFarm, raw: ShowsRaw, job: Number) -> JobView:
+    """A job with its attempts, facts and files."""
+    return job_view(farm, job, raw=raw)
+
+
+@job_router.get("/api/jobs/{job}/log", dependencies=[Depends(_require_raw)], response_class=PlainTextResponse)
+def get_log(farm: TheFarm, job: Number) -> str:
+    """The build's and pytest's output, also while the job runs. Off loopback, this needs the token."""
+    return job_log(farm, job)
+
+
+@job_router.get(
+    "/api/jobs/{job}/files/{file}",
+    dependencies=[Depends(_require_raw)],
+    response_class=Response,
+    responses={200: {"content": {_BYTES: {}}}},
+)
+def get_file(farm: TheFarm, job: Number, file: Number) -> Response:
+    """A raw report, log or event log, byte for byte. Off loopback, this needs the token."""
+    artifact, content = job_file(farm, job, file)
+    # Always a download: a browser would run the scripts in an XML report that it displayed.
+    name = quote(artifact.name.rpartition("/")[2].removesuffix(".gz"), safe="")
+    return Response(content, media_type=_BYTES, headers={"Content-Disposition": f"attachment; filename*=UTF-8''{name}"})
+
+
+@job_router.get("/jobs/{job}", include_in_schema=False)
+def job_page(request: Request, raw: ShowsRaw, view: Annotated[JobView, Depends(get_job)]) -> HTMLResponse:
+    return render(request, "job.html", view=view, raw=raw, origin=str(request.base_url).rstrip("/"))

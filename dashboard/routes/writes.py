@@ -12,19 +12,18 @@ from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from dashboard.site import RunName, TheFarm, site_of
+from dashboard.access import RunName, TheFarm, site_of
 from orchestrator.config.choices import Choices
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.audit_documents import finding_document
-from orchestrator.service.browsing import find_run
-from orchestrator.service.documents import Document, run_document
-from orchestrator.service.importing import Destination, import_report
-from orchestrator.service.receiving import receive_parcel
-from orchestrator.service.remote import PushAnswer
-from orchestrator.service.running import request_cancel
-from orchestrator.service.settling import accept_findings, find_findings
+from orchestrator.service.documents import Document, finding_document, run_document
+from orchestrator.service.findings.settlements import accept_findings, find_findings
+from orchestrator.service.lookup import find_run
+from orchestrator.service.remote.bundle import receive_parcel
+from orchestrator.service.remote.client import PushAnswer
+from orchestrator.service.runs.execution import request_cancel
+from orchestrator.service.runs.imports import Destination, import_report
 
 router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(description="The server's FARM_TOKEN"))])
 # A report takes many times its size in memory while it is read.

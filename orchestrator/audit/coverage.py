@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
-from orchestrator.audit.reasons import steady, wording
-from orchestrator.audit.subject import Subject
-from orchestrator.model.claims import Verdict
-from orchestrator.model.coverage import Cover, Gap, GapKind, SuiteCoverage
+from orchestrator.audit.context import Subject
+from orchestrator.audit.keys import steady, wording
+from orchestrator.model.audits import Cover, Gap, GapKind, SuiteCoverage, Verdict
 from orchestrator.model.results import Outcome, Result
 
 MAX_SEARCH_STEPS = 20_000

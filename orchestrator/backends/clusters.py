@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from orchestrator.backends.protocol import Attempt
-from orchestrator.config.cluster import ClusterGpu, ClusterTable
+from orchestrator.config.hosts import ClusterGpu, ClusterTable
 from orchestrator.model.environment import gpu_device, version_numbers
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.host import LOWEST_CAPABILITY, Gpu
+from orchestrator.model.hosts import LOWEST_CAPABILITY, Gpu
 from orchestrator.model.job import JobSpec
 
 Model = TypeVar("Model", bound=ClusterGpu)

@@ -1,20 +1,44 @@
-"""What the dispatcher asks of an engine. One backend object stands for one host.
+"""What the dispatcher asks of a backend, and what it answers. One backend object stands for one host.
 
 Every method raises `HostLost` where the engine doesn't answer, and may be called from several threads.
 Attempts are found by name alone, so a new process can poll, stop and remove those of a dead one.
 """
 
+import json
+import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
-from orchestrator.model.host import Host
-from orchestrator.model.job import JobSpec
-from orchestrator.model.lock import Lock
+from orchestrator.model.hosts import Gpu, Host
+from orchestrator.model.job import JobSpec, Lock
 
+PROHIBITED = "{} is in prohibited compute mode; run `nvidia-smi -c DEFAULT` as root, or use --no-gpu"
+NO_INSTANCES = "{} is in MIG mode and shows no instance; create one with `nvidia-smi mig -cgi`, or use --no-gpu"
+CAPABILITIES = ("SYS_NICE", "SYS_PTRACE")
+"""The default seccomp profiles allow some calls only with these: the NUMA calls behind pinned memory pools with the
+first, and CUDA IPC's pidfd_getfd with the second. The job's user isn't root, and so doesn't get them itself."""
+
+ANY_DRIVER = {"NVIDIA_DISABLE_REQUIRE": "1"}
+"""NVIDIA's images refuse to start on a driver older than their own toolkit, which a job may not even use. Placement
+has checked the driver against the job's CUDA, and a new toolkit on an older driver is a case worth testing."""
 Say = Callable[[str], None]
+_FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
+_TAIL_BYTES = 4096
+
+
+class GpuSurvey(NamedTuple):
+    gpus: tuple[Gpu, ...] = ()
+    driver: str | None = None
+    no_gpu_reason: str | None = None
+    labels: tuple[str, ...] = ()
+
+    def under(self, kernel_release: str) -> "GpuSurvey":
+        """WSL has this one label: a driver mode seen from there is Windows's, and not what a job asks for by it."""
+        return self._replace(labels=("wsl",)) if re.search("microsoft|wsl", kernel_release, re.IGNORECASE) else self
 
 
 @dataclass(frozen=True)
@@ -79,3 +103,30 @@ class Backend(Protocol):
 
     def names(self, prefix: str) -> list[str]:
         """The attempts that the engine holds under this prefix."""
+
+
+def state_after(status: int | None, journal: Path) -> State:
+    """`status` is None where nobody saw it. A signal is negative for a child, and 128 more for a container."""
+    last = _last_event(journal)
+    if last.get("kind") == "end":
+        return State(Phase.LOST, "it was stopped from outside") if last.get("stopped") else State(Phase.ENDED)
+    if status is None:
+        return State(Phase.LOST, "its process is gone")
+    signal = -status if status < 0 else status - 128
+    if signal in _FROM_OUTSIDE:
+        return State(Phase.LOST, f"it was killed from outside ({_FROM_OUTSIDE[signal]})")
+    return State(Phase.ENDED, f"the payload exited with status {status}" if status else "")
+
+
+def is_whole(journal: Path) -> bool:
+    return _last_event(journal).get("kind") == "end"
+
+
+def _last_event(journal: Path) -> dict[str, Any]:
+    try:
+        with journal.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            event = json.loads(file.read().splitlines()[-1])
+    except (FileNotFoundError, IndexError, ValueError):
+        return {}
+    return event if isinstance(event, dict) else {}

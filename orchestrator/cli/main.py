@@ -13,42 +13,42 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli import options
-from orchestrator.cli.text import visible
+from orchestrator.cli.output.terminal import visible
 from orchestrator.model.errors import BadInput, FarmError
 
 # Each command is a function of the same name in its module; `import` is spelt `import_`.
 COMMANDS = {
-    "run": "running",
-    "plan": "planning",
-    "build": "planning",
-    "resume": "running",
-    "cancel": "running",
-    "import": "importing",
-    "probe": "importing",
-    "show": "showing",
-    "runs": "showing",
-    "logs": "showing",
-    "export": "showing",
-    "audit": "auditing",
-    "accept": "settling",
-    "waive": "settling",
-    "coverage": "coverage",
-    "diff": "comparing",
-    "history": "comparing",
-    "challenge": "challenging",
-    "explain": "explaining",
-    "check": "checking",
-    "shell": "shell",
-    "lint": "lint",
-    "serve": "serving",
-    "demo": "serving",
-    "push": "pushing",
-    "sweep": "sweeping",
-    "hosts": "hosts",
-    "gc": "housekeeping",
-    "backup": "housekeeping",
-    "init": "setting_up",
-    "doctor": "setting_up",
+    "run": "run",
+    "plan": "run",
+    "build": "run",
+    "resume": "run",
+    "cancel": "run",
+    "import": "results",
+    "probe": "results",
+    "show": "results",
+    "runs": "results",
+    "logs": "results",
+    "export": "results",
+    "audit": "audit",
+    "accept": "audit",
+    "waive": "audit",
+    "coverage": "compare",
+    "diff": "compare",
+    "history": "compare",
+    "challenge": "investigate",
+    "explain": "investigate",
+    "check": "investigate",
+    "shell": "run",
+    "lint": "investigate",
+    "serve": "serve",
+    "demo": "serve",
+    "push": "results",
+    "sweep": "serve",
+    "hosts": "admin",
+    "gc": "admin",
+    "backup": "admin",
+    "init": "admin",
+    "doctor": "admin",
 }
 # Imports make a few hundred thousand lasting objects, which Python's default of 700 would scan again and again.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -78,7 +78,7 @@ def build_app(arguments: list[str]) -> typer.Typer:
     app.callback(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})(_farm)
     named = arguments[2:3] if arguments[:1] == ["--config"] else arguments[:1]
     for name in [name for name in named if name in COMMANDS] or COMMANDS:
-        module = importlib.import_module(f"orchestrator.cli.{COMMANDS[name]}")
+        module = importlib.import_module(f"orchestrator.cli.commands.{COMMANDS[name]}")
         app.command(name, cls=options.PassThrough)(getattr(module, name, None) or getattr(module, f"{name}_"))
     return app
 

@@ -4,15 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand
 
-if TYPE_CHECKING:
-    from orchestrator.config.settings import Config
-    from orchestrator.service.opening import Farm
-    from orchestrator.service.planning import Request
+from orchestrator.config.choices import Choices
+from orchestrator.config.files import validate_options
+from orchestrator.config.settings import Config, load_config
+from orchestrator.service.farm import Farm, open_farm
+from orchestrator.service.runs.planning import Request
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RunName = Annotated[str | None, typer.Argument(metavar="[RUN]", help="An id or a label. Default: the newest run.")]
@@ -34,13 +35,11 @@ class PassThrough(TyperCommand):
 
 
 def config_of(context: typer.Context) -> "Config":
-    from orchestrator.config.settings import load_config
 
     return load_config(context.obj)
 
 
 def farm_of(context: typer.Context) -> "Farm":
-    from orchestrator.service.opening import open_farm
 
     return open_farm(config_of(context))
 
@@ -101,8 +100,5 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _request(given: dict[str, Any]) -> "Request":
-    from orchestrator.config.choices import Choices
-    from orchestrator.config.files import validate_options
-    from orchestrator.service.planning import Request
 
     return Request(validate_options(given, Choices), Path.cwd())

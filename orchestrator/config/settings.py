@@ -3,21 +3,26 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import Field, ValidationInfo, field_validator
 
 from orchestrator.config.build import Build
 from orchestrator.config.choices import Matrix
 from orchestrator.config.files import load_toml
-from orchestrator.config.home import Home
-from orchestrator.config.hosts import HostTable
-from orchestrator.config.investigation import Investigate
-from orchestrator.config.kubernetes import KubernetesTable
-from orchestrator.config.notify import Notify
-from orchestrator.config.slurm import SlurmTable
+from orchestrator.config.folders import Home
+from orchestrator.config.hosts import HostTable, KubernetesTable, SlurmTable
 from orchestrator.config.suites import Changes, Table
-from orchestrator.config.sweeps import Sweep
+from orchestrator.config.sweeps import Notify, Sweep
+from orchestrator.model.suite import Seconds
 from orchestrator.model.value import Value
+
+
+class Investigate(Value):
+    explain_seconds: Annotated[float, Field(ge=0, strict=True, allow_inf_nan=False)] = 180
+    """What a run may spend on explaining its new skips. 0 switches that off."""
+    challenge_timeout: Seconds = 30
+    """For one test whose skip is lifted."""
 
 
 class Settings(Value):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.config.files import load_toml, path_from, read_toml, suggest, validate
-from orchestrator.config.shipped import SUITES
+from orchestrator.config.folders import SUITES
 from orchestrator.model.errors import BadInput
 from orchestrator.model.suite import Suite
 

@@ -1,18 +1,20 @@
-"""The `[[sweep]]` tables of farm.toml."""
+"""The `[[sweep]]` tables of farm.toml, and `[notify]`, which says who hears of them."""
 
+import re
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 from packaging.requirements import Requirement
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Name
+from orchestrator.model.value import Value
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -98,3 +100,31 @@ class Sweep(Choices):
     def _added_up(self, row: Choices) -> dict[str, object]:
         pins = {Requirement(pin).name: pin for pin in (*self.pin, *row.pin)}
         return {"variable": self.variable | row.variable, "pin": tuple(pins.values())}
+
+
+def _urls(value: Any) -> Any:
+    urls = [value] if isinstance(value, str) else value
+    if not isinstance(urls, list | tuple) or not all(isinstance(url, str) and url.strip() for url in urls):
+        raise ValueError('should be a list of Apprise URLs in quotes, such as ["${FARM_NOTIFY_URL}"]')
+    return list(dict.fromkeys(urls))
+
+
+def _web_address(url: str) -> str:
+    if not re.fullmatch(r"https?://[^/\s]\S*", url):
+        raise ValueError('should be the address that people open, such as "https://farm.example.com"')
+    return url.rstrip("/")
+
+
+class Notify(Value):
+    urls: Annotated[tuple[SecretStr, ...], BeforeValidator(_urls)] = ()
+    """`${NAME}` stands for a variable."""
+    dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    severity: Literal["high", "medium"] = "medium"
+    """The lowest that is worth a message."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_a_table(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            raise ValueError("should be one table: [notify], with urls = [...] under it")
+        return table

@@ -8,11 +8,9 @@ import tomli_w
 from pydantic import BeforeValidator
 
 from orchestrator.config.files import load_toml, suggest
-from orchestrator.model.conditions import Conditions
 from orchestrator.model.errors import BadInput
+from orchestrator.model.expectations import Conditions, Patterns, Text
 from orchestrator.model.findings import Rule
-from orchestrator.model.known_failures import Patterns
-from orchestrator.model.skips import Text
 from orchestrator.model.value import Value
 
 FILE_NAME = "waivers.toml"

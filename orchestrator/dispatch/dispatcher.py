@@ -7,14 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.dispatch.background import in_background
-from orchestrator.dispatch.backlog import Ticket
-from orchestrator.dispatch.context import Farm
-from orchestrator.dispatch.disk import DiskFull, keep_reserve, release_reserve, require_space
-from orchestrator.dispatch.ending import Ending
+from orchestrator.dispatch.attempts.recovery import CANCELLED, goes_on_alone, recover_abandoned, stopped, wind_up
+from orchestrator.dispatch.context import DiskFull, Farm, keep_reserve, release_reserve, require_space
+from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.host_loop import HostLoop
-from orchestrator.dispatch.recovery import CANCELLED, goes_on_alone, recover_abandoned, stopped, wind_up
-from orchestrator.dispatch.shift import Post, Shift
+from orchestrator.dispatch.state import Ending, HostState, RunState, Ticket
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.plan.matrix import no_host
@@ -72,7 +69,7 @@ def _diagnosis(farm: Farm, run_id: int, error: BaseException) -> BaseException:
 def _see_through(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
     """Returns what becomes of the jobs that are unfinished."""
     with farm.database.read() as connection:
-        shift = Shift(farm, runs.get_run(connection, run_id))
+        shift = RunState(farm, runs.get_run(connection, run_id))
     working = {loop: in_background(loop.run) for loop in _host_loops(shift)}
     try:
         stop = _supervise(shift, working, watcher)
@@ -85,12 +82,12 @@ def _see_through(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
     return stop
 
 
-def _host_loops(shift: Shift) -> list[HostLoop]:
+def _host_loops(shift: RunState) -> list[HostLoop]:
     with shift.farm.database.read() as connection:
         tickets = _tickets(connection, shift.run.id)
         records = {record.job_id: record for record in attempts.open_attempts(connection, shift.run.id)}
     for backend in sorted({ticket.spec.backend for ticket in tickets}):
-        posts = [Post(backend, name) for name in shift.farm.fleet.hosts_of(backend)]
+        posts = [HostState(backend, name) for name in shift.farm.fleet.hosts_of(backend)]
         shift.posts += [post for post in posts if any(map(post.serves, tickets))]
     loops = {(post.backend, post.name): HostLoop(shift, post) for post in shift.posts}
     for ticket in tickets:
@@ -116,7 +113,7 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
     return tickets
 
 
-def _supervise(shift: Shift, working: Working, watcher: Watcher) -> Ending:
+def _supervise(shift: RunState, working: Working, watcher: Watcher) -> Ending:
     farm, run_id = shift.farm, shift.run.id
     recovery: Future[None] | None = None
     recovery_due = time.monotonic() + RECOVERY_SECONDS
@@ -146,7 +143,7 @@ def _raise_failures(working: Working) -> None:
             thread.result()
 
 
-def _review_backlog(shift: Shift) -> None:
+def _review_backlog(shift: RunState) -> None:
     """Ends the jobs that no host is left for, and says of others that their hosts are silent."""
     for ticket in shift.backlog.tickets():
         reasons = {post: post.refusal(ticket) for post in shift.posts_for(ticket)}

@@ -1,20 +1,37 @@
 """The hosts that farm.toml describes, each behind its backend."""
 
+import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
+from typing import TypeVar
 
-from orchestrator.backends.engines import ENGINES
 from orchestrator.backends.protocol import Backend
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.config.settings import Config
-from orchestrator.dispatch.background import in_background
 from orchestrator.model.errors import HostLost
-from orchestrator.model.host import Host
+from orchestrator.model.hosts import Host
 from orchestrator.plan.matrix import Pool
 
+T = TypeVar("T")
 SURVEY_HOLDS_SECONDS = 30
 """Long enough to spare a run a second look after planning, short enough for a server that lives for months."""
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """An executor would make Ctrl-C wait for a build of several minutes, or for a host that hangs."""
+    future: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 class Fleet:
@@ -29,7 +46,7 @@ class Fleet:
     def hosts_of(self, backend: str) -> dict[str, Backend]:
         if backend not in self._backends:
             # Where two threads get here at once, both must go on with the same objects.
-            self._backends.setdefault(backend, ENGINES[backend].hosts(self._config))
+            self._backends.setdefault(backend, BACKENDS[backend].hosts(self._config))
         return self._backends[backend]
 
     def backend(self, backend: str, host: str) -> Backend:

@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.fleet import HostRecord
-from orchestrator.model.host import Host
+from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.plan.matrix import Pool
 from orchestrator.plan.scheduling import time_aside
 from orchestrator.store import hosts

@@ -3,15 +3,15 @@
 import time
 from datetime import UTC, datetime
 
-from orchestrator.backends.engines import ENGINES
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
-from orchestrator.dispatch.leasing import Leaser
-from orchestrator.dispatch.leftovers import clear_leftovers, free_lost_gpus
-from orchestrator.dispatch.running import Running
-from orchestrator.dispatch.shift import Post, Shift
-from orchestrator.dispatch.stage import Stage
+from orchestrator.dispatch.attempts.polling import Running
+from orchestrator.dispatch.attempts.records import clear_leftovers, free_lost_gpus
+from orchestrator.dispatch.queue.leases import Leaser
+from orchestrator.dispatch.queue.preparation import Stage
+from orchestrator.dispatch.state import HostState, RunState
 from orchestrator.model.errors import HostLost
-from orchestrator.model.host import Host
+from orchestrator.model.hosts import Host
 from orchestrator.plan.placement import free_gpus
 from orchestrator.plan.scheduling import Load
 from orchestrator.store import attempts, hosts
@@ -27,12 +27,12 @@ class HostLoop:
     It returns when the shift is over, and leaves the attempts that are still running to its caller.
     """
 
-    def __init__(self, shift: Shift, post: Post) -> None:
+    def __init__(self, shift: RunState, post: HostState) -> None:
         self.post, self.running = post, Running(shift, post)
         self.is_at_work = False
         """False while it only tries to reach the host, and has nothing to store."""
         self._shift, self._farm = shift, shift.farm
-        self._engine = ENGINES[post.backend]
+        self._engine = BACKENDS[post.backend]
         self._stage, self._leaser = Stage(shift, post), Leaser(shift, post.name)
         self._failed_tries = 0
         self._silent_since = 0.0

@@ -1,10 +1,11 @@
-"""How the package indexes are reached: mirrors, proxy and private CA. None of it enters a lock or an image."""
+"""The variables that jobs and builds get from this machine: mirrors, a proxy, a private CA."""
 
 import configparser
 import contextlib
 import os
 import ssl
 import tomllib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,15 +14,49 @@ import platformdirs
 from orchestrator.config.files import path_from
 from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest
-from orchestrator.environments.redaction import redact
-from orchestrator.environments.variables import inherited
+from orchestrator.environments.tools import redact
 from orchestrator.model.errors import Unavailable
 
+_BASIC = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "TMPDIR")
+_BASIC_ON_WINDOWS = (
+    *("SYSTEMROOT", "SYSTEMDRIVE", "WINDIR", "COMSPEC", "PATHEXT", "TEMP", "TMP", "USERNAME"),
+    *("PROGRAMFILES", "PROGRAMDATA", "PROCESSOR_ARCHITECTURE", "NUMBER_OF_PROCESSORS"),
+)
 PROXY_VARIABLES = tuple(
     spelling for kind in ("http", "https", "all", "no") for spelling in (f"{kind}_proxy", f"{kind}_proxy".upper())
 )
 _SYSTEM_BUNDLES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt")
 _UV_PREFIXES = ("UV_INDEX", "UV_EXTRA_INDEX_URL", "UV_HTTP_", "UV_INSECURE_HOST", "UV_EXCLUDE_NEWER")
+
+
+def inherited(names: Iterable[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def basic_variables() -> dict[str, str]:
+    return inherited(_BASIC + _BASIC_ON_WINDOWS if os.name == "nt" else _BASIC)
+
+
+def variables_without_toolkit() -> dict[str, str]:
+    """The machine's programs and its driver, but no folder of its own CUDA toolkit."""
+    programs = [folder for folder in _folders("PATH") if not _holds_toolkit(folder)]
+    variables = basic_variables() | {"PATH": os.pathsep.join(programs) or os.defpath}
+    drivers = [
+        folder
+        for folder in _folders("LD_LIBRARY_PATH")
+        if os.path.exists(Path(folder, "libcuda.so.1")) and not any(Path(folder).glob("libnvrtc.so*"))
+    ]
+    return variables | ({"LD_LIBRARY_PATH": os.pathsep.join(drivers)} if drivers else {})
+
+
+def _folders(variable: str) -> list[str]:
+    return [folder for folder in os.environ.get(variable, "").split(os.pathsep) if os.path.isabs(folder)]
+
+
+def _holds_toolkit(folder: str) -> bool:
+    """Debian puts nvcc beside `sh`, and no job can do without that folder."""
+    has_compiler = any(os.path.exists(Path(folder, name)) for name in ("nvcc", "nvcc.exe"))
+    return (has_compiler and not os.path.exists(Path(folder, "sh"))) or "NVIDIA GPU Computing Toolkit" in folder
 
 
 @dataclass(frozen=True)

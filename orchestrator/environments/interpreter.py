@@ -10,14 +10,13 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.environments.cache import digest
-from orchestrator.environments.checkouts import source_for
-from orchestrator.environments.redaction import complaint
-from orchestrator.environments.variables import basic_variables, inherited
+from orchestrator.environments.indexes import basic_variables, inherited
+from orchestrator.environments.sources.checkouts import source_for
+from orchestrator.environments.tools import complaint
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.job import JobSpec
-from orchestrator.model.lock import Lock
+from orchestrator.model.job import JobSpec, Lock
 
 PYTEST_PACKAGES = ("pytest", "pytest-xdist", "pytest-json-report")
 

@@ -9,18 +9,16 @@ from uv import find_uv_bin
 
 from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest, make_once
-from orchestrator.environments.conda import install_conda
-from orchestrator.environments.indexes import Indexes
-from orchestrator.environments.installer import Installer
-from orchestrator.environments.layout import Layout, conda_python
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver, check_frozen, renewed
+from orchestrator.environments.indexes import Indexes, inherited, variables_without_toolkit
+from orchestrator.environments.resolve.conda import install_conda
+from orchestrator.environments.resolve.installer import Installer
+from orchestrator.environments.resolve.locks import Resolver, check_frozen, renewed
+from orchestrator.environments.resolve.wheels import UV_OPTIONS
+from orchestrator.environments.toolkit.layout import Layout, conda_python
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.tools import Command, run_tool
-from orchestrator.environments.variables import inherited, variables_without_toolkit
-from orchestrator.environments.wheels import UV_OPTIONS
 from orchestrator.model.environment import Mode
-from orchestrator.model.job import JobSpec
-from orchestrator.model.lock import Lock
+from orchestrator.model.job import JobSpec, Lock
 
 _FOR_BUILDS = ("HOME", "USERPROFILE", "NETRC", "CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "INCLUDE", "LIB")
 # As with pip, a package's file that doesn't compile is no error.

@@ -1,12 +1,27 @@
-"""Commands that build an environment, and running them on this machine."""
+"""Runs uv and the conda helper, and makes their errors fit to store: short, and free of credentials."""
 
+import re
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.environments.redaction import complaint
 from orchestrator.model.errors import Unavailable
+
+_SECRETS = re.compile(r"(?<=://)[^/\s]+(?=@)|(?<=/t/)[^/\s]+(?=/)")
+_MAX_CHARACTERS = 900
+
+
+def redact(text: str) -> str:
+    """Hides the user and password in URLs, and conda's `/t/<token>/`."""
+    return _SECRETS.sub("***", text)
+
+
+def complaint(output: object) -> str:
+    text = " ".join(re.sub(r"[│├╰─▶\u00d7]", " ", redact(str(output))).split())
+    if len(text) <= _MAX_CHARACTERS:
+        return text
+    return f"{text[: _MAX_CHARACTERS // 3]} … {text[-2 * _MAX_CHARACTERS // 3 :]}"
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,12 @@
-"""Joins the results of shards into one per id."""
+"""Joins results into one for each id, without the parts of an id that change from run to run."""
 
+import re
 from collections.abc import Iterable
 from itertools import chain
 
+from orchestrator.ingest.text import storable
 from orchestrator.model.results import Outcome, Result
+from orchestrator.payload.ids import StableIds
 
 _WEAKEST_FIRST = (
     Outcome.DESELECTED,
@@ -18,6 +21,9 @@ _WEAKEST_FIRST = (
     Outcome.CRASHED,
 )
 _WEIGHT = {outcome: weight for weight, outcome in enumerate(_WEAKEST_FIRST)}
+_INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
+_UNSTABLE = re.compile(r"0x|\\|-packages/|@|[\0\ud800-\udfff]")
+_PACKAGE_FOLDERS = (re.compile(r"(?:[^/]*+/)*?tests?/"), re.compile(r"[^/]*+/"))
 
 
 def merge_results(earlier: Iterable[Result], later: Iterable[Result]) -> list[Result]:
@@ -39,3 +45,31 @@ def _join(first: Result, second: Result) -> Result:
         location=first.location or second.location,
         traceback=first.traceback or second.traceback,
     )
+
+
+def with_stable_ids(results: list[Result]) -> list[Result]:
+    """Memory addresses go the way that they do in the farm's own runs."""
+    changing = {result.id: _plain(result.id) for result in results if _UNSTABLE.search(result.id)}
+    installed = {test: found[-1] for test, (file, _) in changing.items() if len(found := _INSTALLED.split(file)) > 1}
+    package, stable, renamed = _package_folder(set(installed.values())), StableIds(), {}
+    for test, (file, names) in changing.items():
+        plain = (installed[test].removeprefix(package) if test in installed else file) + names
+        renamed[test] = stable.add(plain) if "0x" in names else plain
+    return merge_results((r._replace(id=renamed[r.id]) if r.id in renamed else r for r in results), ())
+
+
+def _plain(test: str) -> tuple[str, str]:
+    """The file with forward slashes, and the rest of the id."""
+    file, separator, names = storable(test).partition("::")
+    if names.rfind("@") > names.rfind("]"):  # xdist's loadgroup appends the group.
+        names = names.rpartition("@")[0]
+    return file.replace("\\", "/"), separator + names
+
+
+def _package_folder(files: set[str]) -> str:
+    """The folder that --pyargs most likely named: pytest's ids start there when site-packages isn't under its root."""
+    for pattern in _PACKAGE_FOLDERS:
+        folders = {found[0] if (found := pattern.match(file)) else "" for file in files}
+        if len(folders) == 1 and "" not in folders:
+            return folders.pop()
+    return ""

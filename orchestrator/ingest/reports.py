@@ -1,21 +1,79 @@
-"""Reads what `farm import` is given: a report, or an archive or folder of them."""
+"""Reads what `farm import` is given: a facts file, and a report or an archive or folder of them."""
 
 import gc
+import json
+import re
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import cast
 
-from orchestrator.ingest import junit_ids
-from orchestrator.ingest.errors import NotAReport
-from orchestrator.ingest.facts import common_facts, is_facts_file, parse_facts
-from orchestrator.ingest.formats import FORMATS, Format, format_of
-from orchestrator.ingest.ids import with_stable_ids
-from orchestrator.ingest.merge import merge_results
-from orchestrator.ingest.text import decode, storable
-from orchestrator.ingest.unpack import describe, members
+from pydantic import TypeAdapter
+
+from orchestrator.ingest.archives import describe, members
+from orchestrator.ingest.formats import junit
+from orchestrator.ingest.formats.registry import FORMATS, Format, format_of
+from orchestrator.ingest.merge import merge_results, with_stable_ids
+from orchestrator.ingest.text import FACTS_BYTES, MIB, NotAReport, decode, parse_json, storable
+from orchestrator.model.environment import environment_from_facts
 from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
 from orchestrator.model.results import Account, Outcome, Result
+
+_FORMAT = 1
+_TELLING_KEYS = [re.compile(rf'"{key}"\s*:') for key in ("os", "arch", "python", "(?:gpus|simulator|libraries)")]
+
+
+@cache
+def _shape() -> TypeAdapter[Facts]:
+    return TypeAdapter(Facts)
+
+
+def read_facts(path: Path) -> Facts:
+    try:
+        with path.open("rb") as file:
+            content = file.read(FACTS_BYTES + 1)
+        if len(content) > FACTS_BYTES:
+            raise BadInput(f"past the limit of {FACTS_BYTES // MIB} MiB for a facts file; write one with `farm probe`")
+        return parse_facts(decode(content))
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}") from None
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}") from None
+
+
+def is_facts_file(name: str, text: str) -> bool:
+    """The name counts too, so that a cut facts file is refused and not passed over."""
+    if name.endswith("facts.json"):
+        return True
+    if len(text) > FACTS_BYTES or not text.lstrip().startswith("{") or '"nodeid"' in text:
+        return False
+    return all(key.search(text) for key in _TELLING_KEYS)
+
+
+def parse_facts(text: str) -> Facts:
+    facts = parse_json(text, _shape(), "facts file")
+    if not facts and '"' in text:
+        raise BadInput("not a facts file: it has none of the keys, such as os or gpus; write one with `farm probe`")
+    if facts.get("format", _FORMAT) > _FORMAT:
+        raise BadInput(f"its format is newer than {_FORMAT}, which this farm reads; upgrade cuda-farm")
+    spelled = json.dumps(facts, ensure_ascii=False)
+    if storable(spelled) != spelled or "\\u0000" in spelled:
+        raise BadInput("a value holds a NUL or half a Unicode character; write the file again with `farm probe`")
+    return facts
+
+
+def common_facts(shards: list[Facts]) -> Facts | None:
+    """Shards can run on different machines of one kind. What they disagree on is unknown."""
+    if len(shards) <= 1:
+        return shards[0] if shards else None
+    if len({environment_from_facts("", facts) for facts in shards}) > 1:
+        raise BadInput("its facts files show different platforms, Pythons or GPUs; import each environment by itself")
+    for gpu in (gpu for facts in shards for gpu in facts.get("gpus", ())):
+        gpu.pop("uuid", None)
+    first, *others = shards
+    return cast(Facts, {key: value for key, value in first.items() if all(other.get(key) == value for other in others)})
 
 
 @dataclass(frozen=True)
@@ -86,11 +144,11 @@ def _ran_nothing(results: list[Result]) -> bool:
 
 def _merged(accounts: list[tuple[Format, Account]]) -> list[Result]:
     """An id that was guessed gives way to the one that another format spells out."""
-    exact = {junit_ids.dotted(r.id): r.id for found, account in accounts if found.exact_ids for r in account.results}
+    exact = {junit.dotted(r.id): r.id for found, account in accounts if found.exact_ids for r in account.results}
     respelled = (
         account.results
         if found.exact_ids
-        else [result._replace(id=exact.get(junit_ids.dotted(result.id), result.id)) for result in account.results]
+        else [result._replace(id=exact.get(junit.dotted(result.id), result.id)) for result in account.results]
         for found, account in accounts
     )
     return merge_results(chain.from_iterable(respelled), ())

@@ -1,4 +1,4 @@
-"""Turns a file's bytes into text and JSON values, and text into what a database can hold."""
+"""What every reader shares: the limits of an import, and bytes as text that a database can hold."""
 
 import codecs
 import json
@@ -9,10 +9,28 @@ from pydantic import TypeAdapter, ValidationError
 
 from orchestrator.model.errors import BadInput
 
+MIB = 1024 * 1024
+
+REPORT_BYTES = 256 * MIB
+"""Of one report, unpacked."""
+UNPACKED_BYTES = 1024 * MIB
+"""Of all that one import unpacks or reads."""
+FACTS_BYTES = 4 * MIB
+MEMBERS = 20_000
+PACKING_DEPTH = 4
+"""Layers of zip, tar and gzip."""
+LOG_LINES = 5_000_000
+XML_DEPTH = 64
+TRACEBACK_CHARS = 8000
+REASON_CHARS = 2000
 T = TypeVar("T")
 
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+
+
+class NotAReport(BadInput):
+    """A sound file that doesn't list pytest's tests. Refused alone, passed over beside a report."""
 
 
 def decode(content: bytes) -> str:

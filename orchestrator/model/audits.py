@@ -1,13 +1,35 @@
-"""A run's audit as it is read: findings with waivers applied, and what they were compared with."""
+"""What the audit answers: a skip's verdict, a run's findings, a comparison of jobs and a run's coverage."""
 
 from dataclasses import dataclass
 from datetime import date
 from enum import StrEnum
 
 from orchestrator.model.baselines import Acceptance
-from orchestrator.model.findings import Finding, RunRef
-from orchestrator.model.known_failures import KnownFailureUse
+from orchestrator.model.expectations import KnownFailureUse
+from orchestrator.model.findings import Difference, Finding, RunRef
 from orchestrator.model.records import Job, Run
+from orchestrator.model.results import Outcome, Result
+
+
+class Verdict(StrEnum):
+    CONFIRMED = "confirmed"
+    CONTRADICTED = "contradicted"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Judgement:
+    verdict: Verdict
+    claim: str | None = None
+    """The reason as the farm read it: `compute capability is below 9.0`."""
+    fact: str | None = None
+    """What decided it: `NVIDIA H100 has compute capability 9.0`."""
+    unlock: str | None = None
+    """What would let the tests run, worded alike for like reasons: `a second GPU`."""
+    declared: bool = False
+    """The suite file gave this reason its meaning."""
+    inapplicable: bool = False
+    """The suite declares that these tests aren't meant to run here."""
 
 
 class WaiverStatus(StrEnum):
@@ -58,3 +80,97 @@ class Audit:
     @property
     def known(self) -> list[tuple[Job, KnownFailureUse]]:
         return [(audited.job, use) for audited in self.jobs for use in audited.known]
+
+
+@dataclass(frozen=True)
+class Transition:
+    before: Outcome | None
+    """None where the tests were absent."""
+    after: Outcome | None
+    reason: str
+    """The later one, or else the earlier."""
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class JobDiff:
+    before: Job
+    after: Job
+    transitions: list[Transition]
+    """Those that lose a pass first."""
+    differences: tuple[Difference, ...]
+    moves: dict[str, str]
+    """The old id of each new one."""
+    unchanged: int
+
+
+@dataclass(frozen=True)
+class Diff:
+    before: Run
+    after: Run
+    jobs: list[JobDiff]
+    unpaired: list[Job]
+    """Those with no counterpart on the other side."""
+
+
+@dataclass(frozen=True)
+class GpuSurvey:
+    run: Run
+    job: Job
+    result: Result | None
+    """Under the id that the test had then, or that of the collector that hid it. None where it was absent."""
+
+
+@dataclass(frozen=True)
+class History:
+    suite: str
+    ids: list[str]
+    """All that the test has had, the newest first."""
+    sightings: list[GpuSurvey]
+    """The newest first."""
+
+
+class GapKind(StrEnum):
+    UNLOCKABLE = "unlockable"
+    CONTRADICTED = "contradicted"
+    UNKNOWN = "unknown"
+    BROKEN = "broken"
+    """Under a collection error, or left without an outcome."""
+    INAPPLICABLE = "inapplicable"
+
+
+@dataclass(frozen=True)
+class Gap:
+    kind: GapKind
+    title: str
+    """What would unlock the tests or, where that isn't known, their reason."""
+    reasons: tuple[str, ...]
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Cover:
+    environments: tuple[str, ...]
+    smallest: bool
+    """False where the search gave up, so that a smaller set may exist."""
+
+
+@dataclass(frozen=True)
+class SuiteCoverage:
+    suite: str
+    environments: tuple[str, ...]
+    executed: int
+    gaps: list[Gap]
+    cover: Cover
+
+    @property
+    def never_executed(self) -> int:
+        return sum(len(gap.tests) for gap in self.gaps)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    run: Run
+    suites: list[SuiteCoverage]
+    not_full: list[Job]
+    """Narrowed or incomplete jobs: their environments may execute more than is shown."""

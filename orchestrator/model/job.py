@@ -1,4 +1,4 @@
-"""One suite in one environment: all that is needed to run it, now or after a restart."""
+"""One suite in one environment: its spec, and the lock that it resolved to."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,9 +6,43 @@ from pathlib import Path
 from pydantic import Field, JsonValue
 
 from orchestrator.model.environment import Environment
-from orchestrator.model.lock import Source
 from orchestrator.model.suite import Suite
 from orchestrator.model.value import Value
+
+
+class Source(Value):
+    """A frozen copy of a suite's tests in the farm's cache."""
+
+    folder: Path
+    """The root of the checkout. The suite's `subdir` lies under it, even where the checkout has moved that folder."""
+    digest: str
+    """Of the content."""
+    revision: str | None = None
+    """The git commit, where there is one."""
+    release: str | None = None
+    """The newest release of the suite's package that the checkout holds."""
+
+
+class Lock(Value):
+    key: str
+    """A digest of all that the environment is built from: its cache key."""
+    packages: dict[str, str] = Field(default_factory=dict)
+    toolkit_wheels: dict[str, str] = Field(default_factory=dict)
+    """The toolkit of wheel mode, which suites share."""
+    local: dict[str, Path] = Field(default_factory=dict)
+    """Frozen wheels and source folders, installed in place of the published packages of these names."""
+    conda: dict[str, str] = Field(default_factory=dict)
+    """`version=build` by name: Python, and in conda mode the toolkit."""
+    toolkit_tree: dict[str, str] = Field(default_factory=dict)
+    """The conda packages from which a system or custom toolkit is laid out."""
+    runfile: str | None = None
+    """The digest of the installer from which a system or custom toolkit comes."""
+    system: tuple[str, ...] = ()
+    base_image: str | None = None
+    base_image_id: str | None = None
+    source: Source | None = None
+    notes: tuple[str, ...] = ()
+    """Choices made on the user's behalf, shown with the job."""
 
 
 class Status(StrEnum):

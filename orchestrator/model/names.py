@@ -1,8 +1,23 @@
-"""Rules for the names that users give to runs, branches, suites and environments."""
+"""The names that users give to runs, branches, suites and environments, and the patterns that match them."""
 
 from orchestrator.model.errors import BadInput
 
 MAX_NAME_LENGTH = 200
+
+
+def matches(pattern: str, text: str) -> bool:
+    first, *rest = pattern.split("*")
+    if not rest:
+        return text == pattern
+    if not text.startswith(first):
+        return False
+    position = len(first)
+    for piece in rest[:-1]:
+        position = text.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return text.endswith(rest[-1], position)
 
 
 def checked_name(option: str, name: str) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import ACTIVE, Status
@@ -109,3 +110,12 @@ class Artifact:
     kind: ArtifactKind
     name: str
     size: int
+
+
+@dataclass(frozen=True)
+class Pruned:
+    kind: Literal["image", "prefix", "source", "record", "package cache"]
+    name: str
+    size: int | None
+    """In bytes; a file with several links counts for its share. Docker sizes a volume only by walking all of them."""
+    host: str | None = None

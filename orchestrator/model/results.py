@@ -63,3 +63,7 @@ class Account:
 def count_outcomes(results: Iterable[Result]) -> dict[Outcome, int]:
     counts = Counter(result.outcome for result in results)
     return {outcome: counts[outcome] for outcome in Outcome if counts[outcome]}
+
+
+def is_strict_xpass(result: Result) -> bool:
+    return result.outcome is Outcome.FAILED and (result.reason or "").startswith("[XPASS(strict)]")

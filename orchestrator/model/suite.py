@@ -7,8 +7,7 @@ from typing import Annotated, Literal, Self
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
-from orchestrator.model.known_failures import KnownFailure
-from orchestrator.model.skips import Skips
+from orchestrator.model.expectations import KnownFailure, Skips
 from orchestrator.model.value import Value
 
 

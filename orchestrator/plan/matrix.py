@@ -1,5 +1,6 @@
 """Crosses suites with environments, and gives each job a backend and a device."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import product
@@ -19,17 +20,32 @@ from orchestrator.model.environment import (
     gpu_device,
 )
 from orchestrator.model.errors import BadInput
-from orchestrator.model.host import Host
+from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec
 from orchestrator.model.suite import Overlay, Suite
 from orchestrator.plan.placement import devices_offered, driver_for, refusal
 
+_TAKES_A_VALUE = r"-[Wnr]|--(tb|dist|durations|color|numprocesses|pythonwarnings|timeout|reruns|log-level|capture)"
+_HARMLESS_ALONE = re.compile(
+    rf"-[qvsl]+|--(quiet|verbose|(no-)?showlocals|no-header|full-trace)|({_TAKES_A_VALUE})=?.+"
+)
 DEFAULT_MODE = Mode.WHEEL
 DEFAULT_CUDA = "13"
 DEFAULT_PYTHON = "3.12"
 DEFAULT_PLATFORM = "linux-64"
 NO_VARIANT = "plain"
 ANY_GPU = "gpu"
+
+
+def narrows(arguments: Sequence[str]) -> bool:
+    """Any plugin's option might select tests, so only those known not to count as a full run."""
+    words = iter(arguments)
+    for word in words:
+        if re.fullmatch(_TAKES_A_VALUE, word):
+            next(words, None)
+        elif not _HARMLESS_ALONE.fullmatch(word):
+            return True
+    return False
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from orchestrator.model.fleet import Wait
-from orchestrator.model.host import Host
+from orchestrator.model.hosts import Host, Wait
 from orchestrator.model.job import JobSpec
 from orchestrator.plan.placement import cores_needed, free_gpus
 

@@ -8,9 +8,7 @@ from sqlalchemy import ColumnElement, Connection, delete, insert, select
 from orchestrator.model.baselines import Acceptance, Definitions, Inheritance
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.records import Job
-from orchestrator.store.audit_tables import acceptances, audits, definitions, explanations, moves
-from orchestrator.store.packing import Packing
-from orchestrator.store.tables import among
+from orchestrator.store.schema import Packing, acceptances, among, audits, definitions, explanations, moves
 
 _FINDINGS = Packing(list[Finding])
 _INHERITANCE = Packing(Inheritance)

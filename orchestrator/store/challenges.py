@@ -2,9 +2,8 @@
 
 from sqlalchemy import Column, Connection, ForeignKey, Integer, LargeBinary, Table, insert, select
 
-from orchestrator.model.challenges import Challenge
-from orchestrator.store.packing import Packing
-from orchestrator.store.tables import metadata
+from orchestrator.model.investigations import Challenge
+from orchestrator.store.schema import Packing, metadata
 
 # No key to its run: a stale skip stays stale when that run is pruned.
 challenges = Table(

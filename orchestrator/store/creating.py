@@ -4,8 +4,7 @@ import secrets
 
 from sqlalchemy import Connection, insert
 
-from orchestrator.store import audit_tables, challenges, hosts, queue, sweep_tables  # noqa: F401 (they declare tables)
-from orchestrator.store.tables import identity, metadata
+from orchestrator.store.schema import identity, metadata
 
 
 def create_schema(connection: Connection, revision: str) -> None:

@@ -1,10 +1,11 @@
-"""Opens the database, brings it up to date and hands out transactions."""
+"""Opens the database, brings it up to date, hands out transactions and copies it while in use."""
 
+import os
 import shutil
 import sqlite3
 import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
 from sqlalchemy import URL, Connection, create_engine, event
@@ -114,3 +115,21 @@ def _revision(connection: Connection) -> str | None:
 
 def _configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA foreign_keys = ON")
+
+
+def copy_database(source: Path, target: Path) -> None:
+    """Of one moment, checked, and on the disk by the time that this returns."""
+    try:
+        with closing(sqlite3.connect(source, timeout=BUSY_SECONDS)) as old, closing(sqlite3.connect(target)) as new:
+            new.execute("PRAGMA journal_mode = OFF")
+            # In a single step, which reads one snapshot. Several would start again whenever a run writes.
+            old.backup(new)
+        # Immutable, since a write-ahead log beside the copy would fail on a network share.
+        with closing(sqlite3.connect(f"{target.absolute().as_uri()}?immutable=1", uri=True)) as copy:
+            (verdict,) = copy.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.Error as error:
+        raise StoreError(f"can't copy {source} to {target.parent}: {error}") from error
+    if verdict != "ok":
+        raise StoreError(f"{source} is damaged, so no backup was made: {' '.join(verdict.split())}")
+    with target.open("r+b") as file:
+        os.fsync(file.fileno())

@@ -1,12 +1,16 @@
-"""What is remembered of each host: its survey, its failures and whether it is drained."""
+"""What is remembered of each host, and the line of jobs that wait for its GPUs."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 
-from sqlalchemy import Boolean, Column, Connection, Integer, Table, Text, insert, select
+from sqlalchemy import JSON, Boolean, Column, Connection, Integer, Table, Text, UniqueConstraint, delete, select, update
+from sqlalchemy.dialects.sqlite import insert
 
-from orchestrator.model.fleet import HostRecord
-from orchestrator.model.host import Host
-from orchestrator.store.tables import Moment, metadata
+from orchestrator.model.hosts import Host, HostRecord, Wait
+from orchestrator.model.job import JobSpec, Status
+from orchestrator.model.records import RunKind
+from orchestrator.store.jobs import series_for
+from orchestrator.store.schema import Moment, jobs, metadata, part_of, runs
 
 hosts = Table(
     "hosts",
@@ -18,6 +22,17 @@ hosts = Table(
     Column("last_failure", Text, nullable=False),
     Column("aside_until", Moment),
     Column("survey", Text),
+)
+waits = Table(
+    "waits",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    part_of("job_id", "jobs"),
+    Column("host", Text, nullable=False),
+    Column("gpus", JSON, nullable=False),
+    Column("count", Integer, nullable=False),
+    Column("expires_at", Moment, nullable=False),
+    UniqueConstraint("job_id", "host"),
 )
 
 
@@ -31,3 +46,37 @@ def get_host(connection: Connection, backend: str, name: str) -> HostRecord:
 def put_host(connection: Connection, record: HostRecord) -> None:
     survey = record.survey and record.survey.model_dump_json()
     connection.execute(insert(hosts).prefix_with("OR REPLACE").values(vars(record) | {"survey": survey}))
+
+
+def waiting_line(connection: Connection) -> list[Wait]:
+    """Oldest first."""
+    query = (
+        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count"])
+        .select_from(waits.join(jobs).join(runs))
+        .where(jobs.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
+    )
+    return [Wait(*row) for row in connection.execute(query.order_by(waits.c.id))]
+
+
+def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:
+    """A job that is in the line keeps its place."""
+    changing = {"gpus": wait.gpus, "expires_at": expires_at}
+    statement = insert(waits).values(job_id=wait.job_id, host=host, count=wait.count, **changing)
+    connection.execute(statement.on_conflict_do_update(["job_id", "host"], set_=changing))
+
+
+def leave_line(connection: Connection, job_id: int, host: str | None = None) -> None:
+    """Without a host, on all of them."""
+    statement = delete(waits).where(waits.c.job_id == job_id)
+    connection.execute(statement if host is None else statement.where(waits.c.host == host))
+
+
+def move_job(connection: Connection, job_id: int, spec: JobSpec) -> None:
+    """The job joins the history of its new environment."""
+    started_at = connection.execute(select(jobs.c.started_at).where(jobs.c.id == job_id)).scalar_one()
+    values = {
+        "series_id": series_for(connection, spec.suite.name, spec.environment, started_at),
+        "environment": spec.environment.model_dump(mode="json"),
+        "spec": spec.model_dump_json(),
+    }
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(values))

@@ -11,11 +11,10 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import NotFound
 from orchestrator.model.facts import Facts
-from orchestrator.model.job import JobSpec, Status
-from orchestrator.model.lock import Lock
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import Job, Run, RunKind
 from orchestrator.model.results import Outcome
-from orchestrator.store.tables import jobs, series
+from orchestrator.store.schema import jobs, series
 
 SELECT_JOBS = select(
     *jobs.c["id", "run_id", "series_id"],

@@ -1,4 +1,4 @@
-"""Queries across results: by outcome, by a part of an id, and one test through time."""
+"""Queries across results: by outcome, by a part of an id, one test through time, and jobs side by side."""
 
 import json
 from collections.abc import Collection, Iterable, Sequence
@@ -7,10 +7,9 @@ from sqlalchemy import Connection, select
 
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome, Result
-from orchestrator.store.audit_tables import moves
+from orchestrator.store.lineage import jobs_by_run
 from orchestrator.store.results import CODES, OUTCOMES
-from orchestrator.store.tables import series, tests
-from orchestrator.store.timelines import jobs_by_run
+from orchestrator.store.schema import moves, series, tests
 
 
 def results_having(connection: Connection, job_id: int, outcomes: Iterable[Outcome]) -> list[Result]:
@@ -99,3 +98,21 @@ def _results(connection: Connection, job_ids: Sequence[int], column: str, values
 
 def _literally(text: str) -> str:
     return "".join(f"[{character}]" if character in "*?[" else character for character in text)
+
+
+def outcomes_by_test(connection: Connection, job_id: int) -> tuple[dict[int, Outcome], list[int]]:
+    """Also which of them are collectors."""
+    # As arrays, because a row for each result would cost several times as much.
+    arrays = connection.exec_driver_sql(
+        "SELECT json_group_array(test_id), json_group_array(outcome),"
+        " json_group_array(test_id) FILTER (WHERE collector) FROM results WHERE job_id = ?",
+        (job_id,),
+    ).one()
+    test_ids, codes, collectors = map(json.loads, arrays)
+    return dict(zip(test_ids, map(OUTCOMES.__getitem__, codes), strict=True)), collectors
+
+
+def node_ids(connection: Connection, test_ids: Iterable[int]) -> dict[int, str]:
+    """In order of node id."""
+    query = "SELECT tests.id, node_id FROM json_each(?) CROSS JOIN tests ON tests.id = value ORDER BY node_id"
+    return dict(connection.exec_driver_sql(query, (json.dumps(list(test_ids)),)).all())

@@ -7,14 +7,11 @@ from pathlib import Path
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
-from orchestrator.model.job import JobSpec, Status
-from orchestrator.model.lock import Lock
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import MAIN, RunKind
-from orchestrator.store.audit_tables import moves
 from orchestrator.store.audits import prune_definitions
 from orchestrator.store.database import BUSY_SECONDS, StoreError
-from orchestrator.store.sweep_tables import firings
-from orchestrator.store.tables import attempts, jobs, leases, remarks, results, runs, tests
+from orchestrator.store.schema import attempts, firings, jobs, leases, moves, remarks, results, runs, tests
 
 _CHECKPOINT_MILLISECONDS = 5000
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, func, select
 from orchestrator.model.records import Job
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store.jobs import update_job
-from orchestrator.store.tables import results, tests
+from orchestrator.store.schema import results, tests
 
 # The position is what the database holds: append only.
 OUTCOMES = (

@@ -12,9 +12,9 @@ from orchestrator.model.baselines import Baseline
 from orchestrator.model.job import Status
 from orchestrator.model.records import Run, RunKind
 from orchestrator.model.suite import Suite
-from orchestrator.service.baselines import branch_baseline, run_baselines
-from orchestrator.service.refreshing import rebuild_audits, refresh_audits
-from orchestrator.service.settling import accept_findings
+from orchestrator.service.findings.baselines import branch_baseline, run_baselines
+from orchestrator.service.findings.refresh import rebuild_audits, refresh_audits
+from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.store.lineage import referenced_runs
 from tests.support.nights import Nights
 

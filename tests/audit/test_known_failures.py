@@ -7,15 +7,15 @@ from xml.etree import ElementTree
 
 import pytest
 
-from orchestrator.cli.audit_formats import FORMATS
-from orchestrator.cli.audit_wording import caveats
+from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.cli.output.wording import caveats
 from orchestrator.config.files import validate
-from orchestrator.model.conditions import fits
 from orchestrator.model.errors import BadInput
+from orchestrator.model.expectations import fits
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
-from orchestrator.service.audit_documents import audit_document
-from orchestrator.service.verdict import audit_exit_code, run_exit_code
+from orchestrator.service.documents import audit_document
+from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
 from tests.support.farm import Farm
 from tests.support.nights import full_id
 

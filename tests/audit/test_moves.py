@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from orchestrator.service.history import find_test, history_of
-from orchestrator.service.refreshing import rebuild_audits
+from orchestrator.service.comparisons import find_test, history_of
+from orchestrator.service.findings.refresh import rebuild_audits
 
 A, B = "tests/test_a.py", "tests/gpu/test_b.py"
 KEEP = {"tests/test_keep.py::test_keep": "passed"}

@@ -5,11 +5,11 @@ from sqlalchemy import update
 
 from orchestrator.audit.rules import RULES
 from orchestrator.model.findings import Rule, State
-from orchestrator.service.auditing import audit_at_hand
-from orchestrator.service.refreshing import RULES_VERSION, audit_next, has_outdated_audits, refresh_audits
-from orchestrator.service.scheduling import scheduler
+from orchestrator.service.findings.audits import audit_at_hand
+from orchestrator.service.findings.refresh import RULES_VERSION, audit_next, has_outdated_audits, refresh_audits
+from orchestrator.service.sweeps.scheduler import scheduler
 from orchestrator.store import lineage
-from orchestrator.store.tables import jobs
+from orchestrator.store.schema import jobs
 from tests.support.dashboard import Stocked
 from tests.support.farm import eventually
 

@@ -2,15 +2,14 @@
 
 import pytest
 
-from orchestrator.audit.reasons import shapes_of
+from orchestrator.audit.keys import shapes_of
 from orchestrator.config.suites import load_suite
+from orchestrator.model.expectations import Meaning, Skips
 from orchestrator.model.findings import Difference, Handled
 from orchestrator.model.job import Status
 from orchestrator.model.results import Cause, Outcome, Result
-from orchestrator.model.skips import Meaning, Skips
 from orchestrator.model.suite import Suite
-from orchestrator.service.auditing import attach_explanation, fold
-from orchestrator.service.verdict import audit_exit_code
+from orchestrator.service.findings.audits import attach_explanation, audit_exit_code, fold
 from tests.support.nights import as_results
 
 H100 = {"simulator": False, "gpus": [{"name": "NVIDIA H100", "compute_capability": "9.0"}]}

@@ -8,10 +8,8 @@ import pytest
 from orchestrator.audit.coverage import smallest_cover
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.job import Status
-from orchestrator.service.browsing import find_jobs
-from orchestrator.service.comparing import diff_jobs
-from orchestrator.service.coverage import coverage_of
-from orchestrator.service.history import find_test, history_of
+from orchestrator.service.comparisons import coverage_of, diff_jobs, find_test, history_of
+from orchestrator.service.lookup import find_jobs
 
 ONE_GPU = {"gpus": [{"name": "H100", "compute_capability": "9.0"}]}
 

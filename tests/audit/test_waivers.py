@@ -6,8 +6,8 @@ import pytest
 
 from orchestrator.config.waivers import Waiver, append_waivers, load_waivers
 from orchestrator.model.errors import BadInput
-from orchestrator.service.settling import add_waivers, find_findings, waiver_scopes
-from orchestrator.service.verdict import audit_exit_code, run_exit_code
+from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
+from orchestrator.service.findings.settlements import add_waivers, find_findings, waiver_scopes
 
 NEW = Waiver(suite="sample", why='a "quoted"\nreason', expires="2999-01-01", when={"packages.numpy": "2.*"})
 

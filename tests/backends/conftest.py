@@ -15,11 +15,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from orchestrator.backends.docker import DockerBackend
-from orchestrator.backends.kubernetes import KubernetesBackend
-from orchestrator.backends.native import NativeBackend
+from orchestrator.backends.docker.backend import DockerBackend
+from orchestrator.backends.kubernetes.backend import KubernetesBackend
+from orchestrator.backends.native.backend import NativeBackend
 from orchestrator.backends.protocol import Attempt, Phase
-from orchestrator.backends.slurm import SlurmBackend
+from orchestrator.backends.slurm.backend import SlurmBackend
 from orchestrator.config.hosts import HostTable
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.job import JobSpec

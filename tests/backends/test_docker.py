@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from orchestrator.backends.docker import DockerBackend
+from orchestrator.backends.docker.backend import DockerBackend
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.config.hosts import HostTable
 from orchestrator.model.environment import Mode

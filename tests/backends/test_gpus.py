@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.backends.docker_gpus import SURVEY_SCRIPT, read_listing, why_none
-from orchestrator.backends.nvml import Board, visible_boards
-from orchestrator.backends.sighting import Sighting
-from orchestrator.model.host import Gpu
+from orchestrator.backends.docker.gpus import SURVEY_SCRIPT, read_listing, why_none
+from orchestrator.backends.native.gpus import Board, visible_boards
+from orchestrator.backends.protocol import GpuSurvey
+from orchestrator.model.hosts import Gpu
 from tests.support.engines import require
 
-SURVEY = "import json, orchestrator.backends.nvml as it; print(json.dumps(it.local_gpus()._asdict(), default=dict))"
+SURVEY = (
+    "import json, orchestrator.backends.native.gpus as it; print(json.dumps(it.local_gpus()._asdict(), default=dict))"
+)
 LARGE, SMALL = "NVIDIA A100 MIG 3g.20gb", "NVIDIA A100 MIG 1g.5gb"
 NVIDIA_SMI = r"""#!/bin/sh
 case $1 in
@@ -115,8 +117,8 @@ def test_a_driver_mode_is_a_label_where_all_gpus_have_it(libraries, selection, l
 
 
 def test_wsl_is_known_by_its_kernel():
-    assert Sighting().under("5.15.167.4-microsoft-standard-WSL2").labels == ("wsl",)
-    assert Sighting().under("6.8.0-1021-azure").labels == ()
+    assert GpuSurvey().under("5.15.167.4-microsoft-standard-WSL2").labels == ("wsl",)
+    assert GpuSurvey().under("6.8.0-1021-azure").labels == ()
 
 
 def test_a_job_on_a_mig_instance_finds_the_instance_that_it_leased(farm, libraries):

@@ -36,5 +36,6 @@ def test_an_interpreter_without_pytest_is_told_what_to_install(native, tmp_path)
 
 
 def test_an_interpreter_needs_neither_docker_nor_rattler():
-    check = "import sys, orchestrator.backends.native; sys.exit(bool({'docker', 'rattler', 'uv'} & set(sys.modules)))"
+    check = "import sys, orchestrator.backends.native.backend"
+    check += "; sys.exit(bool({'docker', 'rattler', 'uv'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

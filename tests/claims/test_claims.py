@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from orchestrator.audit.claims import check_meanings, judge
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.model.errors import BadInput
-from orchestrator.model.skips import Meaning, Skips
+from orchestrator.model.expectations import Meaning, Skips
 
 HOPPER = {
     "name": "NVIDIA H100 PCIe",

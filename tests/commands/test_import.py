@@ -3,12 +3,12 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.errors import BadInput
-from orchestrator.service.browsing import each_run
-from orchestrator.service.importing import Destination, import_report
-from orchestrator.service.opening import open_farm
+from orchestrator.service.farm import open_farm
+from orchestrator.service.lookup import each_run
+from orchestrator.service.runs.imports import Destination, import_report
 
 NIGHTLY = Destination("sample", "ci", label="nightly")
 

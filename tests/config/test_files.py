@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.config.files import MAX_FILE_BYTES
+from orchestrator.config.folders import write_starters
 from orchestrator.config.settings import load_config
-from orchestrator.config.starter_files import write_starters
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.model.errors import BadInput
-from orchestrator.model.patterns import matches
+from orchestrator.model.names import matches
 
 SUITE = 'name = "sample"\n[source]\npath = "code"\n[pytest]\nworkers = 2\n'
 

@@ -13,13 +13,12 @@ from sqlalchemy import Engine, event
 from benchmarks.nights import Week, add_run, farm_at, fill, write_night
 from benchmarks.pages import addresses
 from benchmarks.suites import FEWEST_TESTS, Reports, write_reports
-from dashboard.access import Access
+from dashboard.access import Access, Site
 from dashboard.app import create_app
-from dashboard.site import Site
-from orchestrator.service.history import find_test, history_of
-from orchestrator.service.launching import Launcher
-from orchestrator.service.opening import Farm
-from orchestrator.service.refreshing import RULES_VERSION, refresh_audits
+from orchestrator.service.comparisons import find_test, history_of
+from orchestrator.service.farm import Farm
+from orchestrator.service.findings.refresh import RULES_VERSION, refresh_audits
+from orchestrator.service.remote.launcher import Launcher
 from orchestrator.store import attempts, jobs, lineage
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights

@@ -6,12 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from sqlalchemy import event
 
-from dashboard.badge import GREEN
+from dashboard.routes.monitoring import GREEN
 from orchestrator.config.settings import Settings
-from orchestrator.model.challenges import Challenge, SkipSite, Trial, TrialVerdict
 from orchestrator.model.findings import RunRef
-from orchestrator.service.firings import claim
-from orchestrator.service.views.excerpts import excerpt_at
+from orchestrator.model.investigations import Challenge, SkipSite, Trial, TrialVerdict
+from orchestrator.service.sweeps.firings import claim
+from orchestrator.service.views.finding import excerpt_at
 from orchestrator.service.views.overview import is_stale
 from orchestrator.store.challenges import put_challenge
 

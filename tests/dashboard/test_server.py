@@ -1,6 +1,6 @@
 import socket
 
-from dashboard.server import listen
+from dashboard.app import listen
 
 
 def test_a_response_is_not_held_back_until_its_first_part_is_acknowledged():

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.service.parcels import write_parcel
+from orchestrator.service.remote.bundle import write_parcel
 from tests.support.dashboard import BEARER, FACTS, Stocked, report
 
 TEST = "t.py::test_a"

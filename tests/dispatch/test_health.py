@@ -6,8 +6,8 @@ import pytest
 from orchestrator.dispatch import dispatcher, health, host_loop
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import HostLost, Unavailable
-from orchestrator.service.hosts import forget_host, hosts_document, report_hosts, set_drained
-from orchestrator.service.running import resume_run
+from orchestrator.service.admin.hosts import forget_host, hosts_document, report_hosts, set_drained
+from orchestrator.service.runs.execution import resume_run
 from tests.support.farm import eventually
 from tests.support.hosts_scripted import ScriptedHost
 

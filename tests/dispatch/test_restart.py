@@ -1,8 +1,8 @@
 """What a server does about the runs that it finds when it starts."""
 
 from orchestrator.model.records import RunKind
-from orchestrator.service.launching import Launcher
-from orchestrator.service.running import detached_runs
+from orchestrator.service.remote.launcher import Launcher
+from orchestrator.service.runs.execution import detached_runs
 from tests.support.farm import eventually
 from tests.support.hosts_scripted import ScriptedHost
 

@@ -3,14 +3,15 @@ import sqlite3
 import threading
 import time
 
-from orchestrator.dispatch import preparation, running, stage
+from orchestrator.dispatch.attempts import polling
 from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.dispatch.queue import preparation
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
 from orchestrator.payload.layout import ENTRY
 from orchestrator.payload.order import Order
-from orchestrator.service.running import detached_runs, request_cancel, resume_run, wait_until_ended
-from orchestrator.store import attempts, jobs, queue
+from orchestrator.service.runs.execution import detached_runs, request_cancel, resume_run, wait_until_ended
+from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import StoreError
 from tests.support.farm import eventually
 from tests.support.hosts import gpus_shared
@@ -19,7 +20,7 @@ from tests.support.hosts_scripted import ScriptedHost
 
 def line_of(scripted):
     with scripted.open().database.read() as connection:
-        return queue.waiting_line(connection)
+        return hosts.waiting_line(connection)
 
 
 def with_history(scripted, host, **seconds):
@@ -104,7 +105,7 @@ def test_a_job_that_is_ready_sooner_takes_a_spare_gpu_but_not_that_of_a_longer_o
 def test_a_slow_build_idles_no_gpu_and_then_goes_to_the_front(scripted, monkeypatch):
     (host,) = scripted.use(ScriptedHost("a", "H100"))
     suites = with_history(scripted, host, short=10, long=300, middling=100)
-    monkeypatch.setattr(stage, "QUICK_SECONDS", 0.1)
+    monkeypatch.setattr(preparation, "QUICK_SECONDS", 0.1)
     go, host.held = delay_preparation(host, "long"), {"*"}
     thread = scripted.start("now", *suites)
     eventually(lambda: host.started and line_of(scripted))
@@ -124,7 +125,7 @@ def test_the_next_job_starts_before_the_last_is_stored_and_a_failure_there_loses
             seen.append((list(host.started), [record.job_id for record in attempts.lease_holders(connection)]))
         raise StoreError("it broke")
 
-    monkeypatch.setattr(running, "store_attempt", fail)
+    monkeypatch.setattr(polling, "store_attempt", fail)
     thread = scripted.start("run", "one", "two")
     eventually(lambda: host.started and line_of(scripted))
     host.held = {"two"}
@@ -180,7 +181,8 @@ def test_a_build_that_outlasts_its_run_lays_out_no_folder(scripted, monkeypatch)
     (host,) = scripted.use(ScriptedHost("a", "H100"))
     go, laid_out, made = delay_preparation(host, "one"), [], []
     monkeypatch.setattr(preparation, "lay_out", lambda folder, _: laid_out.append(folder))
-    monkeypatch.setattr(stage, "Preparation", lambda *given: made.append(preparation.Preparation(*given)) or made[-1])
+    real = preparation.Preparation
+    monkeypatch.setattr(preparation, "Preparation", lambda *given: made.append(real(*given)) or made[-1])
     thread = scripted.start("run", "one")
     eventually(lambda: made)
     scripted.shutting_down.set()

@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from tests.support.docker_engine import shared_cache  # noqa: F401
 
 

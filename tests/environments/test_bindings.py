@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.environments.bindings import build_against
-from orchestrator.environments.layout import Layout
 from orchestrator.environments.prefixes import prepare_prefix
-from orchestrator.environments.recipes import Target
-from orchestrator.model.lock import Lock
+from orchestrator.environments.resolve.installer import build_against
+from orchestrator.environments.toolkit.layout import Layout
+from orchestrator.environments.toolkit.recipes import Target
+from orchestrator.model.job import Lock
 from tests.support.bindings_project import write_project
 from tests.support.docker_engine import config_in, quiet, spec_for
 

@@ -5,11 +5,11 @@ import shutil
 import pytest
 
 from orchestrator.config.suites import Changes, load_suite
-from orchestrator.environments.checkouts import source_for
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.requirements import PAYLOAD_PACKAGES, wishes_of
-from orchestrator.environments.selections import arguments_for_job
-from orchestrator.environments.sources import left_out_paths, snapshot
+from orchestrator.environments.resolve.requirements import PAYLOAD_PACKAGES, wishes_of
+from orchestrator.environments.sources.arguments import arguments_for_job
+from orchestrator.environments.sources.checkouts import source_for
+from orchestrator.environments.sources.snapshots import left_out_paths, snapshot
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import BadInput, Unavailable
 from tests.support.docker_engine import quiet, spec_for
 

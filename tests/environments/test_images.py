@@ -7,10 +7,10 @@ import shlex
 
 import pytest
 
-from orchestrator.backends.docker import DockerBackend
+from orchestrator.backends.docker.backend import DockerBackend
 from orchestrator.config.hosts import HostTable
-from orchestrator.environments.images import image_tag
-from orchestrator.environments.sources import freeze_requirement
+from orchestrator.environments.images.layers import image_tag
+from orchestrator.environments.sources.snapshots import freeze_requirement
 from orchestrator.model.errors import Unavailable
 from tests.support.bindings_project import write_project
 from tests.support.docker_engine import (

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from orchestrator.backends.docker import DockerBackend
+from orchestrator.backends.docker.backend import DockerBackend
 from orchestrator.config.hosts import HostTable
-from orchestrator.environments.conda import install_conda, solve_conda
-from orchestrator.environments.images import image_tag
+from orchestrator.environments.images.layers import image_tag
 from orchestrator.environments.indexes import PROXY_VARIABLES, Indexes
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.wheels import resolve_wheels
+from orchestrator.environments.resolve.conda import install_conda, solve_conda
+from orchestrator.environments.resolve.wheels import resolve_wheels
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import Unavailable
 from tests.support.docker_engine import (
     PLATFORM,

@@ -7,10 +7,10 @@ import pytest
 
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.prefixes import prepare_prefix
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver
-from orchestrator.environments.sources import snapshot
-from orchestrator.environments.wheels import resolve_wheels
+from orchestrator.environments.resolve.locks import Resolver
+from orchestrator.environments.resolve.wheels import resolve_wheels
+from orchestrator.environments.sources.snapshots import snapshot
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import Unavailable
 from tests.support.docker_engine import COMPILED, TELL_IMPORTS, WITH_SIX, config_in, quiet, spec_for
 from tests.support.docker_mirror import Mirror, write_wheel

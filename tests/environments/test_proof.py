@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.environments.proof import broken_promises
+from orchestrator.environments.toolkit.verification import broken_promises
 from tests.support.docker_engine import spec_for
 
 

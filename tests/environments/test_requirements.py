@@ -4,11 +4,11 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from orchestrator.environments.layout import Layout
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.requirements import PAYLOAD_PACKAGES, wishes_of
+from orchestrator.environments.resolve.requirements import PAYLOAD_PACKAGES, wishes_of
+from orchestrator.environments.toolkit.layout import Layout
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.lock import Source
+from orchestrator.model.job import Source
 from tests.support.docker_engine import spec_for
 from tests.support.docker_mirror import write_wheel
 

@@ -1,6 +1,6 @@
 import pytest
 
-from orchestrator.environments.selections import arguments_for_job
+from orchestrator.environments.sources.arguments import arguments_for_job
 from orchestrator.model.errors import BadInput
 from orchestrator.model.suite import Suite
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.config.home import Home
-from orchestrator.environments import checkouts, frozen
-from orchestrator.environments.checkouts import source_for
-from orchestrator.environments.sources import freeze_requirement, is_experiment, snapshot
+from orchestrator.config.folders import Home
+from orchestrator.environments.sources import checkouts, snapshots
+from orchestrator.environments.sources.checkouts import source_for
+from orchestrator.environments.sources.snapshots import freeze_requirement, is_experiment, snapshot
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.suite import Suite
 from tests.support.docker_engine import quiet, spec_for
@@ -75,7 +75,7 @@ def test_a_source_must_hold_the_subdir_or_be_it(tmp_path, home):
 
 
 def test_a_source_past_the_limit_is_refused(tmp_path, home, monkeypatch):
-    monkeypatch.setattr(frozen, "MAX_FILES", 2)
+    monkeypatch.setattr(snapshots, "MAX_FILES", 2)
     write(tmp_path, "a", "b", "c")
     with pytest.raises(BadInput, match="limit of 2 files"):
         snapshot(tmp_path, PLAIN, home)

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.environments.base_images import own_toolkit
+from orchestrator.environments.images.bases import own_toolkit
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.interpreter import lock_interpreter
-from orchestrator.environments.local_packages import local_packages
-from orchestrator.environments.recipes import Target
-from orchestrator.environments.resolve import Resolver
+from orchestrator.environments.resolve.locks import Resolver
+from orchestrator.environments.sources.local_packages import local_packages
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import Unavailable
 from tests.support.docker_engine import config_in, quiet, spec_for
 from tests.support.docker_mirror import write_wheel

@@ -8,10 +8,9 @@ import zipfile
 
 import pytest
 
-from orchestrator.ingest import limits
-from orchestrator.ingest.facts import read_facts
+from orchestrator.ingest import text
 from orchestrator.ingest.merge import merge_results
-from orchestrator.ingest.reports import read_reports
+from orchestrator.ingest.reports import read_facts, read_reports
 from orchestrator.model.errors import BadInput
 from orchestrator.model.results import Outcome, Result
 from tests.support.reports import FORMATS, refusal, results_of
@@ -104,7 +103,7 @@ def test_missing_file(tmp_path):
     [("REPORT_BYTES", "one file"), ("UNPACKED_BYTES", "one import"), ("MEMBERS", "limit of 2 files")],
 )
 def test_limits(tmp_path, monkeypatch, limit, cause):
-    monkeypatch.setattr(limits, limit, 2)
+    monkeypatch.setattr(text, limit, 2)
     assert cause in refusal(written(tmp_path, zipped(dict.fromkeys("abc", "text"))))
 
 

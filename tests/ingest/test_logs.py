@@ -6,9 +6,8 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.ingest.log_details import SkipGroup
-from orchestrator.ingest.log_progress import Event
-from orchestrator.ingest.log_skips import skip_results
+from orchestrator.ingest.formats.verbose_log.lines import Event, SkipGroup
+from orchestrator.ingest.formats.verbose_log.skips import skip_results
 from orchestrator.ingest.reports import read_reports
 from tests.support.reports import outcomes_of, refusal, results_of, run_pytest
 

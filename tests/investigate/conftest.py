@@ -4,9 +4,9 @@ import sys
 import pytest
 from uv import find_uv_bin
 
-from orchestrator.environments.conda import install_conda, solve_conda
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.interpreter import PYTEST_PACKAGES
+from orchestrator.environments.resolve.conda import install_conda, solve_conda
 from tests.support.docker_engine import PLATFORM, config_in, shared_cache  # noqa: F401
 
 OLDEST_AND_NEWEST = [pytest.param(minor, marks=pytest.mark.indexes) for minor in ("3.10", "3.13")]

@@ -1,14 +1,14 @@
 import pytest
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
-from orchestrator.investigate.challenging import INSTRUMENT, ON_A_GPU, Selection, choose_lifts, trials_from
+from orchestrator.investigate.challenge import INSTRUMENT, ON_A_GPU, Selection, choose_lifts, trials_from
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import JobSpec
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.suite import Suite
-from orchestrator.service.challenging import stale_skips
-from orchestrator.service.opening import open_farm
+from orchestrator.service.farm import open_farm
+from orchestrator.service.investigations.challenge import stale_skips
 from tests.support.farm import Farm
 from tests.support.payload import run_job
 

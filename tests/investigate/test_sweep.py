@@ -1,9 +1,9 @@
 import sys
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
-from orchestrator.service.challenging import stale_skips
-from orchestrator.service.opening import open_farm
+from orchestrator.service.farm import open_farm
+from orchestrator.service.investigations.challenge import stale_skips
 
 TESTS = """
     import os, pytest

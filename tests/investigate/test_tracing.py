@@ -2,7 +2,7 @@
 
 import pytest
 
-from orchestrator.investigate.explaining import INSTRUMENT, culprits, explanation_from
+from orchestrator.investigate.explain import INSTRUMENT, culprits, explanation_from
 from tests.support.payload import run_job
 
 

@@ -1,16 +1,15 @@
 """A job without an optional package, from its results to the verdict."""
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import RunKind
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.model.suite import Suite
-from orchestrator.service.auditing import audit_run
-from orchestrator.service.opening import open_farm
-from orchestrator.service.removals import removals_in
-from orchestrator.service.verdict import run_exit_code
+from orchestrator.service.farm import open_farm
+from orchestrator.service.findings.audits import audit_run, run_exit_code
+from orchestrator.service.investigations.explain import removals_in
 from orchestrator.store import jobs, results, runs
 
 

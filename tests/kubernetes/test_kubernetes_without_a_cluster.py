@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.backends.kubernetes_nodes import gpu_models
-from orchestrator.backends.kubernetes_states import Sight, state_at_end, state_before_start
-from orchestrator.backends.kubernetes_transfer import extend_journal, has_gap
+from orchestrator.backends.kubernetes.api import extend_journal, has_gap
+from orchestrator.backends.kubernetes.jobs import Sight, state_at_end, state_before_start
+from orchestrator.backends.kubernetes.nodes import gpu_models
 from orchestrator.backends.protocol import Phase
-from orchestrator.config.kubernetes import KubernetesTable
+from orchestrator.config.hosts import KubernetesTable
 from tests.support.docker_engine import free_port
 
 TABLE = '[kubernetes]\nregistry = "registry.example.com/farm"\nkubeconfig = "config"\n'

@@ -8,12 +8,11 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.config.settings import load_config
-from orchestrator.environments.cache import READY, exclusive, make_once
-from orchestrator.environments.cache_pruning import CachePruner
+from orchestrator.environments.cache import READY, CachePruner, exclusive, make_once
 from orchestrator.model.job import Status
 from orchestrator.model.records import RunKind
-from orchestrator.service.opening import open_farm
-from orchestrator.service.pruning import Retention, collect_garbage
+from orchestrator.service.admin.storage import Retention, collect_garbage
+from orchestrator.service.farm import open_farm
 from orchestrator.store import runs
 from tests.support.farm import eventually
 from tests.support.nights import Nights

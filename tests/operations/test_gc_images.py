@@ -6,11 +6,11 @@ import time
 
 import pytest
 
-from orchestrator.environments import image_pruning
 from orchestrator.environments.cache import exclusive
-from orchestrator.environments.engine import Engine
-from orchestrator.environments.image_builder import Command, ImageBuilder, Step
-from orchestrator.environments.image_pruning import ImagePruner
+from orchestrator.environments.images import pruning
+from orchestrator.environments.images.builder import Command, ImageBuilder, Step
+from orchestrator.environments.images.client import DockerClient
+from orchestrator.environments.images.pruning import ImagePruner
 from orchestrator.environments.indexes import Indexes
 from tests.support.docker_engine import docker, quiet, require_docker
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.docker
 @pytest.fixture
 def engine():
     require_docker()
-    return Engine(None)
+    return DockerClient(None)
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_only_this_farms_unused_images_go(engine, layer, tmp_path):
 
 def test_the_package_volume_goes_by_age(engine, tmp_path, monkeypatch):
     name = f"cuda-farm-test-{secrets.token_hex(4)}"
-    monkeypatch.setattr(image_pruning, "CACHE_VOLUME", name)
+    monkeypatch.setattr(pruning, "CACHE_VOLUME", name)
     docker("volume", "create", name)
     try:
         for cutoff, gone in ((time.time() - 3600, []), (time.time() + 60, [name]), (time.time() + 60, [])):

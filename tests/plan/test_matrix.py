@@ -3,10 +3,9 @@ import pytest
 from orchestrator.config.choices import Choices
 from orchestrator.model.environment import Mode, short_names
 from orchestrator.model.errors import BadInput
-from orchestrator.model.host import Gpu, Host
+from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.suite import Suite
-from orchestrator.plan.matrix import Pool, plan_jobs
-from orchestrator.plan.narrowing import narrows
+from orchestrator.plan.matrix import Pool, narrows, plan_jobs
 from orchestrator.plan.placement import free_gpus, worker_count
 
 ON_GPU = Suite(name="kernels")

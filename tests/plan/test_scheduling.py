@@ -3,7 +3,7 @@ from datetime import timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.model.fleet import Wait
+from orchestrator.model.hosts import Wait
 from orchestrator.plan.scheduling import spoken_for, time_aside, urgency
 
 GPUS = ["a", "b", "c"]

@@ -3,8 +3,8 @@ from collections import Counter
 
 import pytest
 
-from orchestrator.model.fleet import Timing
-from orchestrator.plan.workers import next_count
+from orchestrator.model.hosts import Timing
+from orchestrator.plan.placement import next_count
 
 
 def contended(count):

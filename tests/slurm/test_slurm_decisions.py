@@ -3,12 +3,12 @@
 import pytest
 
 from orchestrator.backends.protocol import Phase, State
-from orchestrator.backends.slurm_commands import Entry, Nodes
-from orchestrator.backends.slurm_offers import describe, gpu_models, unfit_nodes
-from orchestrator.backends.slurm_states import Traces, state_at_end, state_in_queue
+from orchestrator.backends.slurm.commands import Entry, Nodes
+from orchestrator.backends.slurm.offers import describe, gpu_models, unfit_nodes
+from orchestrator.backends.slurm.states import Traces, state_at_end, state_in_queue
 from orchestrator.config.files import validate
+from orchestrator.config.hosts import SlurmTable
 from orchestrator.config.settings import Settings
-from orchestrator.config.slurm import SlurmTable
 from orchestrator.model.errors import BadInput
 
 GONE = State(Phase.LOST, "its process is gone")

@@ -18,9 +18,9 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.job import Status
 from orchestrator.model.records import ArtifactKind, RunKind
 from orchestrator.model.results import Cause, Outcome, Result, count_outcomes
-from orchestrator.store import artifacts, attempts, jobs, results, runs
+from orchestrator.store import attempts, jobs, results, runs
 from orchestrator.store.database import Database, StoreError, upgrade
-from orchestrator.store.tables import metadata
+from orchestrator.store.schema import metadata
 from tests.support.schema import import_every_table
 
 TEXT = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size=12)
@@ -99,9 +99,9 @@ def test_a_raw_report_comes_back_byte_for_byte(database):
     content = bytes(range(256)) * 50
     with database.write() as connection:
         job = new_job(connection)
-        artifacts.add_artifacts(connection, job.id, 1, [artifacts.pack(ArtifactKind.REPORT, "report.json", content)])
-        (artifact,) = artifacts.artifacts_of(connection, job.id)
-        assert artifacts.artifact_content(connection, artifact.id) == content
+        attempts.add_artifacts(connection, job.id, 1, [attempts.pack(ArtifactKind.REPORT, "report.json", content)])
+        (artifact,) = attempts.artifacts_of(connection, job.id)
+        assert attempts.artifact_content(connection, artifact.id) == content
 
 
 def test_a_gpu_cannot_be_leased_twice(database):

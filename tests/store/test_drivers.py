@@ -8,11 +8,10 @@ from pathlib import Path
 import pytest
 
 from orchestrator.model.environment import Environment
-from orchestrator.service.baselines import branch_baseline, run_baselines
-from orchestrator.service.browsing import find_jobs, find_run
-from orchestrator.service.parcels import write_parcel
-from orchestrator.service.receiving import receive_parcel
-from orchestrator.service.refreshing import rebuild_audits
+from orchestrator.service.findings.baselines import branch_baseline, run_baselines
+from orchestrator.service.findings.refresh import rebuild_audits
+from orchestrator.service.lookup import find_jobs, find_run
+from orchestrator.service.remote.bundle import receive_parcel, write_parcel
 from orchestrator.store import lineage
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights

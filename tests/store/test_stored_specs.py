@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 from sqlalchemy import select
 
-from orchestrator.model.job import JobSpec, Status
-from orchestrator.model.lock import Lock
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import RunKind
-from orchestrator.store import jobs, runs, tables
+from orchestrator.store import jobs, runs, schema
 from orchestrator.store.database import Database
 
 STORED = json.loads(Path(__file__).with_name("first_release.json").read_text())
@@ -35,6 +34,6 @@ def test_defaults_are_stored_too_so_that_a_release_may_change_them(tmp_path):
         run = runs.add_run(connection, RunKind.RUN, None, "main")
         job = jobs.add_job(connection, run, "sample", spec.environment, status=Status.QUEUED, spec=spec)
         jobs.set_lock(connection, job.id, lock)
-        row = connection.execute(select(tables.jobs.c["spec", "lock"])).one()
+        row = connection.execute(select(schema.jobs.c["spec", "lock"])).one()
     database.close()
     assert holds({"spec": json.loads(row.spec), "lock": json.loads(row.lock)}, STORED)

@@ -9,7 +9,7 @@ import pytest
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import Status
 from orchestrator.model.records import RunKind
-from orchestrator.service.browsing import RUNS_AT_A_TIME, each_run
+from orchestrator.service.lookup import RUNS_AT_A_TIME, each_run
 from orchestrator.store import jobs, outcomes, runs
 from tests.support.nights import Nights
 

@@ -7,14 +7,13 @@ from datetime import UTC, datetime, timedelta
 
 from fastapi.testclient import TestClient
 
-from dashboard.access import Access
+from dashboard.access import Access, Site
 from dashboard.app import create_app
-from dashboard.site import Site
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
-from orchestrator.service.importing import Destination, import_report
-from orchestrator.service.launching import Launcher
-from orchestrator.service.opening import open_farm
+from orchestrator.service.farm import open_farm
+from orchestrator.service.remote.launcher import Launcher
+from orchestrator.service.runs.imports import Destination, import_report
 
 TOKEN = "open sesame"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}

@@ -9,9 +9,9 @@ import subprocess
 
 import pytest
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
-from orchestrator.environments.images import image_tag
+from orchestrator.environments.images.layers import image_tag
 from orchestrator.model.environment import Environment, platform_name
 from orchestrator.model.job import JobSpec
 from orchestrator.model.suite import Suite

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from orchestrator.environments.requirements import PAYLOAD_PACKAGES
+from orchestrator.environments.resolve.requirements import PAYLOAD_PACKAGES
 from tests.support.docker_engine import require_docker
 from tests.support.docker_ssh import SshServer
 from tests.support.engines import require

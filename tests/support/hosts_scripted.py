@@ -4,24 +4,24 @@ import json
 import threading
 import time
 
-from orchestrator.backends.engines import ENGINES, Engine
 from orchestrator.backends.protocol import Phase, State
+from orchestrator.backends.registry import BACKENDS, BackendKind
 from orchestrator.config.choices import Choices
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
-from orchestrator.dispatch.background import in_background
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.health import remembered_pool
 from orchestrator.model.errors import HostLost
-from orchestrator.model.host import Gpu, Host
-from orchestrator.model.lock import Lock
+from orchestrator.model.hosts import Gpu, Host
+from orchestrator.model.job import Lock
 from orchestrator.model.records import RunKind
 from orchestrator.model.suite import Suite
 from orchestrator.payload.layout import JOURNAL_FORMAT
 from orchestrator.plan.matrix import plan_jobs
 from orchestrator.service.documents import run_document
-from orchestrator.service.opening import open_farm
-from orchestrator.service.running import queued
+from orchestrator.service.farm import open_farm
+from orchestrator.service.runs.execution import queued
 from orchestrator.store import runs
 from tests.support.farm import eventually
 
@@ -114,8 +114,8 @@ class ScriptedFarm:
         self.threads = []
 
     def use(self, *hosts, poll_seconds=0.02, patience_seconds=60):
-        engine = Engine(lambda _: {host.name: host for host in hosts}, poll_seconds, patience_seconds)
-        self._monkeypatch.setitem(ENGINES, "docker", engine)
+        engine = BackendKind(lambda _: {host.name: host for host in hosts}, poll_seconds, patience_seconds)
+        self._monkeypatch.setitem(BACKENDS, "docker", engine)
         return hosts
 
     def open(self):

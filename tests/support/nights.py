@@ -4,17 +4,16 @@ import hashlib
 import textwrap
 from datetime import UTC, datetime, timedelta
 
-from orchestrator.config.home import Home
+from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.environment import Environment
-from orchestrator.model.job import JobSpec, Status
-from orchestrator.model.lock import Lock, Source
+from orchestrator.model.job import JobSpec, Lock, Source, Status
 from orchestrator.model.records import RunKind
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.suite import Suite
-from orchestrator.service.auditing import audit_run
-from orchestrator.service.opening import open_farm
-from orchestrator.service.settling import accept_findings
+from orchestrator.service.farm import open_farm
+from orchestrator.service.findings.audits import audit_run
+from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.store import jobs, results, runs
 
 FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from orchestrator.config.settings import load_config
-from orchestrator.service.opening import open_farm
+from orchestrator.service.farm import open_farm
 from tests.support.receiver import receiver  # noqa: F401
 
 

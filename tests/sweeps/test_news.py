@@ -8,8 +8,8 @@ from orchestrator.config.settings import Config, Settings
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
-from orchestrator.service.notifying import undelivered
-from orchestrator.service.sweep_news import announce
+from orchestrator.service.sweeps.news import announce
+from orchestrator.service.sweeps.notifications import undelivered
 from orchestrator.store import sweeps
 from tests.support.nights import Nights
 

@@ -5,17 +5,17 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.backends.engines import ENGINES, Engine
+from orchestrator.backends.registry import BACKENDS, BackendKind
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.owner import as_owner
+from orchestrator.dispatch.context import as_owner
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import RunKind
-from orchestrator.service.firings import claim
-from orchestrator.service.notifying import undelivered
-from orchestrator.service.scheduling import scheduler, sweep_states
-from orchestrator.service.sweep_news import announce
-from orchestrator.service.sweeping import foresee, plan_sweep
+from orchestrator.service.sweeps.execution import foresee, plan_sweep
+from orchestrator.service.sweeps.firings import claim
+from orchestrator.service.sweeps.news import announce
+from orchestrator.service.sweeps.notifications import undelivered
+from orchestrator.service.sweeps.scheduler import scheduler, sweep_states
 from orchestrator.store import sweeps
 from tests.store.test_drivers import on
 from tests.support.farm import eventually
@@ -34,7 +34,7 @@ def example(farm, opened, monkeypatch):
         ScriptedHost("grace", "NVIDIA GH200 480GB", driver="580.65.06", platform="linux-aarch64"),
         ScriptedHost("desk", "NVIDIA GeForce RTX 4090", driver="581.15"),
     ]
-    monkeypatch.setitem(ENGINES, "docker", Engine(lambda _: {host.name: host for host in hosts}, 1, 1))
+    monkeypatch.setitem(BACKENDS, "docker", BackendKind(lambda _: {host.name: host for host in hosts}, 1, 1))
     farm.write("farm.toml", EXAMPLE.read_text())
     return opened(), hosts
 

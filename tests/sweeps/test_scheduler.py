@@ -9,12 +9,11 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from orchestrator.dispatch.owner import as_owner
-from orchestrator.service import scheduling
-from orchestrator.service.firings import claim
-from orchestrator.service.notifying import undelivered
-from orchestrator.service.refreshing import RULES_VERSION
-from orchestrator.service.scheduling import scheduler, sweep_states
+from orchestrator.dispatch.context import as_owner
+from orchestrator.service.findings.refresh import RULES_VERSION
+from orchestrator.service.sweeps.firings import claim
+from orchestrator.service.sweeps.notifications import undelivered
+from orchestrator.service.sweeps.scheduler import scheduler, sweep_states
 from orchestrator.store import lineage, sweeps
 from tests.support.farm import eventually
 from tests.support.nights import Nights
@@ -24,8 +23,8 @@ SLOT = datetime(2027, 1, 1, 2, tzinfo=UTC)
 SERVER = """
 import time
 from orchestrator.config.settings import load_config
-from orchestrator.service.opening import open_farm
-from orchestrator.service.scheduling import scheduler
+from orchestrator.service.farm import open_farm
+from orchestrator.service.sweeps.scheduler import scheduler
 with scheduler(open_farm(load_config())):
     time.sleep(600)
 """
@@ -34,7 +33,7 @@ with scheduler(open_farm(load_config())):
 @pytest.fixture(autouse=True)
 def quick_ticks(monkeypatch):
     for name in ("TICK_SECONDS", "FIRST_RETRY_SECONDS", "EDITING_SECONDS"):
-        monkeypatch.setattr(scheduling, name, 0.1)
+        monkeypatch.setattr(f"orchestrator.service.sweeps.scheduler.{name}", 0.1)
 
 
 def tick(farm, now):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.slots import MAX_COUNTED, Due, Missed, due_slots, next_slot
+from orchestrator.service.sweeps.cron import MAX_COUNTED, Due, Missed, due_slots, next_slot
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 QUARTER = 15 * MINUTE

@@ -2,11 +2,11 @@
 
 from orchestrator.audit.claims.logic import Claim, assess, describe, is_fully_read
 from orchestrator.audit.claims.reasons import read_needs, read_reason, without_prefix
-from orchestrator.model.claims import Judgement, Verdict
+from orchestrator.model.audits import Judgement, Verdict
 from orchestrator.model.errors import BadInput
+from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
-from orchestrator.model.patterns import matches
-from orchestrator.model.skips import Skips
+from orchestrator.model.names import matches
 
 VERDICTS = {True: Verdict.CONFIRMED, False: Verdict.CONTRADICTED, None: Verdict.UNKNOWN}
 

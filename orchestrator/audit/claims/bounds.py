@@ -4,8 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.audit.claims.logic import Condition, Reading
-from orchestrator.audit.claims.terms import Sort, Term
+from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term
 from orchestrator.model.facts import Facts
 
 Version = tuple[int, ...]

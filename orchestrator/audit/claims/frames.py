@@ -3,11 +3,12 @@
 import re
 from collections.abc import Callable
 
-from orchestrator.audit.claims.kinds.simulator import SIMULATOR
+from orchestrator.audit.claims.kinds.cuda import SIMULATOR
 from orchestrator.audit.claims.logic import (
     UNREAD,
     Claim,
     Condition,
+    Sort,
     all_of,
     any_of,
     describe,
@@ -16,7 +17,6 @@ from orchestrator.audit.claims.logic import (
     negate,
 )
 from orchestrator.audit.claims.phrases import EVERY_SORT, HERE, PRESENT, TERM, Clause, PhraseReader
-from orchestrator.audit.claims.terms import Sort
 
 Read = Callable[[Clause, re.Match[str]], Claim]
 

@@ -1,10 +1,12 @@
-"""Claims as trees of conditions, and their value in three-valued logic: true, false or None for unknown."""
+"""Claims as trees of conditions in three-valued logic, and the terms from which they are built."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from typing import NamedTuple
 
-from orchestrator.model.facts import Facts
+from orchestrator.model.facts import Facts, GpuFacts
 
 REAL_GPU = "a real GPU"
 
@@ -133,3 +135,44 @@ def _combine(values: list[bool | None], decisive: bool) -> bool | None:
 
 def _distinct(texts: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text for text in texts if text))
+
+
+def each_gpu(facts: Facts, observe: Callable[[str, GpuFacts], Reading]) -> list[Reading]:
+    """`observe` gets a GPU's name and its facts."""
+    gpus = facts.get("gpus")
+    if gpus == []:
+        # That confirms "requires Hopper", but refutes nothing that a reason says of the GPU: "too old", "broken on".
+        return [Reading(False, "there is no GPU"), Reading(None)]
+    return [observe(gpu.get("name") or "the GPU", gpu) for gpu in gpus or []]
+
+
+class Sort(Enum):
+    """Decides which sentences a term makes sense in: "X is not supported" is about X's absence only for a feature."""
+
+    THING = auto()
+    FEATURE = auto()
+    PLATFORM = auto()
+    OLDER = auto()
+    """A quantity with an upper bound."""
+    NEWER = auto()
+    """A quantity with a lower bound."""
+    POINT = auto()
+    """A quantity without a comparison."""
+
+
+@dataclass(frozen=True)
+class Term:
+    sort: Sort
+    required: Claim
+    """What it means after "requires", where a bare number is mostly a minimum."""
+    literal: Claim | None = None
+    """What it means after "only on" or "fails on", if that differs."""
+    stated: bool = False
+    """It is a sentence by itself: "the version is below 14"."""
+
+
+@dataclass(frozen=True)
+class Wording:
+    pattern: str
+    """Matched as whole words, whatever their case, in text that `spelling.normalise` has been through."""
+    read: Callable[[re.Match[str]], Term]

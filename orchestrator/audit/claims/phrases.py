@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from orchestrator.audit.claims.kinds import WORDINGS
-from orchestrator.audit.claims.logic import UNREAD, Claim, Condition, all_of, any_of, negate
-from orchestrator.audit.claims.terms import Sort, Term, Wording
+from orchestrator.audit.claims.logic import UNREAD, Claim, Condition, Sort, Term, Wording, all_of, any_of, negate
 
 TERM = r"[\ue000-\uf8ff]"
 """In a masked clause, each term is one of these private characters."""

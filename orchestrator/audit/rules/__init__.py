@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
 
-from orchestrator.audit.case import Case, Flag
 from orchestrator.audit.rules import (
     contradicted,
     flaky,
@@ -20,6 +19,7 @@ from orchestrator.audit.rules import (
     vanished,
     xfail_changed,
 )
+from orchestrator.audit.rules.case import Case, Flag
 from orchestrator.model.findings import Finding, Rule
 
 MAX_REASON_QUOTED = 200

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import Case, Flag, tests_phrase
-from orchestrator.model.claims import Verdict
+from orchestrator.audit.rules.case import Case, Flag, tests_phrase
+from orchestrator.model.audits import Verdict
 from orchestrator.model.findings import Evidence, Finding, Severity
 from orchestrator.model.results import Outcome
 

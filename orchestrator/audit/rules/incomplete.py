@@ -1,7 +1,6 @@
 """A job without a full account. The one rule that is about a job and not about its tests."""
 
-from orchestrator.audit.keys import finding_key
-from orchestrator.audit.reasons import without_numbers
+from orchestrator.audit.keys import finding_key, without_numbers
 from orchestrator.model.findings import Finding, Rule, Severity, State
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job

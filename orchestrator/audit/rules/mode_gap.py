@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import ABSENT, DESELECTED, Case, Flag, tests_phrase
-from orchestrator.audit.subject import Subject
-from orchestrator.model.claims import Verdict
+from orchestrator.audit.context import Subject
+from orchestrator.audit.rules.case import ABSENT, DESELECTED, Case, Flag, tests_phrase
+from orchestrator.model.audits import Verdict
 from orchestrator.model.findings import Evidence, Finding, Severity
 from orchestrator.model.results import PASSING, Outcome, Result
 

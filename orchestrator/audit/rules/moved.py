@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import Case, Flag, tests_phrase
+from orchestrator.audit.rules.case import Case, Flag, tests_phrase
 from orchestrator.model.findings import Evidence, Finding, Severity
 
 

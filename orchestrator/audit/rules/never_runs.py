@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import DESELECTED, Case, Flag, tests_phrase
 from orchestrator.audit.ids import collectors_over
+from orchestrator.audit.rules.case import DESELECTED, Case, Flag, tests_phrase
 from orchestrator.model.findings import Evidence, Finding, Severity
 from orchestrator.model.results import Outcome
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import Case, Flag, baseline_title, tests_phrase
+from orchestrator.audit.rules.case import Case, Flag, baseline_title, tests_phrase
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import FAILING
 

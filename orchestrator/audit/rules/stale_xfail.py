@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import Case, Flag, tests_phrase
+from orchestrator.audit.rules.case import Case, Flag, tests_phrase
 from orchestrator.model.findings import Finding, Severity
-from orchestrator.model.results import Outcome, Result
+from orchestrator.model.results import Outcome, is_strict_xpass
 
 
 def flags(case: Case) -> Iterator[Flag]:
@@ -15,7 +15,3 @@ def flags(case: Case) -> Iterator[Flag]:
 
 def summary(finding: Finding) -> str:
     return f"{tests_phrase(finding, 'passes', 'pass')} under an xfail mark that can go"
-
-
-def is_strict_xpass(result: Result) -> bool:
-    return result.outcome is Outcome.FAILED and (result.reason or "").startswith("[XPASS(strict)]")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import Case, Flag, tests_phrase
+from orchestrator.audit.rules.case import Case, Flag, tests_phrase
+from orchestrator.model.expectations import Skips
 from orchestrator.model.findings import Finding, Severity
-from orchestrator.model.patterns import matches
+from orchestrator.model.names import matches
 from orchestrator.model.results import Cause, Outcome
-from orchestrator.model.skips import Skips
 
 # Not KeyError or IndexError: `os.environ[name]` and `devices[1]` are ordinary ways to ask what is there.
 PROGRAMMING_ERRORS = frozenset(

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.case import ABSENT, DESELECTED, Case, Flag, baseline_title, tests_phrase
-from orchestrator.audit.definitions import deleted_tests
+from orchestrator.audit.baselines.definitions import deleted_tests
+from orchestrator.audit.rules.case import ABSENT, DESELECTED, Case, Flag, baseline_title, tests_phrase
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import Outcome
 

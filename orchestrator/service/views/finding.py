@@ -1,8 +1,10 @@
-"""One problem or finding in full: its tests, its evidence, and what to type next."""
+"""One problem or finding in full: its tests, its evidence, its source lines, and what to type next."""
 
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
 
 from orchestrator.audit.ids import parts_of
 from orchestrator.config.suites import built_in_suites
@@ -11,20 +13,47 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Rule
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
-from orchestrator.service.audit_documents import finding_document
-from orchestrator.service.auditing import fold, headline
-from orchestrator.service.documents import Document
-from orchestrator.service.subjects import Subjects
-from orchestrator.service.views.excerpts import Excerpt, excerpt_at
-from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
+from orchestrator.service.documents import Document, finding_document
+from orchestrator.service.findings.audits import fold, headline
+from orchestrator.service.findings.refresh import Subjects
+from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.service.views.parts import JobBrief, Paging, Scope, Scoped, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
-from orchestrator.service.views.scopes import Scope, Scoped
-from orchestrator.service.waivers import read_waivers
 from orchestrator.store import jobs
 from orchestrator.store.database import Connection
 
+LINES_BEFORE = 6
+LINES_AFTER = 3
+MAX_LINE_LENGTH = 400
+MAX_LINE_DIGITS = 7
 TESTS_ON_A_PAGE = 50
 EXCERPTS_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    file: str
+    line: int
+    first_line: int
+    lines: list[str]
+
+
+def excerpt_at(location: str, root: Path, cache: Path) -> Excerpt | None:
+    """Tests and pushed runs say where things are, so nothing outside a source in the farm's cache is ever read."""
+    file, _, number = location.rpartition(":")
+    if not number.isdecimal() or len(number) > MAX_LINE_DIGITS:
+        return None
+    line = int(number)
+    first = max(line - LINES_BEFORE, 1)
+    try:
+        path = (root / file).resolve()
+        if path.suffix != ".py" or not all(path.is_relative_to(folder.resolve()) for folder in (root, cache)):
+            return None
+        with path.open(encoding="utf-8-sig", errors="replace") as source:
+            lines = [text.rstrip()[:MAX_LINE_LENGTH] for text in islice(source, first - 1, line + LINES_AFTER)]
+    except (OSError, ValueError):
+        return None
+    return Excerpt(file, line, first, lines) if first + len(lines) > line else None
 
 
 class FindingQuery(Scope, Searched):

@@ -12,10 +12,23 @@ from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.payload.ids import file_of
-from orchestrator.service.views.parts import MAX_PAGE, JobBrief, Paging, Searched, View, job_briefs, page_of
-from orchestrator.service.views.scopes import BranchScope, Scope, Scoped, jobs_in, lines_in
-from orchestrator.store import grids, jobs, timelines
+from orchestrator.service.views.parts import (
+    MAX_PAGE,
+    BranchScope,
+    JobBrief,
+    Paging,
+    Scope,
+    Scoped,
+    Searched,
+    View,
+    job_briefs,
+    jobs_in,
+    lines_in,
+    page_of,
+)
+from orchestrator.store import jobs, lineage
 from orchestrator.store.database import Connection
+from orchestrator.store.outcomes import node_ids, outcomes_by_test
 
 ROWS_ON_A_PAGE = 200
 UNFOLDED_UP_TO = 150
@@ -88,7 +101,7 @@ def run_grid(farm: Farm, query: RunGridQuery) -> GridView:
         if not lines:
             return _grid(connection, scoped, [], query)
         line = lines[0]
-        points = timelines.timeline(connection, line.series_id, scoped.branch, query.runs + 1, query.older)
+        points = lineage.timeline(connection, line.series_id, scoped.branch, query.runs + 1, query.older)
         columns = [jobs.get_job(connection, point.job) for point in points[: query.runs]]
         grid = _grid(connection, replace(scoped, suite=line.suite, environment=line.environment), columns, query)
     newer = max(query.older - query.runs, 0) if query.older else None
@@ -112,8 +125,8 @@ def _grid(connection: Connection, scoped: Scoped, columns: Sequence[Job], query:
 
 def _table(connection: Connection, columns: Sequence[Job]) -> dict[str, Outcomes]:
     """A collector gives way to the tests that it hides, where another column names them."""
-    loaded = [grids.outcomes_by_test(connection, job.id) for job in columns]
-    names = grids.node_ids(connection, set().union(*(column for column, _ in loaded)))
+    loaded = [outcomes_by_test(connection, job.id) for job in columns]
+    names = node_ids(connection, set().union(*(column for column, _ in loaded)))
     replaced = set()
     for column, collector_ids in loaded:
         collectors = {names[test_id]: test_id for test_id in collector_ids}

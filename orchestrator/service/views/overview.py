@@ -11,18 +11,17 @@ from statistics import median
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import Environment, short_names
+from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Finding, Rule, Severity, State
 from orchestrator.model.job import ACTIVE, Status
-from orchestrator.model.known_failures import KnownFailureUse
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.documents import Document
-from orchestrator.service.sweep_states import sweep_states, sweeps_document
-from orchestrator.service.views.parts import View
+from orchestrator.service.sweeps.firings import sweep_states, sweeps_document
+from orchestrator.service.views.parts import BranchScope, Line, Scoped, View, lines_in
 from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, problem_briefs
-from orchestrator.service.views.scopes import BranchScope, Line, Scoped, lines_in
 from orchestrator.store import jobs, lineage, runs
-from orchestrator.store.timelines import Point
+from orchestrator.store.lineage import Point
 
 PROBLEMS_SHOWN = 5
 STALE_AT_THE_EARLIEST = timedelta(hours=36)

@@ -10,11 +10,9 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
-from orchestrator.service.audit_documents import run_reference
-from orchestrator.service.auditing import audit_at_hand, fold, headline
-from orchestrator.service.documents import Document
-from orchestrator.service.views.parts import Paging, Searched, View, page_of
-from orchestrator.service.views.scopes import Line, Scope, Scoped, jobs_in, lines_in
+from orchestrator.service.documents import Document, run_reference
+from orchestrator.service.findings.audits import audit_at_hand, fold, headline
+from orchestrator.service.views.parts import Line, Paging, Scope, Scoped, Searched, View, jobs_in, lines_in, page_of
 from orchestrator.store import results, runs
 
 PROBLEMS_ON_A_PAGE = 50

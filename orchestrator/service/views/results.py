@@ -1,21 +1,41 @@
-"""The tests behind a number: a scope's results, filtered and paged."""
+"""The tests behind a number, and one test's own history."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.audit.reasons import shapes_of
+from pydantic import Field
+
+from orchestrator.audit.keys import shapes_of
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.known_failures import why_by_test
+from orchestrator.model.audits import GpuSurvey
+from orchestrator.model.environment import short_names
+from orchestrator.model.expectations import why_by_test
+from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
-from orchestrator.service.known_failures import KnownFailures
-from orchestrator.service.views.parts import PAGE_SIZE, JobBrief, Paging, Searched, View, job_briefs
-from orchestrator.service.views.scopes import Scope, Scoped, jobs_in
-from orchestrator.store import outcomes
+from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
+from orchestrator.service.documents import Document, result_document
+from orchestrator.service.findings.audits import KnownFailures
+from orchestrator.service.views.parts import (
+    PAGE_SIZE,
+    JobBrief,
+    Paged,
+    Paging,
+    RunBrief,
+    Scope,
+    Scoped,
+    Searched,
+    View,
+    job_briefs,
+    jobs_in,
+    page_of,
+)
+from orchestrator.store import jobs, outcomes, results
 from orchestrator.store.database import Connection
 
 NO_REASON = "(no reason given)"
+MAX_RUNS = 200
 
 
 class TestsQuery(Scope, Searched):
@@ -81,3 +101,102 @@ def _matching(connection: Connection, job: Job, query: TestsQuery) -> Iterator[R
 
 def _listed(job: Job, result: Result, known: str | None) -> Listed:
     return Listed(job.id, result.id, result.outcome, result.reason, result.duration, result.collector, known)
+
+
+class HistoryQuery(Paged):
+    suite: str
+    id: str
+    """The test's node id."""
+    branch: str | None = None
+    """Default: all."""
+    env: str | None = None
+    runs: int = Field(DEFAULT_RUNS, ge=1, le=MAX_RUNS)
+    """How far to look back."""
+    job: int | None = Field(None, ge=1, lt=2**63)
+    """Whose result to give in full. Default: the newest that has the test."""
+
+
+@dataclass(frozen=True)
+class Seen:
+    job: int
+    run: int
+    environment: str
+    status: Status
+    outcome: Outcome | None
+    """Null where the test was absent."""
+    reason: str | None
+    duration: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A result that differs from the one before it in its environment and on its branch, or is the oldest shown."""
+
+    was: Outcome | None
+    seen: Seen
+
+
+@dataclass(frozen=True)
+class HistoryView(View):
+    suite: str
+    ids: list[str]
+    """All that the test has had, the newest first."""
+    runs: list[RunBrief]
+    """The newest first."""
+    environments: dict[str, str]
+    """The short name of each."""
+    results: list[Seen]
+    changes: list[Change]
+    paging: Paging
+    """Of `changes`."""
+    job: int | None
+    job_run: int | None
+    job_environment: str | None
+    result: Document | None
+    """That of `job`, as `farm show --tests --json` gives it."""
+    traceback_withheld: bool
+
+
+def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
+    """A traceback can hold secrets, so it is given only with `raw`."""
+    history = history_of(farm, query.suite, query.id, environment=query.env, branch=query.branch, limit=query.runs)
+    sightings = history.sightings
+    chosen = next((it for it in sightings if it.result and query.job in (None, it.job.id)), None)
+    with farm.database.read() as connection:
+        job = chosen.job if chosen else jobs.get_job(connection, query.job) if query.job else None
+        test = chosen.result.id if chosen and chosen.result else query.id
+        result = next(iter(results.results_of(connection, job.id, test=test)), None) if job else None
+    changes, paging = page_of(_changes(sightings), query.page)
+    return HistoryView(
+        suite=history.suite,
+        ids=history.ids,
+        runs=list(dict.fromkeys(RunBrief.of(it.run) for it in sightings)),
+        environments=dict(sorted(short_names([it.job.environment for it in sightings]).items())),
+        results=list(map(_seen, sightings)),
+        changes=changes,
+        paging=paging,
+        job=job.id if job else None,
+        job_run=job.run_id if job else None,
+        job_environment=job.environment.name if job else None,
+        result=result and result_document(result if raw else result._replace(traceback=None)),
+        traceback_withheld=bool(result and result.traceback and not raw),
+    )
+
+
+def _seen(sighting: GpuSurvey) -> Seen:
+    job, result = sighting.job, sighting.result
+    told = (result.outcome, result.reason, result.duration) if result else (None, None, None)
+    return Seen(job.id, job.run_id, job.environment.name, job.status, *told)
+
+
+def _changes(sightings: list[GpuSurvey]) -> list[Change]:
+    last: dict[tuple[str, str], Seen] = {}
+    changes = []
+    for sighting in reversed(sightings):
+        seen, line = _seen(sighting), (sighting.job.environment.name, sighting.run.branch)
+        if seen.outcome or (line in last and seen.status is Status.COMPLETE and not sighting.job.partial):
+            before = last.get(line)
+            if before is None or (before.outcome, before.reason) != (seen.outcome, seen.reason):
+                changes.append(Change(before.outcome if before else None, seen))
+            last[line] = seen
+    return changes[::-1]

@@ -1,18 +1,25 @@
-"""The list of runs, and one run. Their JSON is that of `farm runs`, `show` and `audit`."""
+"""The list of runs, one run, and one job with its attempts, facts and files."""
 
 from dataclasses import dataclass
 
 from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.baselines import FlatFacts
+from orchestrator.model.errors import NotFound
+from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Artifact, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome
-from orchestrator.service.auditing import audit_at_hand
-from orchestrator.service.views.parts import JobBrief, Paged, Paging, job_briefs, page_of
+from orchestrator.service.documents import Document, run_document
+from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
+from orchestrator.service.findings.refresh import flat_facts_of
+from orchestrator.service.lookup import logs_of
+from orchestrator.service.views.parts import JobBrief, Paged, Paging, RunBrief, View, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
-from orchestrator.store import artifacts, runs, timelines
+from orchestrator.store import attempts, jobs, lineage, runs
 
 RUNS_ON_A_PAGE = 20
+LOG_TAIL_CHARS = 12_000
 
 
 class RunsQuery(Paged):
@@ -57,8 +64,8 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
     with farm.database.read() as connection:
         offset = (query.page - 1) * RUNS_ON_A_PAGE
         listed = runs.list_runs(connection, branch=query.branch, limit=RUNS_ON_A_PAGE + 1, offset=offset)
-        its_jobs = timelines.jobs_by_run(connection, [run.id for run in listed[:RUNS_ON_A_PAGE]])
-        branches = timelines.recent_branches(connection)
+        its_jobs = lineage.jobs_by_run(connection, [run.id for run in listed[:RUNS_ON_A_PAGE]])
+        branches = lineage.recent_branches(connection)
     rows = [
         RunRow(run, overall_status(jobs), len(jobs), sorted({job.suite for job in jobs}), total_counts(jobs))
         for run, jobs in zip(listed, its_jobs.values(), strict=False)
@@ -77,9 +84,50 @@ def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
                 brief=brief,
                 audited=audited,
                 high=len({finding.problem for job, finding in placed if job.id == brief.id and finding.alarming}),
-                files=artifacts.artifacts_of(connection, brief.id),
+                files=attempts.artifacts_of(connection, brief.id),
             )
             for brief, audited in zip(job_briefs(connection, list(jobs.values())), audit.jobs, strict=True)
         ]
     problems, paging = page_of(problem_briefs(placed), query.page, PROBLEMS_ON_A_PAGE)
     return RunView(run, overall_status(list(jobs.values())), rows, audit, problems, paging)
+
+
+@dataclass(frozen=True)
+class JobView(View):
+    run: RunBrief
+    job: Document
+    """As `farm show --json` gives it."""
+    facts: FlatFacts
+    """Its facts and lock by dotted name, as comparisons and waivers spell them."""
+    known_failures: tuple[KnownFailureUse, ...]
+    files: list[Artifact]
+    log_tail: str | None
+    """The end of its last log. Null where it has none, or the client may not see it."""
+
+
+def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
+    with farm.database.read() as connection:
+        job = jobs.get_job(connection, job_id)
+        run, files = runs.get_run(connection, job.run_id), attempts.artifacts_of(connection, job_id)
+        facts, known = flat_facts_of(connection, job), KnownFailures(farm, connection).to_show(job)
+    tails = [_tail(text) for _, text in logs_of(farm, job)] if raw else []
+    (document,) = run_document(farm, run, [job])["jobs"]
+    return JobView(RunBrief.of(run), document, facts, known, files, tails[-1] if tails else None)
+
+
+def job_log(farm: Farm, job_id: int) -> str:
+    with farm.database.read() as connection:
+        job = jobs.get_job(connection, job_id)
+    return "\n".join(f"==> {title}\n{text}" for title, text in logs_of(farm, job))
+
+
+def job_file(farm: Farm, job_id: int, file_id: int) -> tuple[Artifact, bytes]:
+    with farm.database.read() as connection:
+        for artifact in attempts.artifacts_of(connection, job_id):
+            if artifact.id == file_id:
+                return artifact, attempts.artifact_content(connection, file_id)
+    raise NotFound(f"no file {file_id} in job {job_id}")
+
+
+def _tail(text: str) -> str:
+    return text if len(text) <= LOG_TAIL_CHARS else text[-LOG_TAIL_CHARS:].split("\n", 1)[-1]

@@ -5,17 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from orchestrator.audit.reasons import shapes_of
+from orchestrator.audit.keys import shapes_of
 from orchestrator.dispatch.context import Farm
-from orchestrator.model.challenges import Challenge
-from orchestrator.model.claims import Judgement, Verdict
+from orchestrator.model.audits import Judgement, Verdict
+from orchestrator.model.investigations import Challenge
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
-from orchestrator.service.challenging import stale_skips
-from orchestrator.service.subjects import Subjects
-from orchestrator.service.views.parts import Paging, Searched, View, job_briefs, page_of
+from orchestrator.service.findings.refresh import Subjects
+from orchestrator.service.investigations.challenge import stale_skips
+from orchestrator.service.views.parts import Paging, Scope, Scoped, Searched, View, job_briefs, jobs_in, page_of
 from orchestrator.service.views.results import NO_REASON
-from orchestrator.service.views.scopes import Scope, Scoped, jobs_in
 from orchestrator.store import outcomes
 
 REASONS_ON_A_PAGE = 50

@@ -1,31 +1,18 @@
 """The table of the kinds of claim. Where terms overlap, the longest wins, then the kind listed first."""
 
-from orchestrator.audit.claims.kinds import (
-    attributes,
-    binaries,
-    capability,
-    driver,
-    gpu_count,
-    libraries,
-    memory,
-    packages,
-    platform,
-    simulator,
-    toolkit,
-    variables,
-)
+from orchestrator.audit.claims.kinds import cuda, gpu_count, gpus, packages, platform
 
 WORDINGS = (
-    *simulator.WORDINGS,
-    *capability.WORDINGS,
+    *cuda.SIMULATOR_WORDINGS,
+    *gpus.CAPABILITY_WORDINGS,
     *gpu_count.WORDINGS,
-    *memory.WORDINGS,
-    *attributes.WORDINGS,
-    *driver.WORDINGS,
-    *toolkit.WORDINGS,
-    *libraries.WORDINGS,
-    *binaries.WORDINGS,
-    *platform.WORDINGS,
-    *variables.WORDINGS,
+    *gpus.MEMORY_WORDINGS,
+    *gpus.ATTRIBUTES_WORDINGS,
+    *cuda.DRIVER_WORDINGS,
+    *cuda.TOOLKIT_WORDINGS,
+    *cuda.LIBRARY_WORDINGS,
+    *platform.BINARY_WORDINGS,
+    *platform.PLATFORM_WORDINGS,
+    *platform.VARIABLE_WORDINGS,
     *packages.WORDINGS,
 )

@@ -3,8 +3,7 @@
 import re
 
 from orchestrator.audit.claims.bounds import AFTER, BEFORE, OPERATOR, Bound, sort_of, written_operator
-from orchestrator.audit.claims.logic import Claim, Condition, Reading, all_of, irrefutable, negate
-from orchestrator.audit.claims.terms import Sort, Term, Wording
+from orchestrator.audit.claims.logic import Claim, Condition, Reading, Sort, Term, Wording, all_of, irrefutable, negate
 from orchestrator.model.facts import Facts
 
 NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}

@@ -14,8 +14,7 @@ from orchestrator.audit.claims.bounds import (
     written_operator,
     written_version,
 )
-from orchestrator.audit.claims.logic import Condition, Reading
-from orchestrator.audit.claims.terms import Sort, Term, Wording
+from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Wording
 from orchestrator.model.facts import Facts
 
 DISTRIBUTIONS = {

@@ -1,4 +1,4 @@
-"""Claims about the operating system, the processor's architecture and the Python version."""
+"""Claims about the machine: its system, processor and Python, its programs and its variables."""
 
 import re
 from functools import partial
@@ -13,8 +13,7 @@ from orchestrator.audit.claims.bounds import (
     written_operator,
     written_version,
 )
-from orchestrator.audit.claims.logic import Condition, Reading, any_of
-from orchestrator.audit.claims.terms import Sort, Term, Wording
+from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Wording, any_of
 from orchestrator.model.facts import Facts
 
 SYSTEMS = {
@@ -25,6 +24,12 @@ SYSTEMS = {
     "WSL": r"wsl ?2?",
 }
 PROCESSORS = {"x86-64": r"x86[_-]64|amd64|x86", "Arm": r"aarch64|arm64|arm", "POWER": r"ppc64le|ppc64|powerpc"}
+BINARIES = (
+    *("nvcc", "nvdisasm", "cuobjdump", "ptxas", "nvprof", "nsys", "ncu", "nvidia-smi"),
+    *("compute-sanitizer", "cuda-memcheck", "cuda-gdb"),
+    *("gcc", "g++", "clang", "clang++", "gdb", "cmake", "git", "mpirun", "mpiexec"),
+)
+SWITCHED_OFF = {"", "0", "false", "no", "off"}
 
 
 def _named(table: dict[str, str], text: str) -> str | None:
@@ -75,8 +80,57 @@ def _python(match: re.Match[str]) -> Term:
 _SYSTEM = rf"(?:{'|'.join(SYSTEMS.values())})"
 _NOUN = r"(?: (?:os|platform|system|host|machine|architecture|cpu|processor)s?)?"
 
-WORDINGS = (
+PLATFORM_WORDINGS = (
     Wording(rf"{_SYSTEM}(?:(?:/|, |,? and |,? or ){_SYSTEM})*{_NOUN}", _systems),
     Wording(rf"(?P<name>{'|'.join(PROCESSORS.values())}){_NOUN}", _processor),
     Wording(rf"{BEFORE}python{BETWEEN}{NUMBER}{AFTER}", _python),
+)
+
+
+def _read_binary(match: re.Match[str]) -> Term:
+    name = match["name"].lower() if match["name"].lower() in BINARIES else match["name"]
+    present, absent = f"{name} is on the PATH", f"{name} is not on the PATH"
+
+    def observe(facts: Facts) -> list[Reading]:
+        found = (facts.get("binaries") or {}).get(name)
+        return [] if found is None else [Reading(bool(found), present if found else absent)]
+
+    return Term(Sort.THING, Condition(f"{name} on the PATH", present, absent, observe))
+
+
+BINARY_WORDINGS = (
+    Wording(
+        rf"(?:binary )?(?P<name>{'|'.join(map(re.escape, BINARIES))})(?: (?:binary|executable|compiler|tool|command))?",
+        _read_binary,
+    ),
+    Wording(r"(?:binary|executable) (?!is |not |was )(?P<name>[\w.+-]+)$", _read_binary),
+)
+
+
+def _read_variable(match: re.Match[str]) -> Term:
+    name, expected = match["name"], match["value"]
+
+    def observe(facts: Facts) -> list[Reading]:
+        variables = facts.get("env") or {}
+        if name not in variables:
+            return []
+        value = variables[name]
+        if value is None:
+            return [Reading(False, f"{name} is not set")]
+        if expected:
+            return [Reading(value == expected, f"{name} is {value!r}")]
+        return [Reading(None if value.lower() in SWITCHED_OFF else True, f"{name} is {value!r}")]
+
+    state = f"set to {expected}" if expected else "set"
+    met, unmet = f"{name} is {state}", f"{name} is not {state}"
+    return Term(Sort.THING, Condition(f"{name} {state}", met, unmet, observe, avoided=f"{name} not {state}"))
+
+
+_VARIABLE = r"(?:env(?:ironment)?[ .]?var(?:iable)?|variable)"
+_VALUE = r"(?:(?:=| == )(?P<value>[\w./-]+))?"
+_NAME = r"(?-i:[A-Z][A-Z0-9]*(?:_[A-Z0-9]+)+|DISPLAY|PYTHONPATH)"
+
+VARIABLE_WORDINGS = (
+    Wording(rf"(?:{_VARIABLE} )?\$?(?P<name>{_NAME}){_VALUE}(?: {_VARIABLE})?", _read_variable),
+    Wording(rf"(?:{_VARIABLE} |\$)(?P<name>(?-i:[A-Z]\w*)){_VALUE}", _read_variable),
 )

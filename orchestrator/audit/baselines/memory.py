@@ -1,0 +1,87 @@
+"""What is known of each test once a job has ended: all that the next job's audit needs."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import timedelta
+
+from orchestrator.audit.baselines.definitions import body_of
+from orchestrator.audit.baselines.inheritance import NO_PAST, combined
+from orchestrator.audit.context import NO_WORD, Subject
+from orchestrator.model.baselines import Flagged, Inheritance, Past, Pasts
+from orchestrator.model.findings import Finding, Rule, Severity
+from orchestrator.model.records import MAIN
+from orchestrator.model.results import FAILING, PASSING, Outcome, Result, is_strict_xpass
+
+DELETED_TESTS_KEPT = timedelta(days=90)
+"""A deleted test that comes back within this time finds its baseline again."""
+
+
+def remember(subject: Subject, taken: Inheritance, findings: Iterable[Finding]) -> Pasts:
+    before = combined(taken, subject)
+    results = subject.unfolded(test for test, past in before.items() if not past.gone)
+    flags, deleted = _flags(findings, before, subject)
+    pasts = {}
+    for test in taken.own.keys() | results.keys() | flags.keys():
+        past, result = taken.own.get(test, NO_PAST), results.get(test)
+        if result and result.outcome not in NO_WORD:
+            pasts[test] = _after(past, result, subject, tuple(flags.get(test, ())))
+        elif test in deleted:
+            pasts[test] = past._replace(gone=subject.run, flagged=())
+        elif not subject.is_full:
+            pasts[test] = past
+        elif result or test in flags or _is_owed(past, subject):
+            pasts[test] = past._replace(flagged=tuple(flags.get(test, ())), unplaced=False)
+    return pasts
+
+
+def _flags(findings: Iterable[Finding], before: Pasts, subject: Subject) -> tuple[dict[str, list[Flagged]], set[str]]:
+    flags: dict[str, list[Flagged]] = defaultdict(list)
+    deleted: set[str] = set()
+    for finding in findings:
+        if finding.rule is Rule.VANISHED and finding.severity is not Severity.HIGH:
+            deleted.update(finding.tests)
+        for test in finding.tests if finding.rule is not Rule.MOVED else ():
+            earlier = (flagged.since for flagged in before.get(test, NO_PAST).flagged if flagged.rule is finding.rule)
+            flags[test].append(Flagged(finding.rule, finding.key, next(earlier, subject.run)))
+    return flags, deleted
+
+
+def _is_owed(past: Past, subject: Subject) -> bool:
+    if past.gone:
+        return subject.run.at - past.gone.at < DELETED_TESTS_KEPT.total_seconds()
+    return bool(past.ran) or (past.settled and subject.branch != MAIN)
+
+
+def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged, ...]) -> Past:
+    run, lock = subject.run, subject.lock
+    if not subject.is_full:
+        # Such a job looks for no gaps, so it closes none.
+        flagged += tuple(gap for gap in past.flagged if gap.rule is Rule.MODE_GAP and result.outcome not in PASSING)
+    past = past._replace(
+        failed_on=past.failed_on if past.failed_on == lock else None,
+        body=body_of(result.id, subject.definitions),
+        flagged=flagged,
+        unplaced=past.unplaced and not subject.is_full,
+        gone=None,
+        moved_to=None,
+    )
+    if result.outcome in PASSING:
+        return past._replace(
+            passed=run, ran=run, passed_on=lock, failed=None, xfailed=None, xfail_type=None, settled=False
+        )
+    if result.outcome is Outcome.XFAILED:
+        return _after_xfail(past._replace(ran=run), result, subject)
+    if result.outcome not in FAILING:
+        return past
+    if not result.collector:
+        return past._replace(ran=run, failed=past.failed if is_strict_xpass(result) else run, failed_on=lock)
+    # A collection error also hides tests that were skipped or xfailed all along. They haven't failed.
+    was_unmarked = past.failed or (past.passed and past.passed == past.ran)
+    return past._replace(failed=run) if was_unmarked or result.id in subject.collectors else past
+
+
+def _after_xfail(past: Past, result: Result, subject: Subject) -> Past:
+    """Another exception type isn't remembered until it is accepted, which keeps its finding open."""
+    if result.cause and past.xfail_type in (None, result.cause.type):
+        return past._replace(xfailed=subject.run, xfail_type=result.cause.type)
+    return past

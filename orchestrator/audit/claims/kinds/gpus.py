@@ -1,0 +1,200 @@
+"""Claims about a GPU: its compute capability, its memory and its attributes."""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.audit.claims.bounds import (
+    AFTER,
+    BEFORE,
+    BETWEEN,
+    NUMBER,
+    OPERATOR,
+    Bound,
+    Version,
+    parse_version,
+    sort_of,
+    version_term,
+    written_operator,
+    written_version,
+)
+from orchestrator.audit.claims.logic import Claim, Condition, Reading, Sort, Term, Wording, all_of, each_gpu, negate
+from orchestrator.model.facts import Facts, GpuFacts
+
+ARCHITECTURES: dict[str, tuple[Version, Version]] = {
+    # From the first compute capability of each up to that of the next.
+    "kepler": ((3, 0), (5, 0)),
+    "maxwell": ((5, 0), (6, 0)),
+    "pascal": ((6, 0), (7, 0)),
+    "volta": ((7, 0), (7, 5)),
+    "turing": ((7, 5), (8, 0)),
+    "ampere": ((8, 0), (8, 9)),
+    "ada": ((8, 9), (9, 0)),
+    "hopper": ((9, 0), (10, 0)),
+    "blackwell": ((10, 0), (13, 0)),
+}
+MODELS: dict[str, Version] = {
+    "P100": (6, 0),
+    "V100": (7, 0),
+    "T4": (7, 5),
+    "A100": (8, 0),
+    "L4": (8, 9),
+    "L40S": (8, 9),
+    "H100": (9, 0),
+    "H200": (9, 0),
+    "GH200": (9, 0),
+    "B100": (10, 0),
+    "B200": (10, 0),
+    "GB200": (10, 0),
+}
+FIRST_WITH_OWN_FEATURES = (9, 0)
+"""From Hopper on, an architecture has instructions that its successors lack, so its name need not be a minimum."""
+POWERS = {"M": 2, "G": 3, "T": 4}
+FEATURES = {
+    # The attribute in the facts: its name in a sentence, and how reasons write it.
+    "memory_pools_supported": ("memory pools", r"mem(?:ory)?[ -]?pools?|stream[ -]ordered (?:memory )?allocat\w+"),
+    "managed_memory": ("managed memory", r"(?:managed|unified)[ -]memory"),
+    "concurrent_managed_access": ("concurrent managed access", r"concurrent[ _]?managed[ _]?(?:memory )?access"),
+    "cooperative_launch": ("cooperative launch", r"cooperative (?:kernel )?launch(?:es)?|cooperative groups"),
+    "cluster_launch": ("cluster launch", r"cluster launch(?:es)?|thread[ -]?block clusters?"),
+    "virtual_memory_management_supported": ("virtual memory management", r"virtual memory management|vmm"),
+    "gpu_direct_rdma_supported": ("GPUDirect RDMA", r"gpu ?direct rdma"),
+    "handle_type_posix_file_descriptor_supported": (
+        "POSIX file handles",
+        r"posix (?:fd|file(?: descriptor)?) handles?",
+    ),
+    "handle_type_fabric_supported": ("fabric handles", r"fabric handles?"),
+    "pageable_memory_access": ("pageable memory access", r"pageable memory access"),
+    "ipc_event_supported": ("IPC events", r"ipc events?"),
+    "mempool_supported_handle_types": ("IPC memory pools", r"ipc mem(?:ory)?[ -]?pools?"),
+    "integrated": ("integrated memory", r"integrated (?:gpu|device|memory)"),
+}
+POSIX_FILE_DESCRIPTOR = 0x1
+
+
+def _observe_capability(bound: Bound, facts: Facts) -> list[Reading]:
+    return each_gpu(
+        facts, lambda name, gpu: bound.check(f"{name} has compute capability", gpu.get("compute_capability"))
+    )
+
+
+def _term(operator: str | None, version: Version) -> Term:
+    open_ended = version < FIRST_WITH_OWN_FEATURES
+    return version_term(
+        "compute capability", operator, version, _observe_capability, simulated=True, open_ended=open_ended
+    )
+
+
+def _by_number(match: re.Match[str]) -> Term:
+    version, operator = written_version(match), written_operator(match)
+    if len(version) == 1 and version[0] >= 20:
+        version = divmod(version[0], 10)
+    elif len(version) == 1 and operator in {">=", "<", None}:
+        version = (version[0], 0)
+    if match["variant"] and not operator:
+        return _term("==", version if match["variant"].lower() == "a" else version[:1])
+    return _term(operator, version)
+
+
+def _by_architecture(match: re.Match[str]) -> Term:
+    first, following = ARCHITECTURES[match["name"].lower()]
+    operator = written_operator(match)
+    if operator in {">=", "<"}:
+        return _term(operator, first)
+    if operator in {">", "<="}:
+        return _term(">=" if operator == ">" else "<", following)
+    within: Claim = all_of([_term(">=", first).required, _term("<", following).required])
+    return Term(Sort.POINT, within) if operator else replace(_term(None, first), literal=within)
+
+
+def _by_model(match: re.Match[str]) -> Term:
+    model, operator = match["name"].upper(), written_operator(match)
+    if operator:
+        return _term(operator, MODELS[model])
+
+    def observe(name: str, gpu: GpuFacts) -> Reading:
+        if model in re.split(r"[ -]", name.upper()):
+            return Reading(True, f"the GPU is {name}")
+        older = Bound("<", MODELS[model]).admits(parse_version(gpu.get("compute_capability")))
+        return Reading(False if older else None, f"the GPU is {name}")
+
+    met, unmet = f"the GPU's model is {model}", f"the GPU's model is not {model}"
+    return Term(Sort.POINT, Condition(f"GPU model {model}", met, unmet, lambda facts: each_gpu(facts, observe), True))
+
+
+_MAKER = r"(?:(?:nvidia|cuda|gpu|device|major) ){0,2}"
+_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itecture)?)"
+_OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
+_NOUNS = r"(?:[ -](?:class|generation|arch|architectures?|gpus?|devices?|hardware|cards?|compute capability)){0,2}"
+_END = rf"{_NOUNS}{AFTER}{_NOUNS}"
+
+CAPABILITY_WORDINGS = (
+    Wording(rf"{BEFORE}{_MAKER}{_SUBJECT}{BETWEEN}(?:sm[_ ]?)?{NUMBER}(?P<variant>[af])?{_END}", _by_number),
+    Wording(
+        rf"{_OWNER}{BEFORE}{_MAKER}(?P<name>{'|'.join(ARCHITECTURES)})(?: lovelace)?{_END}",
+        _by_architecture,
+    ),
+    Wording(rf"{BEFORE}{_MAKER}(?P<name>{'|'.join(MODELS)}){_END}", _by_model),
+)
+
+
+def _read(match: re.Match[str]) -> Term:
+    prefix, amount = match["prefix"].upper(), float(match["amount"])
+    least, most = (amount * base ** POWERS[prefix] / 2**20 for base in (1000, 1024))
+    only_free_counts = re.search("free|available", match[0], re.IGNORECASE)
+
+    def observe(name: str, gpu: GpuFacts) -> Reading:
+        total = gpu.get("memory_mib")
+        if total is None:
+            return Reading(None)
+        # Authors write GB for both units, and the facts don't say how much was free.
+        undecided = total >= least and (total <= most or only_free_counts)
+        return Reading(None if undecided else total >= least, f"{name} has {total} MiB")
+
+    size = f"{amount:g} {prefix}B"
+    met, unmet = f"the GPU has {size} or more", f"the GPU has less than {size}"
+    enough = Condition(f"a GPU with {size}", met, unmet, lambda facts: each_gpu(facts, observe), simulated=True)
+    operator = written_operator(match) or ">="
+    return Term(sort_of(operator), negate(enough) if operator.startswith("<") else enough)
+
+
+_AMOUNT = rf"~?(?P<amount>\d{{1,7}}(?:\.\d{{1,3}})?)\+? ?(?P<prefix>[MGT])i?B{AFTER}"
+_STATE = r"(?:(?:free|available|total) )?"
+_MEMORY = rf"{_STATE}(?:(?:gpu|device|cuda|video) {_STATE}(?:memory|ram|mem)|vram|hbm)"
+
+MEMORY_WORDINGS = (
+    Wording(rf"{BEFORE}{_AMOUNT} (?:of )?(?:{_MEMORY}|gpu)", _read),
+    Wording(rf"{_MEMORY}(?: is| of)?(?: (?P<between>{OPERATOR}))? {_AMOUNT}", _read),
+    Wording(
+        rf"(?:gpu|device)s? (?:with|has) {BEFORE}{_AMOUNT}(?: (?:of )?(?:{_MEMORY}|{_STATE}(?:memory|ram)))?", _read
+    ),
+)
+
+
+def _observe_attribute(attribute: str, name: str, gpu: GpuFacts) -> Reading:
+    value = (gpu.get("attributes") or {}).get(attribute)
+    if value is None:
+        return Reading(None)
+    fact = f"{name} has {attribute} = {value}"
+    if attribute == "mempool_supported_handle_types":
+        return Reading(bool(value & POSIX_FILE_DESCRIPTOR), fact)
+    # Fabric handles also need a service on the host, and most uses of managed memory need concurrent access.
+    limited = attribute == "managed_memory" and not gpu["attributes"].get("concurrent_managed_access", 1)
+    return Reading(None if value and (limited or attribute == "handle_type_fabric_supported") else bool(value), fact)
+
+
+def _wording(attribute: str, feature: str, pattern: str) -> Wording:
+    condition = Condition(
+        wanted=f"a GPU with {feature}",
+        met=f"the GPU has {feature}",
+        unmet=f"the GPU lacks {feature}",
+        observe=partial(each_gpu, observe=partial(_observe_attribute, attribute)),
+        simulated=True,
+        avoided=f"a GPU without {feature}",
+    )
+    return Wording(
+        rf"(?:cuda )?(?:{pattern}|{attribute})(?: operations| support)?", lambda _: Term(Sort.FEATURE, condition)
+    )
+
+
+ATTRIBUTES_WORDINGS = tuple(_wording(attribute, *names) for attribute, names in FEATURES.items())

@@ -1,0 +1,45 @@
+"""What became of each test between two jobs."""
+
+from collections import defaultdict
+
+from orchestrator.audit.baselines.memory import remember
+from orchestrator.audit.baselines.moves import find_moves
+from orchestrator.audit.context import Subject
+from orchestrator.audit.facts import differences
+from orchestrator.audit.keys import shapes_of, wording
+from orchestrator.model.audits import JobDiff, Transition
+from orchestrator.model.baselines import Inheritance
+from orchestrator.model.results import PASSING, Outcome, Result
+
+
+def compare(before: Subject, after: Subject) -> JobDiff:
+    # Remembering is half of the work, and nothing has moved where nothing is missing.
+    is_any_missing = not before.results.keys() <= after.results.keys()
+    moves = find_moves(remember(before, Inheritance(), ()), after) if is_any_missing else {}
+    new_ids = {old: new for new, old in moves.items()}
+    earlier = {new_ids.get(test, test): result for test, result in before.unfolded(after.results).items()}
+    later = after.unfolded(earlier)
+    shapes = shapes_of(result._replace(id=test) for test, result in earlier.items()) | shapes_of(later.values())
+    groups: dict[tuple[Outcome | None, Outcome | None, str], dict[str, str]] = defaultdict(dict)
+    unchanged = 0
+    for test in sorted(earlier.keys() | later.keys()):
+        old, new = earlier.get(test), later.get(test)
+        if old and new and old.outcome is new.outcome:
+            unchanged += 1
+        elif (old or before.is_full) and (new or after.is_full):
+            groups[old and old.outcome, new and new.outcome, shapes.get(test, "")][test] = _reason(new, old)
+    transitions = [
+        Transition(old, new, reasons.pop() if len(reasons := set(tests.values())) == 1 else shape, tuple(tests))
+        for (old, new, shape), tests in groups.items()
+    ]
+    changes = differences(before.flat_facts, after.flat_facts)
+    return JobDiff(before.job, after.job, sorted(transitions, key=_rank), changes, moves, unchanged)
+
+
+def _reason(*results: Result | None) -> str:
+    return next((wording(result) for result in results if result and result.reason), "")
+
+
+def _rank(transition: Transition) -> tuple[bool, bool, bool, int]:
+    before, after = transition.before, transition.after
+    return before not in PASSING, before is None, after in PASSING, -len(transition.tests)

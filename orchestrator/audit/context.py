@@ -1,0 +1,80 @@
+"""One job as the rules see it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from orchestrator.audit.claims import judge
+from orchestrator.audit.ids import collector_hiding
+from orchestrator.model.audits import Judgement
+from orchestrator.model.baselines import Definitions, FlatFacts
+from orchestrator.model.expectations import Skips
+from orchestrator.model.facts import Facts
+from orchestrator.model.findings import RunRef
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.records import Job
+from orchestrator.model.results import EXECUTED, Outcome, Result
+
+NO_WORD = frozenset({Outcome.DESELECTED, Outcome.NOT_RUN})
+
+
+@dataclass(frozen=True)
+class Subject:
+    run: RunRef
+    branch: str
+    job: Job
+    results: dict[str, Result]
+    facts: Facts = field(default_factory=lambda: Facts())
+    flat_facts: FlatFacts = field(default_factory=dict)
+    skips: Skips = field(default_factory=Skips)
+    lock: str | None = None
+    """A digest of its packages and tests. None for an import, whose code may have changed unseen."""
+    definitions: Definitions | None = None
+    disproved: bool = False
+    """Its probe contradicted its mode or device, so its results say nothing about this environment."""
+    command: tuple[str, ...] = ()
+    """The `farm run` that builds its environment, where the farm can."""
+    pyargs: bool = False
+    """Its tests ship in a package, so their ids aren't paths."""
+    stripped: bool = False
+    """`--without` removed a package, so the tests that need it are meant to skip."""
+    _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def is_full(self) -> bool:
+        """Only then does an absent test mean anything."""
+        return self.job.status is Status.COMPLETE and not self.job.partial
+
+    @property
+    def is_history(self) -> bool:
+        return bool(self.results) and not self.disproved and self.job.status not in ACTIVE
+
+    @cached_property
+    def collectors(self) -> dict[str, Result]:
+        return {test: result for test, result in self.results.items() if result.collector}
+
+    @cached_property
+    def executed(self) -> set[str]:
+        return {test for test, result in self.results.items() if result.outcome in EXECUTED and not result.collector}
+
+    def result_for(self, test: str) -> Result | None:
+        """Its own, or under its id that of the module or class that hides it."""
+        if result := self.results.get(test):
+            return result
+        collector = collector_hiding(test, self.collectors)
+        return collector and collector._replace(id=test)
+
+    def unfolded(self, known: Iterable[str]) -> dict[str, Result]:
+        """The results, with each collector replaced by the known tests that it hides, if there are any."""
+        results = dict(self.results)
+        for test in known if self.collectors else ():
+            if test not in self.results and (collector := collector_hiding(test, self.collectors)):
+                results.pop(collector.id, None)
+                results[test] = collector._replace(id=test)
+        return results
+
+    def judge(self, result: Result) -> Judgement:
+        reason = result.reason or ""
+        if reason not in self._judgements:
+            self._judgements[reason] = judge(reason, self.facts, self.skips)
+        return self._judgements[reason]

@@ -1,0 +1,1 @@
+"""From what the rules flag to findings and problems, with their keys and waivers."""

@@ -1,0 +1,173 @@
+"""Applies the rules to one job, groups what they flag into findings, and folds findings into problems."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+
+from orchestrator.audit.baselines.inheritance import BASELINE_RULES, NO_PAST, combined
+from orchestrator.audit.context import Subject
+from orchestrator.audit.facts import PACKAGES, differences
+from orchestrator.audit.ids import parts_of
+from orchestrator.audit.keys import finding_key, shapes_of, steady, wording
+from orchestrator.audit.rules import RULES, summarised
+from orchestrator.audit.rules.case import Case, Flag
+from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance
+from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, Rule, RunRef, Severity, State
+from orchestrator.model.records import MAIN
+from orchestrator.model.results import Cause, Outcome, Result
+
+MAX_TARGETS = 3
+MAX_CAUSES = 3
+
+FactsAt = Callable[[RunRef], FlatFacts]
+"""The facts of this suite and environment in an earlier run; empty where they are no longer known."""
+
+AcceptancesWith = Callable[[Collection[str]], Iterable[Acceptance]]
+"""At least those of this suite and environment that have one of these keys."""
+_SEVERITIES = list(Severity)
+_RULES = list(Rule)
+
+
+def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Difference]) -> str | None:
+    packages = {
+        change.fact.removeprefix(PACKAGES): change.before for change in changes if change.fact.startswith(PACKAGES)
+    }
+    pins = [f"{name}=={version}" for name, version in packages.items() if version]
+    if not pins:
+        return None
+    targets = _targets(tests, by_name=subject.pyargs)
+    if not subject.command:
+        return f"{shlex.join(['pip', 'install', *pins])} && {shlex.join(['pytest', *targets])}"
+    options = [word for pin in pins for word in ("--with", pin)]
+    return shlex.join([*subject.command, *options, *(["--", *targets] if targets else [])])
+
+
+def _targets(tests: Sequence[str], *, by_name: bool) -> list[str]:
+    """Functions or files, since parameter cases can differ between versions. Nothing stands for the whole suite."""
+    parts = [parts_of(test) for test in tests]
+    files = sorted({part.file for part in parts})
+    if by_name:
+        return ["-k", " or ".join(file.rpartition("/")[2] for file in files)] if len(files) <= MAX_TARGETS else []
+    functions = sorted({"::".join(filter(None, part[:2])) for part in parts})
+    return next((targets for targets in (functions, files) if len(targets) <= MAX_TARGETS), [])
+
+
+def examine(
+    subject: Subject,
+    taken: Inheritance,
+    siblings: Sequence[Subject],
+    acceptances_with: AcceptancesWith,
+    facts_at: FactsAt,
+) -> list[Finding]:
+    case = Case(subject, combined(taken, subject), taken.moves, siblings)
+    shapes = shapes_of(case.results.values())
+    flagged = []
+    for rule, module in RULES.items():
+        for flag in sorted(module.flags(case), key=lambda flag: flag.test):
+            shape = flag.reason if isinstance(flag.reason, str) else shapes.get(flag.test, steady(_wording(flag)))
+            key = finding_key(rule, flag.severity, subject.job.suite, subject.job.key_name, shape)
+            flagged.append((rule, key, shape, flag))
+    # On main, accepting a change only resets baselines, so years of such acceptances stay unread.
+    keys = {key for rule, key, _, _ in flagged if subject.branch != MAIN or rule not in BASELINE_RULES}
+    settled = _settled(case, taken, acceptances_with(keys))
+    groups: dict[tuple[Rule, str, str], list[Flag]] = defaultdict(list)
+    for rule, key, shape, flag in flagged:
+        if (key, flag.test) not in settled:
+            groups[rule, key, shape].append(flag)
+    return [_finding(case, *group, flags, facts_at) for group, flags in groups.items()]
+
+
+def _settled(case: Case, taken: Inheritance, acceptances: Iterable[Acceptance]) -> set[tuple[str, str]]:
+    """The keys and tests that an acceptance closes, beyond the baselines that it has reset on its own branch."""
+    subject = case.subject
+    new_ids = {old: test for test, past in case.pasts.items() for old in past.former_ids if old not in subject.results}
+    settled: set[tuple[str, str]] = set()
+    for acceptance in acceptances:
+        tests: Iterable[str] = acceptance.tests
+        if acceptance.run > subject.run or acceptance.branch not in (subject.branch, MAIN):
+            continue
+        if acceptance.rule in BASELINE_RULES:
+            if acceptance.branch == subject.branch:
+                continue
+            # A branch that takes over a change from main needn't accept it again, unless main has taken it back.
+            tests = (
+                test for test in tests if (taken.main.get(test, NO_PAST).passed or acceptance.run) <= acceptance.run
+            )
+        settled.update((acceptance.key, new_ids.get(test, test)) for test in tests)
+    return settled
+
+
+def _finding(case: Case, rule: Rule, key: str, shape: str, flags: list[Flag], facts_at: FactsAt) -> Finding:
+    wordings = {_wording(flag) for flag in flags}
+    tests = tuple(flag.test for flag in flags)
+    new = tuple(test for test in tests if all(each.key != key for each in case.pasts.get(test, NO_PAST).flagged))
+    finding = Finding(
+        key=key,
+        rule=rule,
+        severity=flags[0].severity,
+        state=State.NEW if new else State.ONGOING,
+        suite=case.subject.job.suite,
+        environment=case.subject.job.environment.name,
+        reason=wordings.pop() if len(wordings) == 1 else shape,
+        tests=tests,
+        evidence=replace(_evidence(case, rule, flags, facts_at), joined=() if new == tests else new),
+    )
+    return summarised(finding)
+
+
+def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> Evidence:
+    subject = case.subject
+
+    def since(flag: Flag) -> RunRef:
+        earlier = (flagged.since for flagged in case.pasts.get(flag.test, NO_PAST).flagged if flagged.rule is rule)
+        return next(earlier, subject.run)
+
+    # Where tests joined the finding at different times, the latest change is the one to look into.
+    latest = max(flags, key=lambda flag: (since(flag), flag.baseline or subject.run))
+    first_run, baseline = since(latest), latest.baseline
+    oldest = min((flag.baseline for flag in flags if flag.baseline), default=None)
+    first_facts = subject.flat_facts if first_run == subject.run or not baseline else facts_at(first_run)
+    changes = differences(facts_at(baseline), first_facts) if baseline else ()
+    results = [flag.reason for flag in flags if isinstance(flag.reason, Result)]
+    locations = Counter(result.location for result in results if result.location)
+    causes = Counter(result.cause for result in results if result.cause and result.outcome is Outcome.SKIPPED)
+    return replace(
+        latest.evidence,
+        baseline_run=baseline,
+        first_run=first_run,
+        differences=changes,
+        oldest_baseline_run=None if oldest == baseline else oldest,
+        rerun=rerun_command(subject, [flag.test for flag in flags], changes),
+        location=locations.most_common(1)[0][0] if locations else None,
+        handled=tuple(_handled(cause) for cause, _ in causes.most_common(MAX_CAUSES)),
+        passes_in=tuple(sorted({name for flag in flags for name in flag.evidence.passes_in})),
+        moved_from={new: old for flag in flags for new, old in flag.evidence.moved_from.items()},
+    )
+
+
+def _wording(flag: Flag) -> str:
+    return flag.reason if isinstance(flag.reason, str) else wording(flag.reason)
+
+
+def _handled(cause: Cause) -> Handled:
+    file, _, line = (cause.location or "").rpartition(":")
+    return Handled(cause.type, cause.message, *((file, int(line)) if line.isdecimal() else (cause.location, None)))
+
+
+def by_gravity(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=_rank)
+
+
+def fold(findings: Iterable[Finding]) -> list[Problem]:
+    """Open before waived, then the gravest first, and new before ongoing."""
+    groups: dict[tuple[str, bool], list[Finding]] = defaultdict(list)
+    for finding in by_gravity(findings):
+        groups[finding.problem, finding.waived].append(finding)
+    problems = [Problem(tuple(group)) for group in groups.values()]
+    return sorted(problems, key=lambda problem: (*_rank(problem.lead)[:2], problem.state is State.ONGOING))
+
+
+def _rank(finding: Finding) -> tuple[bool, int, int, int, str]:
+    severity, rule = _SEVERITIES.index(finding.severity), _RULES.index(finding.rule)
+    return finding.waived, severity, rule, -len(finding.tests), finding.key

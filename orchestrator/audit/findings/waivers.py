@@ -1,0 +1,165 @@
+"""Applies waivers and known failures to findings and failing results, and says which were of no use."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+
+from packaging.utils import canonicalize_name
+
+from orchestrator.audit.facts import PACKAGES, is_known
+from orchestrator.audit.ids import collector_hiding
+from orchestrator.audit.keys import wording
+from orchestrator.audit.rules import summarised
+from orchestrator.config.waivers import Waiver
+from orchestrator.model.audits import WaiverStatus, WaiverUse
+from orchestrator.model.baselines import FlatFacts
+from orchestrator.model.expectations import KnownFailure, KnownFailureUse, fits, why_by_test
+from orchestrator.model.findings import Finding, Rule, Severity, State
+from orchestrator.model.job import Status
+from orchestrator.model.names import matches
+from orchestrator.model.records import Job
+from orchestrator.model.results import FAILING, PASSING, Result
+from orchestrator.payload.ids import file_of
+
+
+class Waiving:
+    """The waivers as they stand on one day. It notes which of them cover something."""
+
+    def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
+        self._waivers = dict(enumerate(waivers, 1))
+        self._today = today
+        self._used: set[int] = set()
+
+    @property
+    def needs_facts(self) -> bool:
+        return any(waiver.when for waiver in self._waivers.values())
+
+    def in_force(self, job: Job, facts: FlatFacts) -> dict[int, Waiver]:
+        return {
+            number: waiver
+            for number, waiver in self._waivers.items()
+            if waiver.expires >= self._today
+            and _is_for(waiver, job.suite, *job.environment.names)
+            and conditions_hold(waiver.when, facts)
+        }
+
+    def split(self, finding: Finding, waivers: dict[int, Waiver]) -> Iterator[Finding]:
+        """Its open tests, and those of each waiver, in findings of their own."""
+        if finding.rule is Rule.INCOMPLETE or not waivers:
+            yield finding
+            return
+        parts: dict[int | None, list[str]] = defaultdict(list)
+        for test in finding.tests:
+            parts[self._cover(waivers, finding.rule, finding.reason, test)].append(test)
+        for number, tests in parts.items():
+            yield replace(narrowed(finding, tests), waiver=number)
+
+    def open_failures(self, failures: Iterable[Result], findings: Iterable[Finding], waivers: dict[int, Waiver]) -> int:
+        """A failure needs no baseline, and so no finding, to be covered."""
+        waived = {test for found in findings if found.rule is Rule.NEW_FAILURE and found.waived for test in found.tests}
+        return sum(
+            self._cover(waivers, Rule.NEW_FAILURE, wording(failure), failure.id) is None and failure.id not in waived
+            for failure in failures
+        )
+
+    def uses(self, jobs: Sequence[Job], series: Collection[tuple[str, str]]) -> list[WaiverUse]:
+        """`series` are all suites and environments that the farm knows: a waiver for none of them is a typo."""
+        statuses = {number: self._status(number, jobs, series) for number in self._waivers}
+        return [
+            WaiverUse(number, status, waiver.suite, waiver.tests, waiver.why, waiver.expires, waiver.owner)
+            for number, waiver in self._waivers.items()
+            if (status := statuses[number])
+        ]
+
+    def _status(self, number: int, jobs: Sequence[Job], series: Collection[tuple[str, str]]) -> WaiverStatus | None:
+        waiver = self._waivers[number]
+        if waiver.expires < self._today:
+            return WaiverStatus.EXPIRED
+        if number in self._used:
+            return WaiverStatus.USED
+        if its_jobs := [job for job in jobs if _is_for(waiver, job.suite, *job.environment.names)]:
+            had_its_chance = all(job.status is Status.COMPLETE and not job.partial for job in its_jobs)
+            return WaiverStatus.UNUSED if had_its_chance else None
+        known = any(_is_for(waiver, suite, environment) for suite, environment in series)
+        return None if known else WaiverStatus.UNUSED
+
+    def _cover(self, waivers: dict[int, Waiver], rule: Rule, reason: str, test: str) -> int | None:
+        covering = [
+            number
+            for number, waiver in waivers.items()
+            if waiver.rule in (None, rule)
+            and matches(waiver.reason, reason)
+            and any(matches(pattern, test) for pattern in waiver.tests)
+        ]
+        self._used.update(covering)
+        return min(covering, default=None)
+
+
+def narrowed(finding: Finding, tests: list[str]) -> Finding:
+    """A test that joins a finding under a waiver doesn't make the rest of it new."""
+    kept = set(tests)
+    joined = tuple(test for test in finding.evidence.joined if test in kept)
+    state = State.ONGOING if finding.evidence.joined and not joined else finding.state
+    evidence = replace(finding.evidence, joined=() if len(joined) == len(tests) else joined)
+    return summarised(replace(finding, tests=tuple(tests), state=state, evidence=evidence))
+
+
+def _is_for(waiver: Waiver, suite: str, *names: str) -> bool:
+    return matches(waiver.suite, suite) and any(matches(waiver.environment, name) for name in names)
+
+
+def conditions_hold(when: Mapping[str, str], facts: FlatFacts) -> bool:
+    """A fact that the job didn't record fits nothing."""
+    spelt = ((_as_recorded(name, facts), wanted) for name, wanted in when.items())
+    return all(is_known(name, facts) and fits(wanted, facts.get(name)) for name, wanted in spelt)
+
+
+def _as_recorded(name: str, facts: FlatFacts) -> str:
+    """`numba_cuda` and `numba-cuda` are one package."""
+    if name in facts or not name.startswith(PACKAGES):
+        return name
+    return PACKAGES + canonicalize_name(name.removeprefix(PACKAGES))
+
+
+def uses_of(entries: Iterable[KnownFailure], job: Job, results: Sequence[Result]) -> Iterator[KnownFailureUse]:
+    """Of the entries that have something to say. A failure belongs to the first that covers it."""
+    failures = [result for result in results if result.outcome in FAILING]
+    passes = [result.id for result in results if result.outcome in PASSING]
+    is_full = job.status is Status.COMPLETE and not job.partial
+    covered: set[str] = set()
+    for entry in entries:
+        failed = tuple(failure.id for failure in failures if failure.id not in covered and _covers(entry, failure))
+        covered.update(failed)
+        # Where only some tests ran, a pattern's failing ones may be among the others. A leading * only spares a path.
+        judged = [pattern for pattern in entry.tests if is_full or "*" not in pattern[1:]]
+        mended = [pattern for pattern in judged if not any(_names(pattern, failure.id) for failure in failures)]
+        passed = tuple(test for test in passes if any(_names(pattern, test) for pattern in mended))
+        if failed or passed:
+            yield KnownFailureUse(entry.why, entry.when, failed, passed)
+
+
+def split_known(finding: Finding, uses: Iterable[KnownFailureUse], failures: Iterable[Result]) -> Iterator[Finding]:
+    """The known tests of a new failure go to findings of their own, which only inform."""
+    if finding.rule is not Rule.NEW_FAILURE or finding.waived or not (whys := why_by_test(uses)):
+        yield finding
+        return
+    collectors = {failure.id: failure for failure in failures if failure.collector}
+    parts: dict[str | None, list[str]] = defaultdict(list)
+    for test in finding.tests:
+        collector = collector_hiding(test, collectors)
+        parts[whys.get(test) or whys.get(collector.id if collector else test)].append(test)
+    for why, tests in parts.items():
+        part = narrowed(finding, tests)
+        yield replace(part, severity=Severity.INFO, known=why) if why else part
+
+
+def _covers(entry: KnownFailure, failure: Result) -> bool:
+    return any(matches(pattern, failure.id) for pattern in entry.tests) and (
+        matches(entry.message, wording(failure)) or matches(entry.message, (failure.reason or "").strip())
+    )
+
+
+def _names(pattern: str, test: str) -> bool:
+    """A module that failed in collection has no result of its own once it is mended."""
+    return matches(pattern, test) or matches(pattern, file_of(test))

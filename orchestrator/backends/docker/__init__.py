@@ -1,0 +1,1 @@
+"""Jobs as containers on a Docker engine."""

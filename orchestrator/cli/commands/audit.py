@@ -1,0 +1,137 @@
+"""`farm audit`, `accept` and `waive`."""
+
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.options import Json, RunName, farm_of
+from orchestrator.cli.output.audit import print_audit
+from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.cli.output.terminal import counted, print_json, say
+from orchestrator.config.files import suggest, validate_options
+from orchestrator.config.waivers import Waiver
+from orchestrator.model.errors import BadInput
+from orchestrator.service.documents import audit_document
+from orchestrator.service.findings.audits import audit_exit_code, audit_run
+from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.findings.refresh import rebuild_audits
+from orchestrator.service.findings.settlements import accept_findings, add_waivers, find_findings, waiver_scopes
+from orchestrator.service.lookup import find_jobs, find_run
+from orchestrator.service.remote.client import Remote
+
+_KEYS_HELP = "Keys of findings, from `farm audit`. The part before the dash stands for all findings with that reason."
+InRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest run that has the keys.")]
+
+
+def audit(
+    context: typer.Context,
+    run: RunName = None,
+    against: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this one run only.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="URL", help="Compare with main on the `farm serve` at this address.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
+    form: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="For CI: markdown, github, junit or csv.")
+    ] = None,
+    rebuild: Annotated[
+        bool, typer.Option("--rebuild", help="First compute all runs' findings again from their results.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Show the tests that stopped running, and false skip reasons."""
+
+    require_format(form, as_json=as_json)
+    if baseline is not None and against is not None:
+        raise BadInput("--against and --baseline both choose what to compare with; give one")
+    farm = farm_of(context)
+    audited = find_run(farm, run)
+    other = None if against is None else find_run(farm, against)
+    if other and other.id == audited.id:
+        raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")
+    if rebuild:
+        rebuild_audits(farm)
+    baselines = run_baselines(farm, other) if other else None
+    if baseline is not None:
+        baselines = Remote(baseline).baselines(find_jobs(farm, audited))
+    found = audit_run(farm, audited, baselines)
+    if as_json:
+        print_json(audit_document(found))
+    elif form:
+        print(FORMATS[form](found), end="")
+    else:
+        print_audit(found, everything=everything)
+    raise typer.Exit(audit_exit_code(found))
+
+
+def require_format(form: str | None, *, as_json: bool) -> None:
+
+    if form is not None and form not in FORMATS:
+        raise BadInput(
+            f"--format: unknown value {form!r}; {'use --json' if form == 'json' else suggest(form, FORMATS)}"
+        )
+    if form and as_json:
+        raise BadInput("--format and --json both choose the output; give one")
+
+
+def accept(
+    context: typer.Context,
+    keys: Annotated[list[str], typer.Argument(metavar="KEY...", help=_KEYS_HELP)],
+    why: Annotated[str, typer.Option(metavar="TEXT", help="Why the change was meant.")],
+    run: InRun = None,
+) -> None:
+    """Record that a change was meant, and reset its tests' baseline."""
+
+    farm = farm_of(context)
+    found, findings = find_findings(farm, keys, None if run is None else find_run(farm, run))
+    accepted = accept_findings(farm, found, findings, why, _user())
+    say(f"Accepted on {found.branch}, from {found.title} on:")
+    for finding in accepted:
+        where = f"{finding.suite} in {finding.environment}"
+        say(f"  {finding.key} {finding.rule}, {where}: {counted(len(finding.tests), 'test')}")
+
+
+def waive(
+    context: typer.Context,
+    why: Annotated[str, typer.Option(metavar="TEXT", help="Why this can wait.")],
+    expires: Annotated[str, typer.Option(metavar="DATE", help="Its last day, such as 2027-03-01; or 30d from now.")],
+    keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help=_KEYS_HELP)] = None,
+    run: InRun = None,
+    suite: Annotated[str | None, typer.Option(metavar="PATTERN", help="Required without a key.")] = None,
+    environment: Annotated[str | None, typer.Option("--env", metavar="PATTERN", help="Only * is special.")] = None,
+    tests: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Of test ids; repeatable.")] = None,
+    rule: Annotated[str | None, typer.Option("--rule", metavar="RULE", help="Such as new-skip.")] = None,
+    reason: Annotated[str | None, typer.Option(metavar="PATTERN", help="Of the skip's or failure's reason.")] = None,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Who will see to it.")] = None,
+) -> None:
+    """Add a waiver to waivers.toml, by finding or by pattern."""
+
+    if not keys and suite is None:
+        raise BadInput("give a finding's key from `farm audit`, or --suite with other patterns")
+    options = {"suite": suite, "environment": environment, "tests": tests, "rule": rule, "reason": reason}
+    options |= {"why": why, "expires": _day(expires), "owner": owner}
+    given = {name: value for name, value in options.items() if value is not None}
+    farm = farm_of(context)
+    scopes = waiver_scopes(find_findings(farm, keys, find_run(farm, run) if run else None)[1]) if keys else [{}]
+    waivers = [validate_options(scope | given, Waiver) for scope in scopes]
+    distinct = [waiver for index, waiver in enumerate(waivers) if waiver not in waivers[:index]]
+    path = add_waivers(farm, distinct)
+    say(f"Added {counted(len(distinct), 'waiver')} to {path}, until {distinct[0].expires}.")
+
+
+def _day(text: str) -> str:
+    import re
+    from datetime import UTC, datetime, timedelta
+
+    if days := re.fullmatch(r"([0-9]{1,4})d", text):
+        return str(datetime.now(UTC).date() + timedelta(days=int(days[1])))
+    return text
+
+
+def _user() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"

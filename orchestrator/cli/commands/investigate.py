@@ -1,0 +1,214 @@
+"""`farm challenge`, `explain`, `check` and `lint`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.cli.commands.audit import require_format
+from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, RunName, farm_of, with_choices
+from orchestrator.cli.output.audit import print_audit
+from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.cli.output.investigations import print_explanation
+from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
+from orchestrator.cli.output.progress import watching
+from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
+from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.investigate.lint import LintReport, lint_paths
+from orchestrator.investigate.lint.documents import lint_document, sarif_document
+from orchestrator.model.audits import Audit
+from orchestrator.model.baselines import Baseline
+from orchestrator.model.errors import BadInput, FarmError
+from orchestrator.model.investigations import Challenge, TrialVerdict
+from orchestrator.model.records import Run, total_counts
+from orchestrator.service.documents import audit_document, challenge_document, explanation_document
+from orchestrator.service.farm import Farm
+from orchestrator.service.investigations.challenge import Selection, challenge_jobs
+from orchestrator.service.investigations.check import Check, audit_check, check_exit_code, run_check
+from orchestrator.service.investigations.explain import explain_new_skips, explain_skip, find_skipped
+from orchestrator.service.lookup import failures_of, find_jobs, find_run
+from orchestrator.service.runs.planning import Request
+
+MAX_REASON_LENGTH = 120
+ExplainSeconds = Annotated[
+    int | None,
+    typer.Option(metavar="N", min=0, max=10**6, help="Time for explaining new skips; 0 for none. Default: 180."),
+]
+
+
+def challenge(
+    context: typer.Context,
+    run: RunName = None,
+    suite: OnlySuite = None,
+    environment: OnlyEnvironment = None,
+    tests: Annotated[
+        list[str] | None, typer.Option("--test", metavar="PATTERN", help="Only these tests, even on a GPU.")
+    ] = None,
+    reasons: Annotated[
+        list[str] | None, typer.Option("--reason", metavar="PATTERN", help="Only skips with this reason, likewise.")
+    ] = None,
+    timeout: Annotated[
+        int | None, typer.Option(metavar="SECONDS", min=1, max=10**6, help="For one test. Default: 30.")
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="List every test with its verdict.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Lift a run's conditional skips, and list those that are stale."""
+
+    farm = farm_of(context)
+    challenged = find_run(farm, run)
+    jobs, selection = (
+        find_jobs(farm, challenged, suite, environment),
+        Selection(tuple(tests or ()), tuple(reasons or ())),
+    )
+    with watching() as watcher:
+        found = challenge_jobs(farm, challenged, jobs, selection, watcher, timeout)
+    if as_json:
+        print_json(challenge_document(found))
+    else:
+        for each in found:
+            _print_challenge(each, everything=everything)
+    if any(each.problem for each in found):
+        raise typer.Exit(FarmError.exit_code)
+
+
+def _print_challenge(found: "Challenge", *, everything: bool) -> None:
+
+    passes, fails, untried = map(found.count, TrialVerdict)
+    say(
+        styled(f"{found.suite} in {found.environment}", "bold"),
+        f", {found.run.title}: of {counted(len(found.trials), 'skipped test')}, "
+        f"{passes:,} passed with the skip lifted, {fails:,} failed, {untried:,} not tried",
+    )
+    if found.problem:
+        say(styled("incomplete", "bold red"), f" {found.problem}")
+    for skip in found.stale:
+        total = len(skip.tests) + skip.still_needed_by
+        scope = f"stale for {len(skip.tests):,} of {total:,} tests" if skip.still_needed_by else "stale"
+        say(styled(f"  {skip.file}:{skip.line}", "cyan"), f' {scope}: "{shortened(skip.reason, MAX_REASON_LENGTH)}"')
+        for test in skip.tests if skip.still_needed_by else ():
+            say(styled(f"    {test.partition('::')[2]}", "dim"))
+    if everything:
+        for trial in found.trials:
+            say(f"{trial.verdict} {trial.id}", styled(f" ({trial.why})" if trial.why else "", "dim"))
+        return
+    whys = (trial.why or "" for trial in found.trials if trial.verdict is TrialVerdict.NOT_TRIED)
+    for why, count in Counter(why.partition(": ")[0] for why in whys).most_common():
+        say(styled(f"  not tried ({count:,}): {why}", "dim"))
+    if fails:
+        say(styled(f"Every test: --all. pytest's output: farm logs {found.scratch_run}", "dim"))
+
+
+def explain(
+    context: typer.Context,
+    test: Annotated[str, typer.Argument(metavar="TEST", help="A skipped test's id, or the end of it.")],
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest run.")] = None,
+    suite: OnlySuite = None,
+    environment: OnlyEnvironment = None,
+    as_json: Json = False,
+) -> None:
+    """Trace a skipped test, and show the exceptions behind its skip."""
+
+    farm = farm_of(context)
+    skipped = find_skipped(farm, find_run(farm, run), test, suite, environment)
+    with watching() as watcher:
+        explanation = explain_skip(farm, skipped, watcher)
+    if as_json:
+        print_json(explanation_document(explanation))
+    else:
+        print_explanation(explanation)
+
+
+def explain_run(
+    farm: "Farm", run: "Run", watcher: "Watcher", seconds: int | None, baselines: "list[Baseline] | None" = None
+) -> None:
+    """Between a run's last job and its report."""
+    from dataclasses import replace
+    from functools import cache
+
+    announce = cache(lambda: say("Tracing the new skips to their causes", stderr=True))
+    quiet = replace(watcher, show=lambda jobs, activity: announce())
+    for line in explain_new_skips(farm, run, quiet, seconds, baselines):
+        say(line, stderr=True)
+
+
+@with_choices
+def check(
+    context: typer.Context,
+    request: "Request",
+    base: Annotated[str, typer.Option(metavar="REF", help="The branch that the change is to be merged into.")],
+    everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
+    form: Annotated[
+        str | None, typer.Option("--format", metavar="FORMAT", help="For CI: markdown, github, junit or csv.")
+    ] = None,
+    explain_seconds: ExplainSeconds = None,
+    as_json: Json = False,
+) -> None:
+    """Show what a change stopped testing.
+
+    Runs the working tree and its merge base in one environment.
+
+    It needs no history and moves no baseline. Arguments after -- go to pytest.
+    """
+
+    require_format(form, as_json=as_json)
+    farm = farm_of(context)
+    with watching() as watcher:
+        done = run_check(farm, request, base, watcher)
+        explain_run(farm, done.change, watcher, explain_seconds, done.baselines)
+    audit = audit_check(farm, done)
+    status = check_exit_code(done, audit)
+    if as_json:
+        about = {"ref": base, "commit": done.commit, "run": done.base and done.base.id, "problems": done.problems}
+        print_json(audit_document(audit) | {"exit_code": status, "base": about})
+    elif form:
+        print(FORMATS[form](audit), end="")
+    else:
+        _print_check(farm, done, audit, base, everything=everything)
+    for problem in done.problems:
+        say(styled("incomplete", "bold red"), f" {problem}", stderr=as_json or bool(form))
+    raise typer.Exit(status)
+
+
+def _print_check(farm: "Farm", done: "Check", audit: "Audit", ref: str, *, everything: bool) -> None:
+
+    jobs = [audited.job for audited in audit.jobs]
+    if done.base:
+        counts = describe_counts(total_counts(find_jobs(farm, done.base))) or "no results"
+        say(f"The base, {done.commit[:12]} of {ref}, is {done.base.title}: {counts}")
+    say(f"The working tree is {done.change.title}.")
+    say()
+    print_jobs(done.change, jobs)
+    print_failures(done.change, jobs, failures_of(farm, jobs), audit.known)
+    say()
+    print_audit(audit, everything=everything, under_job_table=True)
+
+
+def lint(
+    paths: Annotated[list[Path], typer.Argument(metavar="PATH...", help="Python files, or folders of them.")],
+    as_json: Json = False,
+    sarif: Annotated[bool, typer.Option("--sarif", help="Print SARIF, for code scanning.")] = False,
+) -> None:
+    """Find test code that would hide a regression, statically."""
+
+    if as_json and sarif:
+        raise BadInput("--json and --sarif are two formats; choose one")
+    report = lint_paths(paths)
+    if as_json or sarif:
+        print_json(sarif_document(report) if sarif else lint_document(report))
+    else:
+        _print(report)
+    for problem in report.problems:
+        say(f"farm: {problem}", stderr=True)
+    raise typer.Exit(BadInput.exit_code if report.problems else int(bool(report.findings)))
+
+
+def _print(report: "LintReport") -> None:
+
+    for finding in report.findings:
+        say(styled(f"{finding.file}:{finding.line}: ", "bold"), styled(finding.rule, "yellow"), f": {finding.message}")
+    summary = f"{counted(len(report.findings), 'finding')} in {counted(report.checked, 'file')}"
+    if report.suppressed:
+        summary += f", {report.suppressed} suppressed"
+    say(f"{summary}; some files weren't checked." if report.problems else f"{summary}.")

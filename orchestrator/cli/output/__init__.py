@@ -1,0 +1,1 @@
+"""What the commands print: the terminal and the CI formats."""

@@ -1,0 +1,199 @@
+"""An audit as Markdown, GitHub workflow commands, JUnit XML or CSV. In each, users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from xml.etree import ElementTree
+
+from orchestrator.cli.output import wording as words
+from orchestrator.cli.output.terminal import shortened, visible
+from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.expectations import KnownFailureUse
+from orchestrator.model.findings import Finding, Problem, Rule, Severity, State
+from orchestrator.service.findings.audits import fold, headline
+
+MAX_TESTS = 10
+MAX_TEXT_LENGTH = 300
+MAX_MARKDOWN_LENGTH = 60_000
+"""A comment on GitHub holds 65,536 characters."""
+
+_ANNOTATIONS = {Severity.HIGH: "error", Severity.MEDIUM: "warning", Severity.INFO: "notice"}
+_COLUMNS = ("key", "rule", "severity", "state", "waived", "suite", "environment", "reason", "test")
+
+
+def markdown(audit: Audit) -> str:
+    problems, names = fold(audit.findings), words.environment_names(audit)
+    title = f"Audit of {audit.run.title} on {audit.run.branch}{words.compared_with(audit)}"
+    blocks = [f"## {_prose(title)}: {words.verdict(audit, problems)}"]
+    blocks += [f"> {_prose(caveat)}" for caveat in words.caveats(audit)]
+    notable = [_markdown_problem(problem, names) for problem in problems if not words.is_routine(problem)]
+    notable += map(_markdown_known, words.known_failures(audit.known, names))
+    for shown, lines in enumerate(notable):
+        block = "\n".join(lines)
+        if sum(map(len, blocks)) + len(block) > MAX_MARKDOWN_LENGTH:
+            blocks.append(f"And {len(notable) - shown:,} more: `farm audit {audit.run.id} --all` lists them.")
+            break
+        blocks.append(block)
+    if count := words.never_run(audit):
+        blocks.append(f"In all, {count} ran in no environment: `farm coverage {audit.run.id}` says why.")
+    return "\n\n".join(blocks) + "\n"
+
+
+def github(audit: Audit) -> str:
+    names = words.environment_names(audit)
+    shown = (problem for problem in fold(audit.findings) if not problem.lead.waived and not words.is_routine(problem))
+    lines = [_annotation(problem, names) for problem in shown]
+    lines += map(_known_annotation, words.known_failures(audit.known, names))
+    lines += [f"::notice title=farm audit::{_command_data(caveat)}" for caveat in words.caveats(audit)]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def junit(audit: Audit) -> str:
+    """A suite for each job and a case for each finding. Only what would fail `farm audit` fails here."""
+    root = ElementTree.Element("testsuites", name=_xml(f"farm audit of {audit.run.title}"))
+    root.extend(_junit_suite(audit, audited) for audited in audit.jobs)
+    ElementTree.indent(root)
+    document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
+    return document.decode() + "\n"
+
+
+def as_csv(audit: Audit) -> str:
+    """A row for each test of each finding, and of each known failure."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(_COLUMNS)
+    for found in audit.findings:
+        head = found.key, found.rule, found.severity, found.state, str(found.waived).lower()
+        for test in found.tests or [""]:
+            writer.writerow([*head, *map(_cell, (found.suite, found.environment, found.reason, test))])
+    for job, use in audit.known:
+        for rule, tests in (("known-failure", use.failed), ("known-failure-passes", use.passed)):
+            start = "", rule, Severity.INFO, State.ONGOING, "false"
+            writer.writerows([*start, *map(_cell, (job.suite, job.environment.name, use.why, test))] for test in tests)
+    return text.getvalue()
+
+
+FORMATS: dict[str, Callable[[Audit], str]] = {"markdown": markdown, "github": github, "junit": junit, "csv": as_csv}
+
+
+def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
+    lead = problem.lead
+    label = "Waived" if lead.waived else f"{lead.severity.capitalize()}, {problem.state}"
+    yield f"### {label}: {_code(lead.reason) if lead.reason else lead.rule}"
+    yield ""
+    place = f", at {_code(lead.evidence.location)}" if lead.evidence.location else ""
+    yield f"In {_code(words.where(problem, names))}{place}"
+    yield ""
+    for key, finding in words.by_rule(problem.grave):
+        yield f"- **{finding.rule}** `{key}`: {_prose(headline(finding))}"
+    yield from (f"- {label}: {_code(text, whole=label == 'rerun')}" for label, text in words.evidence_lines(problem))
+    yield from _markdown_tests(problem.tests)
+
+
+def _markdown_known(known: words.Known) -> Iterator[str]:
+    yield from (f"### {_prose(known.title)}", "", _code(known.why))
+    yield from _markdown_tests(known.tests)
+
+
+def _markdown_tests(tests: Sequence[str]) -> Iterator[str]:
+    if tests:
+        yield from ("", f"<details><summary>Tests ({len(tests):,})</summary>", "")
+        yield from (f"- {_code(test)}" for test in tests[:MAX_TESTS])
+        yield from [f"- and {len(tests) - MAX_TESTS:,} more"] if len(tests) > MAX_TESTS else []
+        yield from ("", "</details>")
+
+
+def _code(text: str, *, whole: bool = False) -> str:
+    """Inside a code span nothing is markup, a link or a mention. Its fence must be longer than any within."""
+    text = visible(text if whole else shortened(text, MAX_TEXT_LENGTH))
+    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+
+
+def _prose(text: str) -> str:
+    """Words that could be read as markup, a link or a mention go in code spans."""
+    risky = re.compile(r"[\\`*\[\]<>&~|#@$]|://|www\.|:\w+:|(?<![^\W_])_|_(?![^\W_])")
+    return " ".join(_code(word) if risky.search(word) else word for word in visible(text).split(" "))
+
+
+def _annotation(problem: Problem, names: Mapping[str, str]) -> str:
+    lead = problem.lead
+    file, _, line = (lead.evidence.location or "").rpartition(":")
+    properties = {"file": file, "line": line} if file and line.isdecimal() else {}
+    properties["title"] = f"{lead.rule}: {words.where(problem, names)}"
+    spelled = ",".join(f"{name}={_command_property(value)}" for name, value in properties.items())
+    lines = [f"{finding.summary} [{key}]" for key, finding in words.by_rule(problem.grave)]
+    lines += [*_evidence_and_tests(problem, MAX_TESTS)]
+    return f"::{_ANNOTATIONS[lead.severity]} {spelled}::{'%0A'.join(map(_command_data, lines))}"
+
+
+def _known_annotation(known: words.Known) -> str:
+    lines = [known.why, *_some(known.tests, MAX_TESTS)]
+    return f"::notice title={_command_property(known.title)}::{'%0A'.join(map(_command_data, lines))}"
+
+
+def _evidence_and_tests(problem: Problem, limit: int | None = None) -> Iterator[str]:
+    yield from (f"{label}: {text}" for label, text in words.evidence_lines(problem))
+    yield from _some(problem.tests, limit)
+
+
+def _some(tests: Sequence[str], limit: int | None) -> Iterator[str]:
+    yield from tests[:limit]
+    if limit and len(tests) > limit:
+        yield f"and {len(tests) - limit:,} more"
+
+
+def _command_data(text: str) -> str:
+    return visible(text).replace("%", "%25")
+
+
+def _command_property(text: str) -> str:
+    return _command_data(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
+    series = audited.job.suite, audited.job.environment.name
+    name = _xml(" in ".join(series))
+    suite = ElementTree.Element("testsuite", name=name)
+    history = ElementTree.SubElement(suite, "testcase", classname=name, name="compared with history")
+    if audited.compared_with is None:
+        ElementTree.SubElement(history, "skipped", message="no history, so regressions can't be seen")
+    suite.extend(_junit_case(found, name) for found in audit.findings if (found.suite, found.environment) == series)
+    suite.extend(case for use in audited.known for case in _junit_known(use, name))
+    counts = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    suite.attrib |= {count: str(len(suite.findall(f"testcase/{tag}"))) for count, tag in counts.items()}
+    return suite
+
+
+def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
+    name = f"{finding.rule} {finding.key}" + (f" (waiver {finding.waiver})" if finding.waived else "")
+    case = ElementTree.Element("testcase", classname=suite, name=name)
+    details = "\n".join(map(_xml, [finding.summary, *_evidence_and_tests(Problem((finding,)))]))
+    if finding.alarming or finding.waived:
+        tag = "skipped" if finding.waived else "error" if finding.rule is Rule.INCOMPLETE else "failure"
+        ElementTree.SubElement(case, tag, message=_xml(finding.summary)).text = details
+    else:
+        ElementTree.SubElement(case, "system-out").text = details
+    return case
+
+
+def _junit_known(use: KnownFailureUse, suite: str) -> Iterator[ElementTree.Element]:
+    for test in use.failed:
+        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure {test}"))
+        ElementTree.SubElement(case, "skipped", message=_xml(use.why))
+        yield case
+    for test in use.passed:
+        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure now passes {test}"))
+        ElementTree.SubElement(case, "system-out").text = _xml(f"Remove or narrow the suite's known_failure: {use.why}")
+        yield case
+
+
+def _xml(text: str) -> str:
+    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", visible(text))
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = visible(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

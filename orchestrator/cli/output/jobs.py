@@ -1,0 +1,139 @@
+"""A run's jobs in the terminal: the table of counts, what didn't run and why, and the failures."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from orchestrator.cli.output.terminal import Cell, counted, print_table, say, shortened, styled
+from orchestrator.cli.output.wording import known_failures
+from orchestrator.model.environment import short_names
+from orchestrator.model.expectations import KnownFailureUse
+from orchestrator.model.job import Status
+from orchestrator.model.records import Job, Run, overall_status, total_counts
+from orchestrator.model.results import FAILING, Outcome, Result
+
+MAX_FAILURES_SHOWN = 10
+MAX_KNOWN_SHOWN = 3
+MAX_JOBS_NAMED = 4
+STATUS_STYLES = {
+    Status.QUEUED: "dim",
+    Status.RUNNING: "cyan",
+    Status.COMPLETE: "",
+    Status.INCOMPLETE: "bold red",
+    Status.NOT_RUN: "bold red",
+    Status.CANCELLED: "bold red",
+}
+_ALWAYS_SHOWN = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED)
+
+
+def describe_counts(counts: Mapping[Outcome, int]) -> str:
+    return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts.get(outcome))
+
+
+def outcome_style(outcome: Outcome) -> str:
+    if outcome in FAILING or outcome is Outcome.NOT_RUN:
+        return "bold red"
+    return "green" if outcome is Outcome.PASSED else "yellow"
+
+
+def print_jobs(run: Run, jobs: Sequence[Job]) -> None:
+    names = short_names([job.environment for job in jobs])
+    outcomes = [o for o in Outcome if o in _ALWAYS_SHOWN or any(job.counts.get(o) for job in jobs)]
+    say(styled(f"R{run.title[1:]}", "bold"), f" on {run.branch}, {_local_time(run)}")
+    rows = [
+        [
+            job.suite,
+            names[job.environment.name],
+            styled(job.status + (", partial" if job.partial else ""), STATUS_STYLES[job.status]),
+            *(_count(job, outcome) for outcome in outcomes),
+            f"{job.seconds:,.0f} s" if job.seconds else "",
+        ]
+        for job in jobs
+    ]
+    print_table(["suite", "environment", "status", *outcomes, "time"], rows, right=[*outcomes, "time"])
+    _print_remarks(run, jobs, names)
+
+
+def print_failures(
+    run: Run, jobs: Sequence[Job], failures: Sequence[tuple[Job, Result]], known: Sequence[tuple[Job, KnownFailureUse]]
+) -> None:
+    """Each test once, however many environments it failed in. The known ones come last, under their reasons."""
+    covered = {(job.id, test) for job, use in known for test in use.failed}
+    by_test: dict[tuple[str, str], list[Result]] = defaultdict(list)
+    for job, result in failures:
+        if (job.id, result.id) not in covered:
+            by_test[job.suite, result.id].append(result)
+    if failures:
+        say()
+    for results in list(by_test.values())[:MAX_FAILURES_SHOWN]:
+        first = results[0]
+        where = f" (in {len(results)} environments)" if len(results) > 1 else ""
+        why = f": {shortened(first.reason, 160)}" if first.reason else ""
+        say(styled(first.outcome, "bold red"), f" {first.id}{where}{why}")
+    if (more := len(by_test) - MAX_FAILURES_SHOWN) > 0:
+        say(f"and {more:,} more: farm show {run.id} --outcome failing")
+    print_known(run, known, short_names([job.environment for job in jobs]))
+
+
+def print_known(
+    run: Run, known: Sequence[tuple[Job, KnownFailureUse]], names: Mapping[str, str], *, everything: bool = False
+) -> None:
+    for entry in known_failures(known, names):
+        say(styled(entry.title, "yellow"), f": {entry.why}")
+        shown = entry.tests if everything else entry.tests[:MAX_KNOWN_SHOWN]
+        for test in shown:
+            say(f"  - {test}")
+        if more := len(entry.tests) - len(shown):
+            say(f"  - and {more:,} more: farm show {run.id} --outcome failing")
+
+
+def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -> None:
+    """`known` says why, by test."""
+    say()
+    say(styled(f"{job.suite} in {job.environment.name}: {counted(len(results), 'test')}", "bold"))
+    for result in results:
+        why = f": {result.reason}" if result.reason else ""
+        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}")
+        if result.id in known:
+            say(" " * 11, styled("known:", "yellow"), f" {known[result.id]}")
+
+
+def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:
+    rows = [
+        (
+            str(run.id),
+            run.label or "",
+            run.branch,
+            _local_time(run),
+            str(len(jobs)),
+            styled(overall_status(jobs), STATUS_STYLES[overall_status(jobs)]),
+            describe_counts(total_counts(jobs)),
+        )
+        for run, jobs in listed
+    ]
+    print_table(["id", "label", "branch", "started", "jobs", "status", "tests"], rows, right=["id", "jobs"])
+
+
+def _local_time(run: Run) -> str:
+    return f"{run.started_at.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _count(job: Job, outcome: Outcome) -> Cell:
+    count = job.counts.get(outcome)
+    return styled(f"{count:,}", outcome_style(outcome)) if count else styled("0" if job.counts else "-", "dim")
+
+
+def _print_remarks(run: Run, jobs: Sequence[Job], names: Mapping[str, str]) -> None:
+    details: dict[tuple[Status, str], list[Job]] = defaultdict(list)
+    for job in jobs:
+        if job.detail:
+            details[job.status, job.detail].append(job)
+    notes = [*run.notes, *dict.fromkeys(f"{job.suite}: {note}" for job in jobs for note in job.notes)]
+    if details or notes:
+        say()
+    for (status, detail), alike in details.items():
+        which = ", ".join(f"{job.suite} in {names[job.environment.name]}" for job in alike)
+        if len(alike) > MAX_JOBS_NAMED:
+            which = f"{counted(len(alike), 'job')} of {', '.join(dict.fromkeys(job.suite for job in alike))}"
+        say(styled(status, STATUS_STYLES[status]), f" {which}: {detail}")
+    for note in notes:
+        say(styled("note", "dim"), f" {note}")

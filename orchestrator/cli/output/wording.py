@@ -1,0 +1,147 @@
+"""The phrases about an audit that the terminal and the CI formats share."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.cli.output.terminal import counted, shortened
+from orchestrator.model.audits import Audit, WaiverStatus
+from orchestrator.model.environment import short_names
+from orchestrator.model.expectations import KnownFailureUse
+from orchestrator.model.findings import Difference, Finding, Problem, Rule, Severity, State
+from orchestrator.model.records import Job
+
+MAX_NAMED = 3
+MAX_DIFFERENCES = 4
+MAX_VALUE_LENGTH = 60
+MAX_MESSAGE_LENGTH = 200
+
+
+class Known(NamedTuple):
+    """One entry of a suite's known failures, across environments."""
+
+    where: str
+    why: str
+    tests: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"{counted(len(self.tests), 'known failure')} of {self.where}"
+
+
+def environment_names(audit: Audit) -> dict[str, str]:
+    return short_names([audited.job.environment for audited in audit.jobs])
+
+
+def verdict(audit: Audit, problems: Sequence[Problem]) -> str:
+    high = [problem for problem in problems if problem.lead.alarming]
+    if high:
+        new = sum(problem.state is State.NEW for problem in high)
+        return f"{counted(len(high), 'high problem')}, {new or 'none'} new"
+    return "no high findings" + (", but no history" if any(job.lacks_history for job in audit.jobs) else "")
+
+
+def compared_with(audit: Audit) -> str:
+    runs = sorted({audited.compared_with for audited in audit.jobs if audited.compared_with})
+    if len(runs) > 1:
+        return f", against {len(runs)} earlier runs"
+    return f", against {runs[0].title}" if runs else ""
+
+
+def where(problem: Problem, names: Mapping[str, str]) -> str:
+    return _place(problem.lead.suite, [names[name] for name in problem.environments])
+
+
+def by_rule(findings: Sequence[Finding]) -> Iterator[tuple[str, Finding]]:
+    """The largest finding of each rule, with the key that names it, or it and its like in other environments."""
+    for rule in dict.fromkeys(finding.rule for finding in findings):
+        first, *others = (finding for finding in findings if finding.rule is rule)
+        yield first.problem if others else first.key, first
+
+
+def is_routine(problem: Problem) -> bool:
+    """Only tests that run nowhere: most suites have dozens of such reasons, which `farm coverage` lists."""
+    return problem.rules == [Rule.NEVER_RUNS]
+
+
+def never_run(audit: Audit) -> str | None:
+    idle = [finding for finding in audit.findings if finding.rule is Rule.NEVER_RUNS and not finding.waived]
+    return counted(len({(finding.suite, test) for finding in idle for test in finding.tests}), "test") if idle else None
+
+
+def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
+    """Pairs of a label and users' text."""
+    lead = problem.lead
+    evidence = lead.evidence
+    if lead.known:
+        yield "known", lead.known
+    for handled in problem.handled[:MAX_NAMED]:
+        place = f" at {handled.file}:{handled.line}" if handled.file and handled.line else ""
+        yield "caught", f"{handled.type}{place}: {shortened(handled.message, MAX_MESSAGE_LENGTH)}"
+    if lead.state is State.ONGOING and evidence.first_run and lead.severity is Severity.HIGH:
+        yield "since", evidence.first_run.title
+    if evidence.joined:
+        yield "new", f"{len(evidence.joined):,} of these {len(lead.tests):,} tests"
+    if evidence.differences:
+        yield "changed", listed_differences(evidence.differences)
+    if evidence.rerun:
+        yield "rerun", evidence.rerun
+
+
+def describe_difference(difference: Difference) -> str:
+    length = 12 if difference.fact == "revision" else MAX_VALUE_LENGTH
+    before, after = ("absent" if value is None else value[:length] for value in (difference.before, difference.after))
+    return f"{difference.fact.removeprefix('packages.').removeprefix('env.')} {before} -> {after}"
+
+
+def listed_differences(differences: Sequence[Difference]) -> str:
+    more = len(differences) - MAX_DIFFERENCES
+    return ", ".join(map(describe_difference, differences[:MAX_DIFFERENCES])) + (f", {more} more" if more > 0 else "")
+
+
+def known_failures(
+    uses: Iterable[tuple[Job, KnownFailureUse]], names: Mapping[str, str], *, passing: bool = False
+) -> Iterator[Known]:
+    alike: dict[tuple[str, str], list[tuple[Job, tuple[str, ...]]]] = defaultdict(list)
+    for job, use in uses:
+        if tests := use.passed if passing else use.failed:
+            alike[job.suite, use.why].append((job, tests))
+    for (suite, why), found in alike.items():
+        environments = list(dict.fromkeys(names[job.environment.name] for job, _ in found))
+        yield Known(_place(suite, environments), why, sorted({test for _, tests in found for test in tests}))
+
+
+def now_passing(known: Known) -> str:
+    more = len(known.tests) - MAX_NAMED
+    tests = ", ".join(known.tests[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
+    return (
+        f"{known.title} now {'passes' if len(known.tests) == 1 else 'pass'}: {tests}. "
+        f"Remove or narrow the suite's known_failure ({shortened(known.why, MAX_VALUE_LENGTH)})."
+    )
+
+
+def caveats(audit: Audit) -> Iterator[str]:
+    """What the reader must know before trusting a quiet report."""
+    names = environment_names(audit)
+    if fresh := [audited.job for audited in audit.jobs if audited.lacks_history]:
+        yield f"No history for {_jobs(fresh, names)}, so regressions can't be seen yet."
+    if partial := [audited.job for audited in audit.jobs if audited.job.partial]:
+        yield f"Only part of the suite ran for {_jobs(partial, names)}, so absent tests raise nothing."
+    yield from map(now_passing, known_failures(audit.known, names, passing=True))
+    for use in audit.waivers:
+        waiver = f"Waiver {use.number} ({use.suite}: {shortened(use.why, MAX_VALUE_LENGTH)})"
+        if use.status is WaiverStatus.EXPIRED:
+            yield f"{waiver} expired on {use.expires}; renew or remove it."
+        elif use.status is WaiverStatus.UNUSED:
+            yield f"{waiver} is unused: it covers nothing in this run."
+
+
+def _place(suite: str, environments: Sequence[str]) -> str:
+    listed = ", ".join(environments) if len(environments) <= MAX_NAMED else f"{len(environments)} environments"
+    return f"{suite} in {listed}"
+
+
+def _jobs(jobs: Sequence[Job], names: Mapping[str, str]) -> str:
+    if len(jobs) > MAX_NAMED:
+        return f"{counted(len(jobs), 'job')} of {', '.join(dict.fromkeys(job.suite for job in jobs))}"
+    return ", ".join(f"{job.suite} in {names[job.environment.name]}" for job in jobs)

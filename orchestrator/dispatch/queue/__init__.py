@@ -1,0 +1,1 @@
+"""A job's way to its start: preparation, then a lease on GPUs."""

@@ -1,0 +1,1 @@
+"""From a job's requirements to its lock, through uv and conda."""

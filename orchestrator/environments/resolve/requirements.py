@@ -1,0 +1,158 @@
+"""Decides what a job's Python environment asks for: the suite's packages, with the user's laid over them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, filterfalse
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import InvalidName, canonicalize_name
+
+from orchestrator.environments.interpreter import PYTEST_PACKAGES
+from orchestrator.environments.sources.local_packages import LocalPackage, local_packages, read_pyproject
+from orchestrator.environments.sources.package_folders import project_name
+from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER
+from orchestrator.environments.toolkit.recipes import Target
+from orchestrator.environments.tools import redact
+from orchestrator.model.errors import BadInput, Unavailable
+from orchestrator.model.job import JobSpec, Source
+
+PAYLOAD_PACKAGES = (*PYTEST_PACKAGES, "cuda-pathfinder", "nvidia-ml-py")
+
+_IMPORT = re.compile(r"^[ \t]*(?:import|from) +(\w+)", re.MULTILINE)
+
+
+class Wishes(NamedTuple):
+    requirements: list[str]
+    local: dict[str, LocalPackage]
+
+
+def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequence[str]) -> Wishes:
+    """`pins` are the farm's own, which give way to the user's as the suite's do.
+
+    Without a source, what only the source can tell is left out.
+    """
+    asked = (*spec.suite.install.packages, *spec.with_packages)
+    paths = [_locate(entry, spec, source) for entry in asked if _is_path(entry)]
+    local = {package.name: package for path in paths if path for package in local_packages(path, target)}
+    users = [entry for entry in spec.with_packages if not _is_path(entry)]
+    suites = [entry for entry in spec.suite.install.packages if not _is_path(entry)]
+    if source:
+        declared = _declared(spec, source)
+        suites += [*declared, *_remembered(spec, source, declared)]
+    overridden = {name_of(entry) for entry in users if _parse(entry).specifier}
+    kept = [_loosened(entry) if name_of(entry) in overridden else entry for entry in (*suites, *pins)]
+    needed = [entry for package in local.values() for entry in package.requires or ()]
+    # A source folder takes its version from the published package that it replaces, if the suite's tests do too.
+    tested = spec.suite.source and spec.suite.source.package
+    replaced = {name for name, package in local.items() if package.version or name != canonicalize_name(tested or "")}
+    requirements = {str(_parse(entry)) for entry in (*PAYLOAD_PACKAGES, *kept, *users, *needed)}
+    return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local)
+
+
+def check_wishes(spec: JobSpec) -> None:
+    """Refuses, before a run is stored, what no index could make sense of."""
+    install = spec.suite.install
+    entries = chain(filterfalse(_is_path, install.packages), *install.releases.values())
+    try:
+        for entry in () if spec.interpreter else entries:
+            _parse(entry)
+    except Unavailable as error:
+        raise BadInput(f"suite {spec.suite.name}: packages: {error}") from error
+    for name in spec.without_packages:
+        try:
+            canonicalize_name(name, validate=True)
+        except InvalidName as error:
+            raise BadInput(f"--without {name!r:.80}: give one package's name, and repeat the option") from error
+
+
+def name_of(requirement: str) -> str:
+    return canonicalize_name(_parse(requirement).name)
+
+
+def _parse(text: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement as error:
+        raise Unavailable(f"{redact(text)!r} isn't a requirement; write it like numpy>=2") from error
+    if requirement.url:
+        raise Unavailable(f"{redact(text)}: a URL can't be locked; download it and give the file with --with")
+    return requirement
+
+
+def _loosened(text: str) -> str:
+    """Without its version, but with its extras."""
+    requirement = _parse(text)
+    requirement.specifier = Requirement(requirement.name).specifier
+    return str(requirement)
+
+
+def _is_path(entry: str) -> bool:
+    return entry.startswith((SOURCE_PLACEHOLDER, ".")) or Path(entry).is_absolute()
+
+
+def _locate(entry: str, spec: JobSpec, source: Source | None) -> Path | None:
+    if Path(entry).is_absolute():
+        return Path(entry)
+    if source is None:
+        if spec.suite.source is None:
+            raise Unavailable(f"{entry}: suite {spec.suite.name} has no source; give --source {spec.suite.name}=PATH")
+        return None
+    inside = entry.removeprefix(SOURCE_PLACEHOLDER)
+    path = (_start(spec, source) / entry if inside == entry else source.folder / inside.lstrip("/\\")).resolve()
+    if not (path.exists() and path.is_relative_to(source.folder.resolve())):
+        raise Unavailable(f"{entry}: the source of suite {spec.suite.name} holds no such file or folder")
+    return path
+
+
+def _start(spec: JobSpec, source: Source) -> Path:
+    return source.folder / (spec.suite.source.subdir if spec.suite.source else ".")
+
+
+def _declared(spec: JobSpec, source: Source) -> list[str]:
+    """What the source says that its tests need."""
+    install, start = spec.suite.install, _start(spec, source)
+    if not (install.groups or install.build_imports):
+        return []
+    project = read_pyproject(start)
+    tables = project.get("project", {}).get("optional-dependencies", {}) | project.get("dependency-groups", {})
+    groups = {str(canonicalize_name(name)): entries for name, entries in tables.items()}
+    entries = [entry for name in install.groups for entry in _expand(name, groups, ())]
+    if install.build_imports:
+        wanted = _imported(start / "tests") - set(map(name_of, entries))
+        entries += [entry for entry in project.get("build-system", {}).get("requires", ()) if name_of(entry) in wanted]
+    # Helpers that the job imports from the source aren't published, and an index may hold a stranger's of that name.
+    paths = (path.replace(SOURCE_PLACEHOLDER, str(source.folder)) for path in spec.suite.pytest.pythonpath)
+    at_hand = {project_name(start / path) for path in paths} - {project_name(start)}
+    return [entry for entry in entries if name_of(entry) not in at_hand]
+
+
+def _expand(name: str, groups: Mapping[str, Any], trail: tuple[str, ...]) -> Iterator[str]:
+    name = canonicalize_name(name)
+    if name not in groups or name in trail:
+        absent = f"isn't in the source's pyproject.toml, whose groups and extras are {', '.join(groups) or 'none'}"
+        problem = "includes itself" if name in trail else absent
+        raise Unavailable(f"the dependency group {name} {problem}; correct the suite's install.groups")
+    for entry in groups[name]:
+        yield from [entry] if isinstance(entry, str) else _expand(entry["include-group"], groups, (*trail, name))
+
+
+def _imported(folder: Path) -> set[str]:
+    texts = (file.read_text(encoding="utf-8", errors="replace") for file in folder.rglob("*.py") if file.is_file())
+    return {canonicalize_name(module) for text in texts for module in _IMPORT.findall(text)}
+
+
+def _remembered(spec: JobSpec, source: Source, declared: list[str]) -> Iterator[str]:
+    """What the suite knows of this release, or of any if the source doesn't tell its own. The source's word wins."""
+    for versions, entries in spec.suite.install.releases.items():
+        if source.release is None or SpecifierSet(versions).contains(source.release, prereleases=True):
+            yield from (entry for entry in entries if not any(_rules_out(entry, other) for other in declared))
+
+
+def _rules_out(entry: str, other: str) -> bool:
+    """Whether `entry` refuses the version that `other` pins or starts at."""
+    starts = [it.version for it in _parse(other).specifier if it.operator in ("==", "~=", ">=", ">")]
+    allowed = _parse(entry).specifier
+    return name_of(entry) == name_of(other) and not all(allowed.contains(it.removesuffix(".*"), True) for it in starts)

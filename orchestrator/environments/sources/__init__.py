@@ -1,0 +1,1 @@
+"""Where tests and local packages come from: git, and snapshots of the user's folders."""

@@ -1,0 +1,95 @@
+"""Runs git, and tells which published version of a package a checkout belongs with."""
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Iterable
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from orchestrator.environments.sources.package_folders import PackageFolder
+from orchestrator.environments.tools import complaint
+from orchestrator.model.errors import Unavailable
+from orchestrator.model.suite import SourceTable
+
+# A hook that calls the farm has these set for its own repository.
+_BOUND_TO_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
+
+
+class NoAnswer(Unavailable):
+    """Git ran out of time."""
+
+
+def git(folder: Path, *words: str, seconds: float = 60) -> str:
+    variables = {name: value for name, value in os.environ.items() if name not in _BOUND_TO_A_REPOSITORY}
+    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(folder), *words],
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+    except FileNotFoundError as error:
+        raise Unavailable("git isn't installed") from error
+    except subprocess.TimeoutExpired as error:
+        raise NoAnswer(f"git got no answer in {seconds:g} s") from error
+    if done.returncode:
+        raise Unavailable(complaint(done.stderr).removeprefix("fatal: "))
+    return done.stdout.strip()
+
+
+def ask(folder: Path, *words: str) -> str | None:
+    """None where git has no answer, as outside a checkout."""
+    try:
+        return git(folder, *words)
+    except Unavailable:
+        return None
+
+
+def release_of(root: Path, folder: PackageFolder, table: SourceTable, revision: str | None) -> str | None:
+    """The release at this very commit; otherwise the newest one that the history or the release notes show."""
+    tag = table.ref if table.ref and "{version}" in table.ref else None
+    exact = [version for version, commit in table.releases.items() if commit == revision]
+    earlier = []
+    if revision:
+        earlier = [
+            version
+            for version, commit in table.releases.items()
+            if ask(root, "merge-base", "--is-ancestor", commit, "HEAD") is not None
+        ]
+    if revision and tag:
+        exact += _versions_in((ask(root, "tag", "--points-at", "HEAD") or "").split(), tag)
+        earlier += _versions_in((ask(root, "tag", "--merged", "HEAD") or "").split(), tag)
+    earlier += _noted_versions(root / folder.path, table)
+    # Where each CUDA major has a line of releases, one history holds the tags of all.
+    line = f"{folder.major}."
+    if any(version.startswith(line) for version in exact + earlier):
+        exact, earlier = ([it for it in versions if it.startswith(line)] for versions in (exact, earlier))
+    return _newest(exact) or _newest(earlier)
+
+
+def _noted_versions(folder: Path, table: SourceTable) -> list[str]:
+    if not table.release_notes:
+        return []
+    pattern = folder / table.release_notes
+    return _versions_in((path.name for path in pattern.parent.glob("*")), pattern.name)
+
+
+def _versions_in(names: Iterable[str], pattern: str) -> list[str]:
+    before, _, after = pattern.partition("{version}")
+    fitting = (name for name in names if name.startswith(before) and name.endswith(after))
+    return [name.removeprefix(before).removesuffix(after) for name in fitting]
+
+
+def _newest(texts: Iterable[str]) -> str | None:
+    versions = []
+    for text in texts:
+        with contextlib.suppress(InvalidVersion):
+            versions.append(Version(text))
+    final = [version for version in versions if not version.is_prerelease]
+    return str(max(final)) if final else None

@@ -1,0 +1,52 @@
+"""The report formats, each told by its content."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.ingest.formats import json_report, junit
+from orchestrator.ingest.formats.verbose_log import reader
+from orchestrator.ingest.journal import JournalReader
+from orchestrator.ingest.text import NotAReport
+from orchestrator.model.results import Account
+
+
+def recognises(text: str) -> bool:
+    return text.startswith('{"kind":"journal"')
+
+
+def read(text: str) -> Account:
+    with tempfile.TemporaryDirectory() as folder:
+        journal = Path(folder, "journal.jsonl")
+        journal.write_text(text, encoding="utf-8", errors="replace")
+        return JournalReader(journal).finish().account
+
+
+class Format(NamedTuple):
+    recognises: Callable[[str], bool]
+    read: Callable[[str], Account]
+    exact_ids: bool = True
+
+
+# Where reports of one run disagree on a reason, the earlier format wins.
+FORMATS = (
+    Format(recognises, read),
+    Format(json_report.recognises, json_report.read),
+    Format(junit.recognises, junit.read, exact_ids=False),
+    Format(reader.recognises, reader.read),
+)
+
+
+def format_of(text: str) -> Format:
+    for candidate in FORMATS:
+        if candidate.recognises(text):
+            return candidate
+    if not text.strip():
+        raise NotAReport("the file is empty; fetch or write it again")
+    if "\0" in text[:200]:
+        raise NotAReport("binary data, or UTF-16 without a byte order mark; give a pytest report saved as UTF-8")
+    raise NotAReport(
+        "not a pytest JSON report, JUnit XML or a pytest -v log with its first line, 'test session starts'; "
+        "write one with pytest --junitxml=FILE"
+    )

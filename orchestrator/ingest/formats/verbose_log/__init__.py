@@ -1,0 +1,1 @@
+"""The log of `pytest -v`, as CI services save it."""

@@ -1,0 +1,111 @@
+"""What an investigation found: the verdicts of a challenge, and the explanation of a skip."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from orchestrator.model.findings import Handled, RunRef
+from orchestrator.model.records import Job
+from orchestrator.model.results import Result
+
+
+class TrialVerdict(StrEnum):
+    PASSES = "passes"
+    FAILS = "fails"
+    NOT_TRIED = "not-tried"
+
+
+@dataclass(frozen=True, order=True)
+class SkipSite:
+    """Where a conditional skip is applied to a test, a class or a module."""
+
+    file: str
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    id: str
+    verdict: TrialVerdict
+    reason: str | None
+    """Of the skip, as the challenged run reported it."""
+    why: str | None = None
+    """Why it wasn't tried, or how it failed."""
+    skips: tuple[SkipSite, ...] = ()
+    """The conditional skips that held it back."""
+
+
+@dataclass(frozen=True)
+class StaleSkip:
+    file: str
+    line: int
+    reason: str
+    tests: tuple[str, ...]
+    """Those that pass without it."""
+    still_needed_by: int
+    """Other tests under the same skip, which fail or weren't tried. At 0 the skip can simply go."""
+
+
+@dataclass(frozen=True)
+class Challenge:
+    """Of one job."""
+
+    suite: str
+    environment: str
+    run: RunRef
+    """The run whose skips were lifted."""
+    at: datetime
+    trials: tuple[Trial, ...]
+    problem: str | None = None
+    """Why the scratch job didn't get through all that it was to try."""
+    scratch_run: int | None = None
+    """Its id, for `farm logs`."""
+
+    @property
+    def stale(self) -> list[StaleSkip]:
+        """By file and line."""
+        under: dict[SkipSite, list[Trial]] = defaultdict(list)
+        for trial in self.trials:
+            for site in trial.skips:
+                under[site].append(trial)
+        return [
+            StaleSkip(site.file, site.line, site.reason, passing, len(under[site]) - len(passing))
+            for site in sorted(under)
+            if (passing := tuple(trial.id for trial in under[site] if trial.verdict is TrialVerdict.PASSES))
+        ]
+
+    def count(self, verdict: TrialVerdict) -> int:
+        return sum(trial.verdict is verdict for trial in self.trials)
+
+
+@dataclass(frozen=True)
+class Caught:
+    handled: Handled
+    at_import: bool
+    distance: int | None
+    """Steps from the skip's condition to the code that caught it. None where the condition doesn't depend on it."""
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    id: str
+    job: Job
+    """The one in which the test was skipped."""
+    skipped: Result
+    """The test, or the module that hid it."""
+    rerun: Result | None
+    """None where the rerun neither found the test nor skipped its module."""
+    condition: str | None
+    source: tuple[Excerpt, ...]
+    """The skip itself, then the code that led there."""
+    caught: tuple[Caught, ...]
+    """The nearest to the condition first."""

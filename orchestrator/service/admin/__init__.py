@@ -1,0 +1,1 @@
+"""Looking after a farm: hosts, checks, storage and the demo."""

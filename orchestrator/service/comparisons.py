@@ -1,0 +1,185 @@
+"""Compares runs and environments, follows one test through time, and finds what a run's matrix covers."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from orchestrator.audit.baselines.inheritance import combined
+from orchestrator.audit.comparison import compare
+from orchestrator.audit.context import Subject
+from orchestrator.audit.coverage import suite_coverage
+from orchestrator.audit.ids import collector_hiding, collectors_over
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.audits import Coverage, Diff, GpuSurvey, History, JobDiff, SuiteCoverage
+from orchestrator.model.errors import BadInput, NotFound
+from orchestrator.model.findings import RunRef
+from orchestrator.model.job import Status
+from orchestrator.model.records import Job, Run
+from orchestrator.model.results import Result
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.documents import Document, job_reference, run_reference
+from orchestrator.service.findings.refresh import Subjects, audit_changes, refresh_audits
+from orchestrator.service.lookup import find_jobs
+from orchestrator.store import audits, outcomes, runs
+from orchestrator.store.database import Connection
+
+DEFAULT_RUNS = 20
+MAX_MATCHES_NAMED = 5
+MAX_PART_LENGTH = 10_000
+
+
+def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
+    """Each side is some jobs of one run. They pair by suite and environment, or by suite where each side has one."""
+    pairs = [(job, other) for job in before if (other := _counterpart(job, before, after))]
+    if not pairs:
+        raise BadInput("the two sides have no suite and environment in common; `farm show` lists a run's jobs")
+    paired = {job.id for pair in pairs for job in pair}
+    audit_changes(farm)
+    with farm.database.read() as connection:
+        subjects = Subjects(farm, connection)
+        return Diff(
+            before=runs.get_run(connection, before[0].run_id),
+            after=runs.get_run(connection, after[0].run_id),
+            jobs=[_compare(subjects, old, new) for old, new in pairs],
+            unpaired=[job for job in (*before, *after) if job.id not in paired],
+        )
+
+
+def diff_document(diff: Diff) -> Document:
+    return {
+        "format": FORMAT_VERSION,
+        "before": run_reference(RunRef.of(diff.before)),
+        "after": run_reference(RunRef.of(diff.after)),
+        "jobs": list(map(_job_diff, diff.jobs)),
+        "unpaired": [job_reference(job) | {"run": job.run_id} for job in diff.unpaired],
+    }
+
+
+def _compare(subjects: Subjects, old: Job, new: Job) -> JobDiff:
+    """Most jobs of a night are like those of the last, and then their results needn't be read."""
+    unchanged = outcomes.count_if_alike(subjects.connection, old.id, new.id)
+    if unchanged is None:
+        return compare(subjects.load(old), subjects.load(new))
+    return replace(compare(subjects.load(old, ()), subjects.load(new, ())), unchanged=unchanged)
+
+
+def _counterpart(job: Job, before: Sequence[Job], after: Sequence[Job]) -> Job | None:
+    alike = [other for other in after if other.suite == job.suite]
+    if len(alike) == 1 and sum(other.suite == job.suite for other in before) == 1:
+        return alike[0]
+    if same := next((other for other in alike if other.series_id == job.series_id), None):
+        return same
+    # Across a change of driver: the one job of the family on each side that has no counterpart.
+    old, new = (
+        [
+            it
+            for it in side
+            if (it.suite, it.environment.family) == (job.suite, job.environment.family)
+            and all(it.series_id != other.series_id for other in opposite)
+        ]
+        for side, opposite in ((before, after), (after, before))
+    )
+    return new[0] if len(old) == len(new) == 1 else None
+
+
+def _job_diff(diff: JobDiff) -> Document:
+    return {
+        "before": job_reference(diff.before),
+        "after": job_reference(diff.after),
+        "transitions": list(map(asdict, diff.transitions)),
+        "differences": list(map(asdict, diff.differences)),
+        "moved_from": diff.moves,
+        "unchanged": diff.unchanged,
+    }
+
+
+def find_test(farm: Farm, part: str, suite: str | None = None) -> tuple[str, str]:
+    """The suite and id of the one test that has this id, this name, or this text in its id."""
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        searchable = part.isprintable() and len(part) <= MAX_PART_LENGTH
+        containing = outcomes.tests_matching(connection, part, suite) if searchable else []
+        if not containing:
+            raise NotFound(f"no test id holds {part!r:.200}; `farm show --tests` lists a run's tests")
+        found = [match for match in containing if match[1].endswith(f"::{part}")] or containing
+        first_suite, first_id = found[0]
+        aliases = outcomes.aliases_of(connection, first_suite, first_id)
+    if all(its_suite == first_suite and test in aliases for its_suite, test in found):
+        return first_suite, first_id
+    named = ", ".join(f"{test} ({its_suite})" for its_suite, test in found[:MAX_MATCHES_NAMED])
+    raise BadInput(f"{len(found):,} tests match {part!r:.200}; give more of the id, or --suite. The first: {named}")
+
+
+def history_of(
+    farm: Farm,
+    suite: str,
+    test: str,
+    *,
+    environment: str | None = None,
+    branch: str | None = None,
+    limit: int = DEFAULT_RUNS,
+) -> History:
+    """In the last `limit` runs of its suite."""
+    audit_changes(farm)
+    with farm.database.read() as connection:
+        ids = outcomes.aliases_of(connection, suite, test)
+        if not ids:
+            raise NotFound(f"no test {test!r:.200} in {suite!r:.200}")
+        wanted = outcomes.interned(connection, suite, {*ids, *(over for each in ids for over in collectors_over(each))})
+        recent = outcomes.recent_jobs(connection, suite, environment=environment, branch=branch, runs=limit)
+        its_runs = runs.runs_by_id(connection, [job.run_id for job in recent])
+        found = outcomes.results_among(connection, [job.id for job in recent], wanted)
+    return History(suite, ids, [GpuSurvey(its_runs[job.run_id], job, _result(ids, found[job.id])) for job in recent])
+
+
+def history_document(history: History) -> Document:
+    results = [
+        {
+            "run": run_reference(RunRef.of(seen.run)) | {"branch": seen.run.branch},
+            **job_reference(seen.job),
+            "id": seen.result and seen.result.id,
+            "outcome": seen.result and seen.result.outcome,
+            "reason": seen.result and seen.result.reason,
+            "duration": seen.result and seen.result.duration,
+        }
+        for seen in history.sightings
+    ]
+    return {"format": FORMAT_VERSION, "suite": history.suite, "ids": history.ids, "results": results}
+
+
+def _result(ids: Sequence[str], found: Sequence[Result]) -> Result | None:
+    collectors = {result.id: result for result in found if result.collector}
+    own = (result for test in ids for result in found if result.id == test)
+    hiding = (collector for test in ids if (collector := collector_hiding(test, collectors)))
+    return next(own, None) or next(hiding, None)
+
+
+def coverage_of(farm: Farm, run: Run, suite: str | None = None) -> Coverage:
+    jobs = find_jobs(farm, run, suite)
+    refresh_audits(farm)
+    suites = []
+    with farm.database.read() as connection:
+        subjects = Subjects(farm, connection)
+        for name in dict.fromkeys(job.suite for job in jobs):
+            loaded = [subjects.load(job) for job in jobs if job.suite == name]
+            if usable := [subject for subject in loaded if subject.is_history]:
+                suites.append(suite_coverage(usable, _remembered(connection, usable)))
+    return Coverage(run, suites, [job for job in jobs if job.partial or job.status is not Status.COMPLETE])
+
+
+def coverage_document(coverage: Coverage) -> Document:
+    return {
+        "format": FORMAT_VERSION,
+        "run": run_reference(RunRef.of(coverage.run)),
+        "suites": list(map(_suite, coverage.suites)),
+        "not_full": list(map(job_reference, coverage.not_full)),
+    }
+
+
+def _remembered(connection: Connection, subjects: list[Subject]) -> set[str]:
+    hiding = (subject for subject in subjects if subject.collectors)
+    every = (combined(audits.inheritance_of(connection, subject.job.id), subject) for subject in hiding)
+    return {test for pasts in every for test, past in pasts.items() if not past.gone}
+
+
+def _suite(suite: SuiteCoverage) -> Document:
+    return asdict(suite) | {"never_executed": suite.never_executed}

@@ -1,0 +1,1 @@
+"""Auditing runs, and settling what was found."""

@@ -1,0 +1,149 @@
+"""Reads a run's findings with waivers, known failures and explanations applied, and the exit code that it earns."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+
+from orchestrator.audit.findings.grouping import by_gravity, fold
+from orchestrator.audit.findings.waivers import Waiving, conditions_hold, split_known, uses_of
+from orchestrator.audit.rules import headline
+from orchestrator.audit.rules.incomplete import incomplete_finding
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.baselines import Baseline
+from orchestrator.model.errors import BadInput
+from orchestrator.model.expectations import KnownFailureUse, why_by_test
+from orchestrator.model.findings import Finding, Handled, RunRef
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.records import Job, Run
+from orchestrator.model.results import FAILING, PASSING, Outcome
+from orchestrator.service.findings.baselines import audits_against
+from orchestrator.service.findings.refresh import Subjects, audit_changes, flat_facts_of, refresh_audits
+from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.store import audits, jobs, lineage, outcomes
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline"]
+
+_NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
+
+
+def audit_exit_code(audit: Audit) -> int:
+    if any(audited.job.status is not Status.COMPLETE for audited in audit.jobs):
+        return 3
+    return 1 if any(finding.alarming for finding in audit.findings) else 0
+
+
+def run_exit_code(audit: Audit) -> int:
+    """A run also fails for a failure that isn't new, unless it is known or waived."""
+    return audit_exit_code(audit) or int(any(audited.open_failures for audited in audit.jobs))
+
+
+class KnownFailures:
+    """Within one transaction. A job that the farm ran keeps the entries that it ran with; an import takes today's."""
+
+    def __init__(self, farm: Farm, connection: Connection) -> None:
+        self._connection = connection
+        self._suite_named = cache(Subjects(farm, connection).suite_named)
+
+    def of(self, job: Job) -> tuple[KnownFailureUse, ...]:
+        spec = jobs.spec_of(self._connection, job.id)
+        suite = spec.suite if spec else self._suite_named(job.suite)[1]
+        if not (suite and suite.known_failure):
+            return ()
+        facts = flat_facts_of(self._connection, job)
+        entries = [entry for entry in suite.known_failure if conditions_hold(entry.when, facts)]
+        results = outcomes.results_having(self._connection, job.id, FAILING | PASSING) if entries else []
+        return tuple(uses_of(entries, job, results))
+
+    def to_show(self, job: Job) -> tuple[KnownFailureUse, ...]:
+        """Stored results stay readable beside a bad suite file, which is for the audit to complain of."""
+        try:
+            return self.of(job)
+        except BadInput:
+            return ()
+
+
+def known_failures_in(farm: Farm, chosen: Iterable[Job]) -> list[tuple[Job, KnownFailureUse]]:
+    with farm.database.read() as connection:
+        known = KnownFailures(farm, connection)
+        return [(job, use) for job in chosen for use in known.to_show(job)]
+
+
+def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None) -> Audit:
+    """The stored audit; or with `baselines`, one made on the fly against those alone."""
+    refresh_audits(farm)
+    return _read_audit(farm, run, baselines)
+
+
+def audit_at_hand(farm: Farm, run: Run) -> Audit:
+    """For pages: while history is being audited again, it may come from the rules as they were."""
+    audit_changes(farm)
+    return _read_audit(farm, run, None)
+
+
+def _read_audit(farm: Farm, run: Run, baselines: Sequence[Baseline] | None) -> Audit:
+    waiving = Waiving(read_waivers(farm), datetime.now(UTC).date())
+    with farm.database.read() as connection:
+        its_jobs = jobs.jobs_of(connection, run.id)
+        if baselines is None:
+            found = _stored(connection, its_jobs)
+        else:
+            found = audits_against(farm, connection, its_jobs, baselines)
+        known = KnownFailures(farm, connection)
+        read = [
+            _read(connection, run, job, found.get(job.id, _NOT_AUDITED), waiving, known.of(job)) for job in its_jobs
+        ]
+        return Audit(
+            run=run,
+            jobs=[job for job, _ in read],
+            findings=by_gravity(_explained(connection, [finding for _, findings in read for finding in findings])),
+            waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
+            accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
+        )
+
+
+def attach_explanation(farm: Farm, finding: Finding, handled: Sequence[Handled]) -> None:
+    """From now on they are in the finding's `evidence.handled`, in every run for as long as it stays open."""
+    if finding.evidence.first_run is None:
+        raise BadInput(f"{finding.key}: an incomplete job has no skip to explain")
+    with farm.database.write() as connection:
+        audits.put_explanation(connection, finding.evidence.first_run.id, finding.key, handled)
+
+
+def _stored(connection: Connection, its_jobs: Sequence[Job]) -> Mapping[int, StoredAudit]:
+    ended = (job for job in its_jobs if job.status not in ACTIVE)
+    return {job.id: audit for job in ended if (audit := audits.audit_of(connection, job.id))}
+
+
+def _read(
+    connection: Connection, run: Run, job: Job, audit: StoredAudit, waiving: Waiving, known: tuple[KnownFailureUse, ...]
+) -> tuple[AuditedJob, list[Finding]]:
+    waivers = waiving.in_force(job, flat_facts_of(connection, job) if waiving.needs_facts else {})
+    findings = [part for finding in audit.findings for part in waiving.split(finding, waivers)]
+    failures = sum(job.counts.get(outcome, 0) for outcome in FAILING)
+    if failures and (waivers or known):
+        failing, whys = outcomes.results_having(connection, job.id, FAILING), why_by_test(known)
+        findings = [part for finding in findings for part in split_known(finding, known, failing)]
+        failures = waiving.open_failures((it for it in failing if it.id not in whys), findings, waivers)
+    if job.status is not Status.COMPLETE:
+        unfinished = tuple(result.id for result in outcomes.results_having(connection, job.id, [Outcome.NOT_RUN]))
+        previous = lineage.job_before(connection, job.series_id, run.branch, RunRef.of(run))
+        findings.append(incomplete_finding(job, unfinished, previous))
+    return AuditedJob(job, audit.compared_with, audit.is_history, failures, known), findings
+
+
+def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]:
+    first_runs = {finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
+    explanations = audits.explanations_of(connection, first_runs)
+
+    def explained(finding: Finding) -> Finding:
+        evidence = finding.evidence
+        added = explanations.get((evidence.first_run.id, finding.key)) if evidence.first_run else None
+        if not added:
+            return finding
+        return replace(finding, evidence=replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled]))))
+
+    return list(map(explained, findings))

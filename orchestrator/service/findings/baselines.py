@@ -1,0 +1,91 @@
+"""Baselines as data, and audits made on the fly against them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.audit.baselines.inheritance import follow_moves, with_resets
+from orchestrator.audit.baselines.memory import remember
+from orchestrator.audit.context import Subject
+from orchestrator.audit.findings.grouping import examine
+from orchestrator.audit.keys import Rekeying
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheritance, runs_named
+from orchestrator.model.errors import NotFound
+from orchestrator.model.findings import RunRef
+from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.service.findings.refresh import Subjects, acceptances_for, facts_in_line, refresh_audits
+from orchestrator.store import audits, jobs, lineage
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+
+def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN) -> Baseline:
+    """What the branch knows now. `pydantic.TypeAdapter(Baseline)` takes it to JSON and back."""
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        head = lineage.newest_of(connection, lineage.series_named(connection, suite, environment), branch)
+        if not head:
+            raise NotFound(f"no history of {suite} in {environment} on {branch}")
+        subjects = Subjects(farm, connection)
+        run, pasts = subjects.memory_after(head)
+        facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in runs_named(pasts)}
+        rekeying = Rekeying(head.key_name, environment)
+        accepted = tuple(rekeying.acceptance(it) for it in acceptances_for(connection, head) if it.branch == branch)
+        return Baseline(suite, environment, run, rekeying.pasts(pasts), facts, accepted, family=head.environment.family)
+
+
+def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
+    """What this one run shows, with nothing from the runs before it. It may be a scratch run."""
+    refresh_audits(farm)
+    with farm.database.read() as connection:
+        loaded = _comparable(Subjects(farm, connection), jobs.jobs_of(connection, run.id))
+    return [_baseline_from(subject, _siblings(subject, loaded)) for subject in loaded]
+
+
+def audits_against(
+    farm: Farm, connection: Connection, its_jobs: Sequence[Job], baselines: Sequence[Baseline]
+) -> dict[int, StoredAudit]:
+    by_series = {(baseline.suite, baseline.environment): baseline for baseline in baselines}
+    by_family = {(baseline.suite, baseline.family or baseline.environment): baseline for baseline in baselines}
+    loaded = _comparable(Subjects(farm, connection), its_jobs)
+    found = {}
+    for subject in loaded:
+        job = subject.job
+        baseline = by_series.get((job.suite, job.environment.name)) or by_family.get(
+            (job.suite, job.environment.family)
+        )
+        rekeying = Rekeying(baseline.environment if baseline else job.key_name, job.key_name)
+        earlier = Inheritance(main=rekeying.pasts(baseline.pasts), main_run=baseline.run) if baseline else Inheritance()
+        taken = with_resets(follow_moves(earlier, subject), subject, audits.acceptances_made_on(connection, job))
+        # Another farm's clock and ids say nothing about the order of its runs and this one.
+        theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []
+        acceptances_with = partial(_acceptances_and, list(map(rekeying.acceptance, theirs)), connection, job)
+        findings = examine(subject, taken, _siblings(subject, loaded), acceptances_with, partial(_facts_in, baseline))
+        found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings)
+    return found
+
+
+def _comparable(subjects: Subjects, its_jobs: Sequence[Job]) -> list[Subject]:
+    return [subject for subject in map(subjects.load, its_jobs) if subject.is_history]
+
+
+def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
+    return [other for other in loaded if other is not subject and other.job.suite == subject.job.suite]
+
+
+def _baseline_from(subject: Subject, siblings: Sequence[Subject]) -> Baseline:
+    findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
+    job, facts = subject.job, {subject.run.id: subject.flat_facts}
+    pasts = Rekeying(job.key_name, job.environment.name).pasts(remember(subject, Inheritance(), findings))
+    return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=job.environment.family)
+
+
+def _acceptances_and(
+    theirs: Sequence[Acceptance], connection: Connection, job: Job, keys: Collection[str]
+) -> list[Acceptance]:
+    return [*acceptances_for(connection, job, keys), *theirs]
+
+
+def _facts_in(baseline: Baseline | None, run: RunRef) -> FlatFacts:
+    return baseline.facts.get(run.id, {}) if baseline else {}

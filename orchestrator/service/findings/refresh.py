@@ -1,0 +1,275 @@
+"""Keeps stored audits up to date: each job is loaded and audited once, from what its predecessors remember."""
+
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache, cached_property, partial
+from pathlib import Path
+
+from orchestrator.audit.baselines.definitions import read_definitions
+from orchestrator.audit.baselines.inheritance import follow_moves, with_resets, worth_storing
+from orchestrator.audit.baselines.memory import remember
+from orchestrator.audit.context import Subject
+from orchestrator.audit.facts import flatten
+from orchestrator.audit.findings.grouping import examine
+from orchestrator.audit.keys import Rekeying
+from orchestrator.config.suites import built_in_suites, load_suite
+from orchestrator.dispatch.context import Farm
+from orchestrator.environments.toolkit.verification import broken_promises
+from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
+from orchestrator.model.environment import NO_DEVICE, SIMULATOR
+from orchestrator.model.errors import BadInput
+from orchestrator.model.expectations import Skips
+from orchestrator.model.facts import Facts
+from orchestrator.model.findings import RunRef
+from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
+from orchestrator.model.records import Job, RunKind
+from orchestrator.model.results import Result
+from orchestrator.model.suite import Suite
+from orchestrator.store import audits, jobs, lineage, results, runs
+from orchestrator.store.audits import StoredAudit
+from orchestrator.store.database import Connection
+
+RULES_VERSION = 3
+"""Raise it when a rule or a claim improves: stored audits are then computed again.
+
+Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.
+"""
+
+
+class Subjects:
+    """Loads jobs within one transaction."""
+
+    def __init__(self, farm: Farm, connection: Connection) -> None:
+        self.connection = connection
+        self._config = farm.config
+        self._facts: dict[tuple[int, int], FlatFacts] = {}
+
+    def load(self, job: Job, given: Iterable[Result] | None = None) -> Subject:
+        """With `given`, only those of its results, which spares reading them all."""
+        connection = self.connection
+        its_results = results.results_of(connection, job.id) if given is None else given
+        run = runs.get_run(connection, job.run_id)
+        facts = jobs.facts_of(connection, job.id)
+        spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
+        argument, suite = self.suite_named(job.suite)
+        suite = spec.suite if spec else suite
+        source = source_key(spec, lock)
+        return Subject(
+            run=RunRef.of(run),
+            branch=run.branch,
+            job=job,
+            results={result.id: result for result in its_results},
+            facts=facts,
+            flat_facts=flatten(facts, lock),
+            skips=suite.skips if suite else Skips(),
+            lock=_lock_digest(lock, facts) if lock else None,
+            definitions=audits.definitions_of(connection, source) if source else None,
+            disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
+            command=_command(argument, spec) if suite else (),
+            stripped=bool(spec and spec.without_packages),
+            pyargs=bool(suite and "--pyargs" in suite.pytest.args),
+        )
+
+    def memory_after(self, job: Job) -> tuple[RunRef, Pasts]:
+        """Of a job whose audit is up to date."""
+        subject, audit = self.load(job), audits.audit_of(self.connection, job.id)
+        taken = audits.inheritance_of(self.connection, job.id)
+        return subject.run, remember(subject, taken, audit.findings if audit else ())
+
+    def facts_at(self, series_id: int, run: RunRef) -> FlatFacts:
+        if (series_id, run.id) not in self._facts:
+            job = lineage.job_in_run(self.connection, series_id, run.id)
+            self._facts[series_id, run.id] = flat_facts_of(self.connection, job) if job else {}
+        return self._facts[series_id, run.id]
+
+    def suite_named(self, name: str) -> tuple[str, Suite | None]:
+        """What `--suite` takes for it, and the suite where the farm knows its file."""
+        if name in self._listed:
+            return self._listed[name]
+        if name in built_in_suites():
+            return name, load_suite(name, self._config.folder, self._config.suite_changes)
+        return f"{name}.toml", None
+
+    @cached_property
+    def _listed(self) -> dict[str, tuple[str, Suite]]:
+        files = [entry for entry in self._config.settings.defaults.suites if entry not in built_in_suites()]
+        try:
+            suites = {file: load_suite(file, self._config.folder) for file in files}
+        except BadInput as error:
+            raise BadInput(f"defaults.suites in farm.toml: {error}") from error
+        return {suite.name: (file, suite) for file, suite in suites.items()}
+
+
+def flat_facts_of(connection: Connection, job: Job) -> FlatFacts:
+    return flatten(jobs.facts_of(connection, job.id), jobs.lock_of(connection, job.id))
+
+
+def source_key(spec: JobSpec | None, lock: Lock | None) -> str | None:
+    return f"{lock.source.digest}/{_subdir(spec)}" if spec and lock and lock.source else None
+
+
+def store_definitions(farm: Farm, chosen: Iterable[Job]) -> None:
+    """Reads each source once, and outside the write lock, because parsing a large suite takes seconds."""
+    for job in chosen:
+        with farm.database.read() as connection:
+            spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
+            key = source_key(spec, lock)
+            if not (key and spec and lock and lock.source) or audits.has_definitions(connection, key):
+                continue
+        root = Path(lock.source.folder, _subdir(spec))
+        found = read_definitions(root)
+        # A folder that was pruned, perhaps while it was being read, would make every test look deleted.
+        if root.is_dir():
+            with farm.database.write() as connection:
+                audits.put_definitions(connection, key, found)
+
+
+def _subdir(spec: JobSpec) -> str:
+    return spec.suite.source.subdir if spec.suite.source else "."
+
+
+def _lock_digest(lock: Lock, facts: Facts) -> str:
+    """With the probe's packages, because the lock of a `--python` job lists none."""
+    parts = [lock.key, lock.source and lock.source.digest, facts.get("packages"), facts.get("driver")]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _command(suite: str, spec: JobSpec | None) -> tuple[str, ...]:
+    if spec is None:
+        return "farm", "run", "--suite", suite
+    if spec.interpreter:
+        return ()
+    environment = spec.environment
+    options = {
+        "--suite": suite,
+        "--mode": environment.mode,
+        "--cu": environment.cuda,
+        "--python-version": environment.python,
+        "--variant": environment.variant,
+        "--gpus": str(spec.gpus) if spec.gpus not in (0, spec.suite.gpus) else None,
+        "--driver": environment.driver,
+        "--host-label": ",".join(environment.host_labels),
+    }
+    without_gpu = spec.suite.gpus and environment.device in (NO_DEVICE, SIMULATOR)
+    words = [word for option, value in options.items() if value for word in (option, value)]
+    words += [word for variable in environment.variables for word in ("--variable", variable)]
+    words += [word for pin in environment.pins for word in ("--pin", pin)]
+    return "farm", "run", *words, *(["--no-gpu"] if without_gpu else [])
+
+
+def refresh_audits(farm: Farm) -> None:
+    """Audits every ended job whose results, predecessors, acceptances or rules have changed. One query if none has.
+
+    Any process may call it at any time. Jobs go oldest first, so a predecessor's audit is never stale when it is used.
+    """
+    while audit_next(farm, RULES_VERSION):
+        pass
+
+
+def audit_changes(farm: Farm) -> None:
+    """Leaves out the jobs that only the rules have changed for, since those can be years' worth."""
+    while audit_next(farm, lineage.OUTDATED):
+        pass
+
+
+def audit_next(farm: Farm, version: int) -> bool:
+    """Whether anything was due. An audit by the rules of `version` or later is good enough."""
+    with farm.database.read() as connection:
+        due = _next_due(connection, version)
+    if due:
+        store_definitions(farm, due)
+        with farm.database.write() as connection:
+            if _next_due(connection, version) == due:
+                _audit_together(Subjects(farm, connection), due)
+    return bool(due)
+
+
+def has_outdated_audits(farm: Farm) -> bool:
+    with farm.database.read() as connection:
+        return lineage.has_outdated_job(connection, RULES_VERSION)
+
+
+def rebuild_audits(farm: Farm) -> None:
+    with farm.database.write() as connection:
+        lineage.mark_all_outdated(connection)
+    refresh_audits(farm)
+
+
+def facts_in_line(subjects: Subjects, series_id: int, run: RunRef) -> FlatFacts:
+    """Those of the series' job in that run, or of the job on another driver that stood in for it."""
+    return subjects.facts_at(lineage.series_in_run(subjects.connection, series_id, run.id) or series_id, run)
+
+
+def acceptances_for(connection: Connection, job: Job, keys: Collection[str] | None = None) -> list[Acceptance]:
+    """Those of its series, and those that the series took over from other drivers. Without `keys`, all."""
+
+    def of(series_id: int, name: str) -> list[Acceptance]:
+        if keys is None:
+            return audits.acceptances_of(connection, series_id)
+        return audits.acceptances_with_keys(connection, series_id, list(map(Rekeying(job.key_name, name).key, keys)))
+
+    found = of(job.series_id, job.key_name)
+    for kin in lineage.kin_of(connection, job.series_id):
+        earlier = (it for it in of(kin.id, kin.key_name) if not kin.until or it.run.at < kin.until.timestamp())
+        found += map(Rekeying(kin.key_name, job.key_name).acceptance, earlier)
+    return found
+
+
+def _next_due(connection: Connection, version: int) -> list[Job]:
+    """One suite's ended jobs in one run. They go together because two rules compare them with each other."""
+    stale = lineage.oldest_stale_job(connection, version)
+    if stale is None:
+        return []
+    return [
+        job for job in jobs.jobs_of(connection, stale.run_id) if job.suite == stale.suite and job.status not in ACTIVE
+    ]
+
+
+def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
+    connection = subjects.connection
+    is_scratch = runs.get_run(connection, due[0].run_id).kind is RunKind.SCRATCH
+    loaded = [subjects.load(job) for job in due]
+    for subject in loaded:
+        job = subject.job
+        audit, taken = StoredAudit(is_history=False, compared_with=None, findings=[]), Inheritance()
+        if subject.is_history and not is_scratch:
+            audit, taken = _audit(subjects, subject, [other for other in loaded if other is not subject])
+        source = source_key(jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id))
+        differs = audits.put_audit(connection, job, audit, taken, source)
+        # A job that isn't history passes on whatever made it stale.
+        if not is_scratch and (differs or not audit.is_history or lineage.has_changed(connection, job.id)):
+            lineage.mark_heirs_stale(connection, job, subject.branch, subject.run, RULES_VERSION)
+        lineage.mark_audited(connection, job.id, RULES_VERSION)
+
+
+def _audit(subjects: Subjects, subject: Subject, others: Sequence[Subject]) -> tuple[StoredAudit, Inheritance]:
+    connection, series_id = subjects.connection, subject.job.series_id
+    taken = with_resets(_inheritance(subjects, subject), subject, audits.acceptances_made_on(connection, subject.job))
+    acceptances_with = partial(acceptances_for, connection, subject.job)
+    siblings = [other for other in others if other.is_history]
+    findings = examine(subject, taken, siblings, acceptances_with, cache(partial(facts_in_line, subjects, series_id)))
+    return StoredAudit(True, taken.own_run or taken.main_run, findings), worth_storing(taken, subject)
+
+
+def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
+    connection, job = subjects.connection, subject.job
+    own, main = lineage.forerunners(connection, job, subject.branch, subject.run)
+    (own_run, own_pasts), (main_run, main_pasts) = _memory(subjects, own, job), _memory(subjects, main, job)
+    stored = audits.inheritance_of(connection, job.id)
+
+    def was_pruned(used: RunRef | None, now: RunRef | None, source: Job | None) -> bool:
+        if not used or (now and now >= used and source and source.series_id == job.series_id):
+            return False
+        return not lineage.series_in_run(connection, job.series_id, used.id)
+
+    if was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
+        return stored
+    return follow_moves(Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run), subject)
+
+
+def _memory(subjects: Subjects, source: Job | None, heir: Job) -> tuple[RunRef | None, Pasts]:
+    if source is None:
+        return None, {}
+    run, pasts = subjects.memory_after(source)
+    return run, Rekeying(source.key_name, heir.key_name).pasts(pasts)

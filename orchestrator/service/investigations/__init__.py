@@ -1,0 +1,1 @@
+"""Challenge, explain, check and shell, each on scratch jobs."""

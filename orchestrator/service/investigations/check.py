@@ -1,0 +1,170 @@
+"""Runs a change and its merge base in one environment, and audits the one against the other."""
+
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrator.config.files import path_from
+from orchestrator.config.folders import SUITES
+from orchestrator.config.settings import load_settings
+from orchestrator.config.suites import Changes, built_in_suites
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.environments.resolve.locks import keyed
+from orchestrator.environments.resolve.requirements import wishes_of
+from orchestrator.environments.sources.package_folders import is_package, package_folders
+from orchestrator.environments.sources.snapshots import is_project, locate
+from orchestrator.environments.toolkit.recipes import Target
+from orchestrator.investigate.check import Base, changed_checkout, checkout_of, copy_base
+from orchestrator.model.audits import Audit
+from orchestrator.model.baselines import Baseline
+from orchestrator.model.errors import BadInput, FarmError
+from orchestrator.model.findings import Rule, State
+from orchestrator.model.job import JobSpec, Lock, Status
+from orchestrator.model.records import Job, Run
+from orchestrator.model.results import PASSING
+from orchestrator.model.suite import Suite
+from orchestrator.plan.matrix import Plan
+from orchestrator.service.findings.audits import audit_exit_code, audit_run
+from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.service.investigations.scratch import problem_of, run_scratch, run_scratch_plan, was_stopped
+from orchestrator.service.lookup import find_jobs
+from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
+from orchestrator.store import jobs
+
+
+@dataclass(frozen=True)
+class Check:
+    commit: str
+    """The merge base."""
+    change: Run
+    base: Run | None
+    """None where no job of the change got far enough to be compared."""
+    baselines: list[Baseline]
+    problems: list[str]
+    """Why the base can't vouch for the change, a sentence each."""
+
+
+def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check:
+    """The change goes first, since its lock is the one that both sides get."""
+    read_waivers(farm)
+    request = _with_sources_here(farm, request)
+    change_plan = plan_request(farm, request)
+    commit, base_plan = _plan_base(farm, request, ref)
+    change = run_scratch_plan(farm, change_plan, watcher)
+    if was_stopped(farm, change, watcher):
+        raise FarmError("stopped before the base had run")
+    arguments = {job.spec.suite.name: job.spec.pytest_args for job in change_plan.jobs}
+    base_specs = {(job.spec.suite.name, job.spec.environment.name): job.spec for job in base_plan.jobs}
+    with farm.database.read() as connection:
+        work = [
+            (spec.model_copy(update={"pytest_args": arguments[job.suite]}), _on_base(lock, spec))
+            for job in jobs.jobs_of(connection, change.id)
+            if job.counts
+            and (spec := base_specs.get((job.suite, job.environment.name)))
+            and (lock := jobs.lock_of(connection, job.id))
+        ]
+    if not work:
+        return Check(commit, change, None, [], [])
+    base = run_scratch(farm, work, watcher)
+    with farm.database.write() as connection:
+        for job in (*jobs.jobs_of(connection, change.id), *jobs.jobs_of(connection, base.id)):
+            # Both sides are narrowed alike, so here an absent test does mean something.
+            jobs.update_job(connection, job.id, partial=False)
+    problems = list(filter(None, map(_base_problem, find_jobs(farm, base))))
+    return Check(commit, change, base, run_baselines(farm, base), problems)
+
+
+def audit_check(farm: Farm, check: Check) -> Audit:
+    """Without the findings that the base has too."""
+    audit = audit_run(farm, check.change, check.baselines)
+    findings = [each for each in audit.findings if each.state is State.NEW or each.rule is Rule.INCOMPLETE]
+    return replace(audit, findings=findings)
+
+
+def check_exit_code(check: Check, audit: Audit) -> int:
+    return FarmError.exit_code if check.problems or not check.base else audit_exit_code(audit)
+
+
+def _with_sources_here(farm: Farm, request: Request) -> Request:
+    """In a checkout of the repository that a suite's tests come from, that checkout is the source."""
+    root, choices = checkout_of(request.folder), request.choices
+    here = {suite.name: str(root) for suite in chosen_suites(farm, request) if root and _comes_from(root, suite)}
+    return replace(request, choices=choices.model_copy(update={"source": here | choices.source}))
+
+
+def _comes_from(root: Path, suite: Suite) -> bool:
+    table = suite.source
+    if not (table and table.git and table.subdir != "."):
+        return False
+    return (root / table.subdir).is_dir() or bool(package_folders(root, suite))
+
+
+def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan]:
+    suites = chosen_suites(farm, request)
+    sources = {name: path for name, path in source_folders(request, suites).items() if not path.is_relative_to(SUITES)}
+    # The base may keep a package in another folder, which is found from the root.
+    movable = [suite for suite in suites if suite.name in sources and is_package(sources[suite.name], suite)]
+    sources |= {suite.name: locate(sources[suite.name], suite)[0] for suite in movable}
+    paths = {entry: path_from(request.folder, entry) for entry in request.choices.with_}
+    projects = {entry: path for entry, path in paths.items() if is_project(path)}
+    checkout = changed_checkout(request.folder, [*sources.values(), *projects.values()])
+    # Planning freezes what it takes from the base, so the clone needn't outlast it.
+    with tempfile.TemporaryDirectory(prefix="farm-base-") as folder:
+        base = copy_base(checkout, ref, Path(folder, checkout.name))
+        at_base = {
+            "args": (),  # Their paths lie in the working tree, so the base takes them from the change's jobs.
+            "suites": _suite_files(farm, request, base),
+            "source": request.choices.source | {name: _folder_at(base, path) for name, path in sources.items()},
+            "with_": tuple(_folder_at(base, projects[it]) if it in projects else it for it in request.choices.with_),
+        }
+        earlier = Request(request.choices.model_copy(update=at_base), request.folder, _suite_changes(farm, base))
+        return base.commit, plan_request(farm, earlier)
+
+
+def _suite_changes(farm: Farm, base: Base) -> Changes:
+    """The base's own where it has a farm.toml, because a change can also stop tests there."""
+    changes = farm.config.suite_changes
+    earlier = base.counterpart(changes.file)
+    return changes._replace(tables=load_settings(earlier).suite) if earlier and earlier.is_file() else changes
+
+
+def _suite_files(farm: Farm, request: Request, base: Base) -> tuple[str, ...]:
+    """The base's own where it has them, because a change can also stop tests in the suite file."""
+    names, folder = request.choices.suites, request.folder
+    if not names:
+        names, folder = farm.config.settings.defaults.suites, farm.config.folder
+
+    def at_base(file: Path) -> str:
+        earlier = base.counterpart(file)
+        return str(earlier if earlier and earlier.is_file() else file)
+
+    return tuple(name if name in built_in_suites() else at_base(path_from(folder, name)) for name in names)
+
+
+def _folder_at(base: Base, folder: Path) -> str:
+    earlier = base.counterpart(folder) or folder
+    if not earlier.is_dir():
+        raise BadInput(f"--base: {folder} isn't in {base.commit[:12]}, so there is nothing to compare; use `farm run`")
+    return str(earlier)
+
+
+def _on_base(lock: Lock, spec: JobSpec) -> Lock:
+    """The same published packages, with the base's tests and its own builds of the local ones."""
+    lock = lock.model_copy(update={"source": spec.source or lock.source})
+    if not lock.local:
+        return lock
+    target = Target.of(spec.environment)
+    built = wishes_of(spec, target, lock.source, ()).local
+    local = {name: built[name].path if name in built else path for name, path in lock.local.items()}
+    return keyed(lock.model_copy(update={"local": local}), target)
+
+
+def _base_problem(job: Job) -> str | None:
+    name = f"{job.suite} in {job.environment.name}"
+    if job.status is not Status.COMPLETE:
+        return f"At the base, {name} is {job.status}: {problem_of(job)}"
+    if not PASSING & job.counts.keys():
+        return f"At the base, no test of {name} passed, so no loss can be seen; `farm show {job.run_id}` says why"
+    return None

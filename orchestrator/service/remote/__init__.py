@@ -1,0 +1,1 @@
+"""What one farm asks of another's server."""

@@ -1,0 +1,237 @@
+"""A whole run as one zip file: how `farm push` packs it, and how the receiving farm stores it."""
+
+import hashlib
+import json
+import zlib
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import IO, Annotated, TypeVar
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
+
+from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+
+from orchestrator.dispatch.context import Farm
+from orchestrator.ingest.text import MIB, REPORT_BYTES, UNPACKED_BYTES
+from orchestrator.model.baselines import Definitions
+from orchestrator.model.environment import Environment
+from orchestrator.model.errors import BadInput
+from orchestrator.model.facts import Facts
+from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
+from orchestrator.model.names import checked_label, checked_name
+from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
+from orchestrator.model.results import Result
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.documents import result_document
+from orchestrator.service.findings.refresh import refresh_audits, source_key
+from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
+from orchestrator.store import attempts, audits, jobs, lineage, results, runs
+from orchestrator.store.database import Connection
+
+MANIFEST = "run.json"
+MAX_JOBS = 2000
+MAX_FILES = 2000
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+Model = TypeVar("Model", bound=BaseModel)
+MAX_TEST_SECONDS = 10**9
+
+
+class PackedFile(BaseModel):
+    member: str
+    kind: ArtifactKind
+    name: str
+    attempt: Count
+
+
+class PackedJob(BaseModel):
+    suite: str
+    environment: Environment
+    status: Status
+    detail: str
+    partial: bool
+    notes: list[str]
+    seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
+    facts: Facts
+    spec: JobSpec | None
+    lock: Lock | None
+    definitions: Definitions | None
+    """What the audit read of its source, which the other farm doesn't have."""
+    files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
+    results: list[Result]
+
+
+class Manifest(BaseModel):
+    format: int
+    origin: Annotated[str, Field(pattern=r"^[0-9a-f]{10}$")]
+    """Stands for the farm that sent it."""
+    id: Count
+    label: str | None
+    branch: str
+    started_at: AwareDatetime
+    notes: list[str]
+    jobs: Annotated[list[str], Field(min_length=1, max_length=MAX_JOBS)]
+    """The members that each hold one."""
+
+
+def write_parcel(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, branch: str | None) -> None:
+    """`label` and `branch` replace the run's own."""
+    refresh_audits(farm)
+    with farm.database.read() as connection, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=3) as parcel:
+        members = {f"jobs/{job.id}.json": job for job in jobs.jobs_of(connection, run.id)}
+        if any(job.status in ACTIVE for job in members.values()):
+            raise BadInput(f"{run.title} is still running; push it when it has ended")
+        for member, job in members.items():
+            parcel.writestr(member, _job(connection, job, parcel))
+        manifest = Manifest(
+            format=FORMAT_VERSION,
+            origin=hashlib.sha256(runs.farm_token(connection).encode()).hexdigest()[:10],
+            id=run.id,
+            label=label or run.label,
+            branch=branch or run.branch,
+            started_at=run.started_at,
+            notes=run.notes,
+            jobs=list(members),
+        )
+        parcel.writestr(MANIFEST, manifest.model_dump_json())
+
+
+def _job(connection: Connection, job: Job, parcel: ZipFile) -> str:
+    files = []
+    for artifact in attempts.artifacts_of(connection, job.id):
+        member = f"files/{artifact.id}"
+        parcel.writestr(member, attempts.artifact_content(connection, artifact.id))
+        files.append(PackedFile(member=member, kind=artifact.kind, name=artifact.name, attempt=artifact.attempt))
+    spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
+    source = source_key(spec, lock)
+    packed = PackedJob(
+        **{
+            name: getattr(job, name)
+            for name in ("suite", "environment", "status", "detail", "partial", "notes", "seconds")
+        },
+        facts=jobs.facts_of(connection, job.id),
+        spec=spec,
+        lock=lock,
+        definitions=audits.definitions_of(connection, source) if source else None,
+        files=files,
+        results=[],
+    )
+    # By name, since Pydantic would write each result as a bare list.
+    listed = list(map(result_document, results.results_of(connection, job.id)))
+    return json.dumps(packed.model_dump(mode="json") | {"results": listed})
+
+
+@dataclass(frozen=True)
+class Received:
+    run: Run
+    changed: bool
+
+
+class _Parcel:
+    """Counts what is unpacked as it is asked for, since one member may be named many times."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._zip = ZipFile(file)
+        self._allowance = UNPACKED_BYTES
+
+    def content(self, member: str) -> bytes:
+        try:
+            size = self._zip.getinfo(member).file_size
+        except KeyError:
+            raise BadInput(f"the parcel lacks {member!r:.80}; make it with `farm push`") from None
+        self._allowance -= size
+        if size > REPORT_BYTES or self._allowance < 0:
+            limits = f"{REPORT_BYTES // MIB} MiB a file and {UNPACKED_BYTES // MIB} MiB in all"
+            raise BadInput(f"unpacked, the parcel is past the limits of {limits}")
+        with self._zip.open(member) as unpacking:
+            return unpacking.read(size)
+
+    def value(self, member: str, model: type[Model]) -> Model:
+        try:
+            return model.model_validate_json(self.content(member))
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise BadInput(f"{member}: {place}: {first['msg']}; do both farms run the same version?") from None
+
+
+def receive_parcel(farm: Farm, file: IO[bytes]) -> Received:
+    """All of it or nothing."""
+    try:
+        parcel = _Parcel(file)
+        manifest = _checked(parcel.value(MANIFEST, Manifest))
+        with farm.database.write() as connection:
+            run = _run_for(connection, manifest)
+            changes = [_store_job(connection, run, parcel, member) for member in manifest.jobs]
+    except (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
+        raise BadInput(f"not a parcel that `farm push` made: {error}") from error
+    refresh_audits(farm)
+    return Received(run, any(changes))
+
+
+def _checked(manifest: Manifest) -> Manifest:
+    if manifest.format > FORMAT_VERSION:
+        raise BadInput(f"the parcel's format is newer than {FORMAT_VERSION}; upgrade the server's cuda-farm")
+    if not EARLIEST <= manifest.started_at <= datetime.now(UTC) + CLOCK_SKEW:
+        raise BadInput(f"the run began at {manifest.started_at.isoformat()}; check the clocks of both machines")
+    checked_label(manifest.label)
+    checked_name("--branch", manifest.branch)
+    return manifest
+
+
+def _run_for(connection: Connection, manifest: Manifest) -> Run:
+    origin = f"Pushed from run {manifest.id} of farm {manifest.origin}"
+    for run_id in lineage.runs_started_at(connection, manifest.started_at):
+        run = runs.get_run(connection, run_id)
+        if origin in run.notes:
+            if (run.label, run.branch) != (manifest.label, manifest.branch):
+                raise BadInput(f"already pushed as {run.title} on {run.branch}; give the same --label and --branch")
+            return run
+    notes = [*manifest.notes, origin]
+    return runs.add_run(
+        connection, RunKind.IMPORT, manifest.label, manifest.branch, notes=notes, started_at=manifest.started_at
+    )
+
+
+def _store_job(connection: Connection, run: Run, parcel: _Parcel, member: str) -> bool:
+    packed = parcel.value(member, PackedJob)
+    _check_job(member, packed)
+    job, is_new = _job_for(connection, run, packed)
+    known = attempts.artifact_digests(connection, job.id)
+    has_new_files = False
+    for file in packed.files:
+        content = attempts.pack(file.kind, file.name, parcel.content(file.member))
+        if content.digest not in known:
+            attempts.add_artifacts(connection, job.id, file.attempt, [content])
+            has_new_files = True
+    if not (is_new or has_new_files or _has_changed(connection, job, packed)):
+        return False
+    results.put_results(connection, job, packed.results)
+    told = packed.model_dump(include={"status", "detail", "partial", "notes", "seconds", "facts"})
+    jobs.update_job(connection, job.id, **told)
+    jobs.set_environment(connection, job.id, packed.environment)
+    if packed.lock:
+        jobs.set_lock(connection, job.id, packed.lock)
+    if (source := source_key(packed.spec, packed.lock)) and packed.definitions is not None:
+        audits.put_definitions(connection, source, packed.definitions)
+    return True
+
+
+def _check_job(member: str, packed: PackedJob) -> None:
+    checked_name(f"{member}: suite", packed.suite)
+    checked_name(f"{member}: environment", packed.environment.name)
+    if packed.status in ACTIVE:
+        raise BadInput(f"{member}: the job is still {packed.status}; push the run when it has ended")
+    if not all(0 <= result.duration < MAX_TEST_SECONDS for result in packed.results):
+        raise BadInput(f"{member}: a test's duration isn't a number of seconds")
+
+
+def _job_for(connection: Connection, run: Run, packed: PackedJob) -> tuple[Job, bool]:
+    for job in jobs.jobs_of(connection, run.id):
+        if (job.suite, job.environment.name) == (packed.suite, packed.environment.name):
+            return job, False
+    return jobs.add_job(connection, run, packed.suite, packed.environment, status=packed.status, spec=packed.spec), True
+
+
+def _has_changed(connection: Connection, job: Job, packed: PackedJob) -> bool:
+    """New results always come with a new file."""
+    told = replace(job, status=packed.status, detail=packed.detail, partial=packed.partial)
+    return told != job or jobs.facts_of(connection, job.id) != packed.facts

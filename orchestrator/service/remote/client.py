@@ -1,0 +1,113 @@
+"""Talks to another farm's server: sends it a run, and fetches its baselines."""
+
+import os
+import ssl
+import tempfile
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import httpx
+from pydantic import BaseModel, ValidationError
+
+from orchestrator.dispatch.context import Farm
+from orchestrator.model.baselines import Baseline
+from orchestrator.model.errors import BadInput, NotFound, Unavailable
+from orchestrator.model.names import checked_label, checked_name
+from orchestrator.model.records import Job, Run
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.findings.baselines import branch_baseline
+from orchestrator.service.remote.bundle import write_parcel
+
+Answer = TypeVar("Answer", bound=BaseModel)
+_TIMEOUT = httpx.Timeout(600, connect=15)
+_NEVER_BY_PROXY = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+
+
+class BaselineAnswer(BaseModel):
+    format: int
+    baseline: Baseline | None
+    """Null where the branch has no history of the suite in that environment."""
+
+
+class PushAnswer(BaseModel):
+    format: int
+    id: int
+    """Of the run on the server."""
+    label: str | None
+    branch: str
+    changed: bool
+
+
+def baseline_answer(farm: Farm, suite: str, environment: str, branch: str) -> BaselineAnswer:
+    """No history is an answer, so that a client can't take a wrong address for it."""
+    try:
+        return BaselineAnswer(format=FORMAT_VERSION, baseline=branch_baseline(farm, suite, environment, branch))
+    except NotFound:
+        return BaselineAnswer(format=FORMAT_VERSION, baseline=None)
+
+
+class Remote:
+    def __init__(self, url: str) -> None:
+        try:
+            parsed = httpx.URL(url)
+        except httpx.InvalidURL:
+            parsed = httpx.URL()
+        if parsed.scheme not in ("http", "https") or not parsed.host or parsed.userinfo or parsed.query:
+            raise BadInput(
+                "give the server's plain address, such as https://farm.example.com; its token goes in FARM_TOKEN"
+            )
+        self.url = str(parsed.copy_with(fragment=None)).rstrip("/")
+        self._token = os.environ.get("FARM_TOKEN", "").strip()
+        if not self._token.isprintable():
+            raise BadInput("FARM_TOKEN holds a character that no header can carry; set it again")
+
+    def push(self, farm: Farm, run: Run, *, label: str | None, branch: str | None) -> PushAnswer:
+        checked_label(label)
+        if branch is not None:
+            checked_name("--branch", branch)
+        if not self._token:
+            raise BadInput("pushing needs the server's token; set FARM_TOKEN to it")
+        with tempfile.TemporaryFile() as parcel:
+            write_parcel(farm, run, parcel, label=label, branch=branch)
+            parcel.seek(0)
+            return self._ask(
+                "POST", "/api/pushes", PushAnswer, files={"parcel": ("run.zip", parcel, "application/zip")}
+            )
+
+    def baselines(self, its_jobs: Sequence[Job]) -> list[Baseline]:
+        """What the server's main knows of these jobs' suites and environments, on another driver if not on theirs."""
+        return list(filter(None, map(self._baseline, its_jobs)))
+
+    def _baseline(self, job: Job) -> Baseline | None:
+        asked = ({"suite": job.suite, "env": name} for name in job.environment.names)
+        answers = (self._ask("GET", "/api/baseline", BaselineAnswer, params=params) for params in asked)
+        return next((answer.baseline for answer in answers if answer.baseline), None)
+
+    def _ask(self, method: str, path: str, shape: type[Answer], **content: Any) -> Answer:
+        headers = {b"Authorization": f"Bearer {self._token}".encode()} if self._token else {}
+        try:
+            # The system's trust store, where a team keeps its private CA.
+            with httpx.Client(timeout=_TIMEOUT, mounts=_NEVER_BY_PROXY, verify=ssl.create_default_context()) as client:
+                response = client.request(method, self.url + path, headers=headers, **content)
+        except httpx.HTTPError as error:
+            raise Unavailable(f"{self.url}: {error or type(error).__name__}; is `farm serve` running there?") from error
+        if not response.is_success:
+            raise (Unavailable if response.is_server_error else BadInput)(f"{self.url}: {_complaint(response)}")
+        try:
+            answer = shape.model_validate_json(response.content)
+        except ValidationError as error:
+            raise BadInput(
+                f"{self.url}: doesn't answer as this version of cuda-farm does; check the address"
+            ) from error
+        if getattr(answer, "format", 0) > FORMAT_VERSION:
+            raise BadInput(f"{self.url}: its format is newer than {FORMAT_VERSION}; upgrade cuda-farm")
+        return answer
+
+
+def _complaint(response: httpx.Response) -> str:
+    if response.is_redirect:
+        return f"redirects to {response.headers.get('location', 'another address'):.200}; give the final address"
+    try:
+        return str(response.json()["detail"])[:1000]
+    except (ValueError, KeyError, TypeError):
+        return f"answered {response.status_code} {response.reason_phrase}; check the address"

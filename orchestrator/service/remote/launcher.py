@@ -1,0 +1,90 @@
+"""Runs requests in the background of a server, stops them with it, and takes up those left on a cluster."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from types import TracebackType
+from typing import Self
+from weakref import WeakSet
+
+from orchestrator.config.choices import Choices
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.dispatch.fleet import Fleet
+from orchestrator.model.errors import FarmError
+from orchestrator.model.records import Run, RunKind
+from orchestrator.service.investigations.explain import explain_new_skips
+from orchestrator.service.runs.execution import detached_runs, resume_run, run_request
+from orchestrator.service.runs.planning import Request
+
+STOP_SECONDS = 15.0
+
+log = logging.getLogger(__name__)
+
+
+class Launcher:
+    """When its block ends, its runs are stopped with what has finished stored, ready for `farm resume`."""
+
+    def __init__(self, farm: Farm) -> None:
+        self._farm = farm
+        self._stopping = threading.Event()
+        self._threads: WeakSet[threading.Thread] = WeakSet()
+
+    def __enter__(self) -> Self:
+        for run in detached_runs(self._farm):
+            # A sweep's run is the scheduler's, which also owes its message.
+            if run.kind is not RunKind.SWEEP:
+                self._take_up(run)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._stopping.set()
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in list(self._threads):
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def start(self, choices: Choices, label: str | None) -> int:
+        """The run's id, once it is planned and stored. Raises whatever kept it from getting that far."""
+        config = self._farm.config.reloaded()
+        farm = Farm(config, self._farm.database, Fleet(config))
+        stored: Future[int] = Future()
+
+        def announce(run_id: int) -> None:
+            if not stored.done():
+                stored.set_result(run_id)
+
+        watcher = Watcher(stop=announce, detach=self._stopping.is_set)
+        self._spawn(farm, partial(run_request, farm, Request(choices, config.folder), label, watcher), stored)
+        return stored.result()
+
+    def _take_up(self, run: Run) -> None:
+        farm = Farm(self._farm.config, self._farm.database, Fleet(self._farm.config))
+        stored: Future[int] = Future()
+        stored.set_result(run.id)
+
+        def resume() -> Run:
+            log.info("Taking up %s, whose jobs went on in the cluster", run.title)
+            resume_run(farm, run, Watcher(detach=self._stopping.is_set))
+            return run
+
+        self._spawn(farm, resume, stored)
+
+    def _spawn(self, farm: Farm, work: Callable[[], Run], stored: Future[int]) -> None:
+        # A thread that waits for a silent host mustn't hold up the exit; its run is then recovered as if killed.
+        thread = threading.Thread(target=self._see_through, args=(farm, work, stored), daemon=True)
+        thread.start()
+        self._threads.add(thread)
+
+    def _see_through(self, farm: Farm, work: Callable[[], Run], stored: Future[int]) -> None:
+        try:
+            run = work()
+            if run.kind is not RunKind.SCRATCH:
+                explain_new_skips(farm, run, Watcher(detach=self._stopping.is_set))
+        except Exception as error:
+            if stored.done():
+                log.error("Run %s: %s", stored.result(), error, exc_info=not isinstance(error, FarmError))
+            else:
+                stored.set_exception(error)

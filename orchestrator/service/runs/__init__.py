@@ -1,0 +1,1 @@
+"""Planning, running, importing and looking up runs."""

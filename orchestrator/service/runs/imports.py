@@ -1,0 +1,104 @@
+"""Stores a report from another CI as a job."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from orchestrator.dispatch.context import Farm
+from orchestrator.ingest.merge import merge_results
+from orchestrator.ingest.reports import read_facts, read_reports
+from orchestrator.model.environment import environment_from_facts
+from orchestrator.model.errors import BadInput
+from orchestrator.model.facts import Facts
+from orchestrator.model.job import Status
+from orchestrator.model.names import checked_label, checked_name
+from orchestrator.model.records import MAIN, ArtifactKind, Job, Run, RunKind
+from orchestrator.model.results import Account
+from orchestrator.store import attempts, jobs, results, runs
+from orchestrator.store.database import Connection
+
+# Later runs sort after every stored one, so a time far ahead would misdate them all.
+CLOCK_SKEW = timedelta(hours=1)
+EARLIEST = datetime(2000, 1, 1, tzinfo=UTC)
+
+
+@dataclass(frozen=True)
+class Destination:
+    suite: str
+    environment: str
+    label: str | None = None
+    branch: str | None = None
+    partial: bool = False
+    time: datetime | None = None
+
+
+@dataclass(frozen=True)
+class Stored:
+    run: Run
+    job: Job
+    changed: bool
+
+
+def import_report(farm: Farm, file: Path, facts_file: Path | None, to: Destination) -> Stored:
+    """Different files for one label, suite and environment are shards of one job."""
+    _check(to)
+    given_facts = read_facts(facts_file) if facts_file else None
+    imported = read_reports(file)
+    facts = given_facts or imported.facts or Facts()
+    files = [attempts.pack(ArtifactKind.REPORT, report.name, report.content) for report in imported.reports]
+    with farm.database.write() as connection:
+        run = _run_for(connection, to)
+        job = _job_for(connection, run, to, facts)
+        known = attempts.artifact_digests(connection, job.id)
+        new_files = [file for file in files if file.digest not in known]
+        if new_files:
+            _add_shard(connection, job, imported.account, to.partial)
+            attempts.add_artifacts(connection, job.id, 0, new_files)
+        new_facts = bool(facts) and not jobs.facts_of(connection, job.id)
+        if new_facts:
+            jobs.update_job(connection, job.id, facts=facts)
+            jobs.set_environment(connection, job.id, environment_from_facts(to.environment, facts))
+        return Stored(run, jobs.get_job(connection, job.id), changed=bool(new_files) or new_facts)
+
+
+def _check(to: Destination) -> None:
+    checked_name("--suite", to.suite)
+    checked_name("--env", to.environment)
+    checked_label(to.label)
+    if to.branch is not None:
+        checked_name("--branch", to.branch)
+    if to.time and not EARLIEST <= to.time <= datetime.now(UTC) + CLOCK_SKEW:
+        raise BadInput(f"--time {to.time.isoformat()}: should lie between {EARLIEST.year} and now")
+
+
+def _run_for(connection: Connection, to: Destination) -> Run:
+    run = runs.run_labelled(connection, to.label) if to.label else None
+    if run is None:
+        return runs.add_run(connection, RunKind.IMPORT, to.label, to.branch or MAIN, started_at=to.time)
+    if to.branch not in (None, run.branch):
+        raise BadInput(f"--branch {to.branch}: {run.title} is on {run.branch}; use that branch or another --label")
+    return run
+
+
+def _job_for(connection: Connection, run: Run, to: Destination, facts: Facts) -> Job:
+    for job in jobs.jobs_of(connection, run.id):
+        if (job.suite, job.environment.name) == (to.suite, to.environment):
+            if jobs.spec_of(connection, job.id):
+                raise BadInput(f"--label {to.label}: the farm ran {to.suite} in {to.environment} there; use another")
+            return job
+    environment = environment_from_facts(to.environment, facts)
+    return jobs.add_job(connection, run, to.suite, environment, status=Status.COMPLETE, partial=to.partial)
+
+
+def _add_shard(connection: Connection, job: Job, account: Account, partial: bool) -> None:
+    merged = merge_results(results.results_of(connection, job.id), account.results) if job.counts else account.results
+    results.put_results(connection, job, merged)
+    detail = "; ".join(filter(None, [job.detail, *account.problems]))
+    jobs.update_job(
+        connection,
+        job.id,
+        status=Status.INCOMPLETE if detail else Status.COMPLETE,
+        detail=detail,
+        partial=job.partial or partial,
+        seconds=sum(result.duration for result in merged),
+    )

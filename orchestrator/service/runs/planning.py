@@ -1,0 +1,182 @@
+"""Checks a request against the files and hosts that it names, and plans it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.config.choices import Choices
+from orchestrator.config.files import path_from, suggest
+from orchestrator.config.folders import Home
+from orchestrator.config.suites import Changes, built_in_suites, load_suite
+from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.health import remembered_pool
+from orchestrator.environments.resolve.requirements import check_wishes
+from orchestrator.environments.sources.arguments import arguments_for_job
+from orchestrator.environments.sources.checkouts import majors_of
+from orchestrator.environments.sources.snapshots import freeze_requirement, snapshot
+from orchestrator.model.errors import BadInput
+from orchestrator.model.job import JobSpec
+from orchestrator.model.names import checked_name
+from orchestrator.model.suite import Suite
+from orchestrator.payload.staging import probe
+from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_again, plan_jobs
+
+AUTO = "auto"
+
+_PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
+
+
+@dataclass(frozen=True)
+class Request:
+    choices: Choices
+    folder: Path
+    """Relative paths in the choices start here."""
+    suite_changes: Changes | None = None
+    """In place of those in farm.toml."""
+
+
+def plan_request(farm: Farm, request: Request) -> Plan:
+    """Local sources and packages are frozen here, so that later edits can't reach the jobs."""
+    home = farm.config.home
+    choices = request.choices.over(farm.config.settings.defaults)
+    suites = chosen_suites(farm, request)
+    for suite in suites:
+        with _naming_changes(farm, suite):
+            _check_suite(suite)
+    for option, name in (("--env", choices.env), ("--branch", choices.branch)):
+        if name is not None:
+            checked_name(option, name)
+    frozen = {
+        "python": None if choices.python is None else find_interpreter(choices.python, request.folder),
+        "with_": tuple(freeze_requirement(requirement, request.folder, home) for requirement in choices.with_),
+    }
+    folders = source_folders(request, suites)
+    plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
+    for job in plan.jobs:
+        with _naming_changes(farm, job.spec.suite):
+            check_wishes(job.spec)
+    jobs = _with_local_sources(plan.jobs, folders, request, home)
+    return replace(plan, jobs=jobs)
+
+
+def plan_again(farm: Farm, specs: Sequence[JobSpec]) -> list[PlannedJob]:
+    """Places jobs that never started, on the hosts as they are now."""
+    pools = {
+        (asked, hosts): [remembered_pool(farm, backend, hosts) for backend in backends_for(farm, asked)]
+        for asked, hosts in {(spec.backend, spec.hosts) for spec in specs}
+    }
+    return [place_again(spec, pools[spec.backend, spec.hosts]) for spec in specs]
+
+
+def backends_for(farm: Farm, asked: str) -> list[str]:
+    """In order of preference."""
+    if asked != AUTO:
+        return [asked]
+    return ["docker"] if farm.config.settings.host else ["docker", "native"]
+
+
+def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
+    names, folder = request.choices.suites, request.folder
+    if not names:
+        names, folder = farm.config.settings.defaults.suites or tuple(built_in_suites()), farm.config.folder
+    changes = request.suite_changes or farm.config.suite_changes
+    suites = [load_suite(name, folder, changes) for name in dict.fromkeys(names)]
+    for name, count in Counter(suite.name for suite in suites).items():
+        if count > 1:
+            raise BadInput(f"--suite: two of the suites are named {name}; rename one")
+    return suites
+
+
+def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
+    folders = {suite.name: suite.source.path for suite in suites if suite.source and suite.source.path}
+    names = [suite.name for suite in suites]
+    for name, path in request.choices.source.items():
+        if name not in names:
+            raise BadInput(f"--source {name}={path}: {name} isn't among the suites to run; {suggest(name, names)}")
+        folders[name] = path_from(request.folder, path)
+    return folders
+
+
+def _check_suite(suite: Suite) -> None:
+    if suite.skips.meaning:
+        # Imported late, because the grammar of claims takes a while to compile.
+        from orchestrator.audit.claims import check_meanings
+
+        check_meanings(suite.skips, f"suite {suite.name}")
+    if NO_VARIANT in suite.variants:
+        raise BadInput(f"suite {suite.name}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
+
+
+@contextmanager
+def _naming_changes(farm: Farm, suite: Suite) -> Iterator[None]:
+    """A built-in suite is sound as shipped, so a fault in it comes from farm.toml."""
+    changes = farm.config.suite_changes
+    try:
+        yield
+    except BadInput as error:
+        if suite.name in changes.tables and str(error).startswith(f"suite {suite.name}"):
+            raise BadInput(f"{changes.file}: suite.{str(error).removeprefix('suite ')}") from error
+        raise
+
+
+def _with_local_sources(
+    jobs: list[PlannedJob], folders: dict[str, Path], request: Request, home: Home
+) -> list[PlannedJob]:
+    """The jobs with frozen copies in place of the user's own folders."""
+    parts: dict[tuple[str, ...], dict[str, object]] = {}
+    changed = []
+    for job in jobs:
+        suite, folder = job.spec.suite, folders.get(job.spec.suite.name)
+        majors = _majors(job.spec) if folder else []
+        if (key := (suite.name, *majors)) not in parts:
+            parts[key] = {
+                "pytest_args": arguments_for_job(request.choices.args, request.folder, suite, folder, majors),
+                "source": folder and snapshot(folder, suite, home, majors),
+            }
+        changed.append(replace(job, spec=job.spec.model_copy(update=parts[key])))
+    return changed
+
+
+def _majors(spec: JobSpec) -> list[str]:
+    """`--python` has no CUDA axis, so there the installed package tells which of a checkout's folders is meant."""
+    table, version = spec.suite.source, None
+    if not (table and table.find_package and table.package):
+        return []
+    if spec.interpreter:
+        # The job reports an interpreter that doesn't work.
+        with suppress(OSError, subprocess.SubprocessError):
+            command = [str(spec.interpreter), "-c", _PRINT_VERSION, table.package]
+            version = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.strip()
+    return majors_of(spec, version)
+
+
+def find_interpreter(python: str, folder: Path) -> str:
+    """Absolute but unresolved: following a venv's symlink would leave the venv."""
+    path = os.path.expanduser(python)
+    found = shutil.which(folder / path if os.path.dirname(path) else path)
+    if not found:
+        raise BadInput(f"--python {python}: no such interpreter; give the path of a Python executable")
+    return os.path.abspath(found)
+
+
+def _pools(farm: Farm, choices: Choices) -> list[Pool]:
+    backends = ["native"] if choices.python and choices.backend == AUTO else backends_for(farm, choices.backend)
+    known = {host for backend in backends for host in farm.fleet.hosts_of(backend)}
+    for host in choices.host:
+        if host not in known:
+            raise BadInput(f"--host: no host {host!r}; {suggest(host, known)}")
+    return [remembered_pool(farm, backend, choices.host) for backend in backends]
+
+
+def probe_interpreter(python: str | None) -> dict[str, Any]:
+    facts = probe(sys.executable if python is None else find_interpreter(python, Path.cwd()))
+    if not facts:
+        raise BadInput(f"--python {python}: the probe didn't run there; it needs Python 3.10 or later")
+    return facts
