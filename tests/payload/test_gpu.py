@@ -34,7 +34,7 @@ def lose(): open(os.environ["FAKE_GPU_LOST"], "w").close()
 def driver_folder(tmp_path_factory):
     require(shutil.which("gcc"), "gcc")
     folder = tmp_path_factory.mktemp("driver")
-    source = Path(__file__).with_name("fake_libcuda.c")
+    source = Path(__file__).parents[1] / "support/fake_libcuda.c"
     subprocess.run(
         ["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-o", folder / "libcuda.so.1", source], check=True
     )

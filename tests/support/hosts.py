@@ -19,7 +19,7 @@ from tests.support.engines import require
 from tests.support.farm import Farm
 from tests.support.hosts_daemon import Daemon
 
-FAKE_LIBCUDA = Path(__file__).parents[1] / "payload" / "fake_libcuda.c"
+FAKE_LIBCUDA = Path(__file__).with_name("fake_libcuda.c")
 FAKE_NVRTC = "int nvrtcVersion(int *major, int *minor) { *major = 13; *minor = 0; return 0; }"
 # With a toolkit of its own, an image needs no CUDA package. With the Python packages, its build needs no network.
 TOOLKIT = """

@@ -22,7 +22,7 @@ from tests.support.farm import eventually
 from tests.support.hosts_scripted import ScriptedHost
 from tests.support.nights import Nights
 
-EXAMPLE = Path(__file__).parents[2] / "examples/farm.toml"
+EXAMPLE = Path(__file__).parents[3] / "examples/farm.toml"
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.support.farm import eventually
 
 pytestmark = [pytest.mark.docker, pytest.mark.indexes]
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 SWEEP = '[[sweep]]\nname = "often"\ncron = "* * * * *"\nsuites = "sample.toml"\npython = "env/bin/python"\nenv = "box"'
 
 

@@ -51,7 +51,7 @@ def test_the_toolkit_suite_runs_in_prefixes_and_on_the_site_s_toolkit(farm, shar
 
 def test_a_job_gets_its_resources_and_its_text_from_farm_toml(farm, slurm_cluster):
     require(shutil.which("gcc"), "gcc")
-    driver = Path(__file__).parents[1] / "payload/fake_libcuda.c"
+    driver = Path(__file__).parents[2] / "support/fake_libcuda.c"
     subprocess.run(["gcc", "-shared", "-fPIC", "-o", farm.folder / "libcuda.so.1", driver], check=True)
     farm.configure(f"""
         partition = "urgent"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.farm import COMMAND, eventually
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "operations.md"
 
 
 def test_a_backup_taken_during_a_run_restores_as_documented(farm, night):
