@@ -8,7 +8,6 @@ from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
 from orchestrator.audit.ids import collector_hiding, collectors_over
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Coverage, Diff, GpuSurvey, History, JobDiff, SuiteCoverage
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import RunRef
@@ -17,6 +16,7 @@ from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document, job_reference, run_reference
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import Subjects, audit_changes, refresh_audits
 from orchestrator.service.lookup import find_jobs
 from orchestrator.store import audits, outcomes, runs

@@ -6,7 +6,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from orchestrator.audit.findings.grouping import fold
-from orchestrator.dispatch.context import Farm
 from orchestrator.investigate.removals import Removal
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Acceptance
@@ -18,6 +17,7 @@ from orchestrator.model.records import AttemptRecord, Job, Run, overall_status, 
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.plan.matrix import Plan
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures, audit_exit_code
 from orchestrator.store import attempts, jobs, results
 from orchestrator.store.database import Connection

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import attempt_of
-from orchestrator.dispatch.context import Farm
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Artifact, ArtifactKind, Job, Run
 from orchestrator.model.results import FAILING, Result
+from orchestrator.service.farm import Farm
 from orchestrator.store import attempts, jobs, lineage, results, runs
 
 RUNS_AT_A_TIME = 100

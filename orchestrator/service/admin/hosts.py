@@ -9,13 +9,13 @@ from enum import StrEnum
 from orchestrator.backends.registry import BACKENDS
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import clear_leftovers
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.health import cleared, remembered_pool, update_host
 from orchestrator.model.errors import BadInput, HostLost
 from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.model.records import AttemptRecord, Job
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document
+from orchestrator.service.farm import Farm
 from orchestrator.service.runs.planning import AUTO, backends_for
 from orchestrator.store import attempts, hosts, jobs
 

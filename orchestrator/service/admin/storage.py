@@ -13,13 +13,13 @@ from filelock import FileLock
 from orchestrator.backends.registry import LOCAL_HOST
 from orchestrator.config.folders import Home
 from orchestrator.config.hosts import HostTable
-from orchestrator.dispatch.context import Farm
 from orchestrator.environments.cache import CachePruner, is_building
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.records import Pruned
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.store import lineage, pruning, runs
 from orchestrator.store.database import copy_database

@@ -9,7 +9,6 @@ from orchestrator.audit.findings.grouping import by_gravity, fold
 from orchestrator.audit.findings.waivers import Waiving, conditions_hold, split_known, uses_of
 from orchestrator.audit.rules import headline
 from orchestrator.audit.rules.incomplete import incomplete_finding
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
@@ -18,6 +17,7 @@ from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import FAILING, PASSING, Outcome
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import audits_against
 from orchestrator.service.findings.refresh import Subjects, audit_changes, flat_facts_of, refresh_audits
 from orchestrator.service.findings.waivers import read_waivers

@@ -9,11 +9,11 @@ from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.keys import Rekeying
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheritance, runs_named
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import Subjects, acceptances_for, facts_in_line, refresh_audits
 from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit

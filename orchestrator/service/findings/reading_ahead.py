@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
+from orchestrator.service.farm import Farm
 
 
 @contextmanager

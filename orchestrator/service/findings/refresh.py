@@ -14,7 +14,6 @@ from orchestrator.audit.facts import flatten
 from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.keys import Rekeying
 from orchestrator.config.suites import built_in_suites, load_suite
-from orchestrator.dispatch.context import Farm
 from orchestrator.environments.toolkit.verification import broken_promises
 from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
 from orchestrator.model.environment import NO_DEVICE, SIMULATOR
@@ -26,6 +25,7 @@ from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.records import Job, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
+from orchestrator.service.farm import Farm
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection

@@ -6,12 +6,12 @@ from pathlib import Path
 
 from orchestrator.audit.keys import MAX_LENGTH, steady, without_numbers
 from orchestrator.config.waivers import Waiver, append_waivers, waivers_path
-from orchestrator.dispatch.context import Farm
 from orchestrator.ingest.text import storable
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, Rule, RunRef
 from orchestrator.model.records import Run
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.store import audits, jobs, runs

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from orchestrator.config.choices import Choices
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.investigate.challenge import (
     INSTRUMENT,
@@ -22,6 +21,7 @@ from orchestrator.model.investigations import Challenge
 from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Outcome, Result
+from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.scratch import Scratch, origin_of, run_scratch, scratches_of
 from orchestrator.service.lookup import results_of
 from orchestrator.service.runs.planning import Request, chosen_suites

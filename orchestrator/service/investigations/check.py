@@ -8,7 +8,6 @@ from orchestrator.config.files import path_from
 from orchestrator.config.folders import SUITES
 from orchestrator.config.settings import load_settings
 from orchestrator.config.suites import Changes, built_in_suites
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.environments.resolve.locks import keyed
 from orchestrator.environments.resolve.requirements import wishes_of
@@ -25,6 +24,7 @@ from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import Plan
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.findings.waivers import read_waivers

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.state import Ending
 from orchestrator.investigate.explain import (
@@ -25,6 +24,7 @@ from orchestrator.model.investigations import Explanation
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Outcome, Result
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import attach_explanation, audit_run
 from orchestrator.service.investigations.scratch import Scratch, origin_of, run_scratch, scratches_of, was_stopped
 from orchestrator.service.lookup import find_jobs, results_of

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.dispatch.attempts.records import attempt_of
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.state import Ending
@@ -21,6 +20,7 @@ from orchestrator.model.records import LOCAL, ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Result
 from orchestrator.payload.shell import SHELL
 from orchestrator.plan.matrix import Plan, PlannedJob
+from orchestrator.service.farm import Farm
 from orchestrator.service.lookup import files_of, find_jobs, results_of
 from orchestrator.service.runs.execution import queued
 from orchestrator.store import attempts, jobs, runs

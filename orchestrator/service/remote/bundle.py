@@ -10,7 +10,6 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from pydantic import AwareDatetime, BaseModel, Field, ValidationError
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.ingest.text import MIB, REPORT_BYTES, UNPACKED_BYTES
 from orchestrator.model.baselines import Definitions
 from orchestrator.model.environment import Environment
@@ -22,6 +21,7 @@ from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import result_document
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits, source_key
 from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
 from orchestrator.store import attempts, audits, jobs, lineage, results, runs

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, NotFound, Unavailable
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import Job, Run
 from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import branch_baseline
 from orchestrator.service.remote.bundle import write_parcel
 

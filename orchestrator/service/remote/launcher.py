@@ -11,11 +11,11 @@ from typing import Self
 from weakref import WeakSet
 
 from orchestrator.config.choices import Choices
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import FarmError
 from orchestrator.model.records import Run, RunKind
+from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.explain import explain_new_skips
 from orchestrator.service.runs.execution import detached_runs, resume_run, run_request
 from orchestrator.service.runs.planning import Request

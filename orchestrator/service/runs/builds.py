@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from orchestrator.backends.protocol import Say
-from orchestrator.dispatch.context import Farm
 from orchestrator.environments.images.layers import push_image
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.hosts import Host
@@ -13,6 +12,7 @@ from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.placement import refusal
 from orchestrator.service.documents import Document
+from orchestrator.service.farm import Farm
 from orchestrator.service.runs.planning import Request, plan_request
 
 

@@ -12,7 +12,7 @@ from orchestrator.dispatch.attempts.recovery import (
     recover_abandoned,
     take_over,
 )
-from orchestrator.dispatch.context import Farm, as_owner
+from orchestrator.dispatch.context import as_owner
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.environments.sources.snapshots import is_experiment
 from orchestrator.model.errors import BadInput
@@ -20,6 +20,7 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.reading_ahead import reading_ahead
 from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.service.runs.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders

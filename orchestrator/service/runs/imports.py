@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.ingest.merge import merge_results
 from orchestrator.ingest.reports import read_facts, read_reports
 from orchestrator.model.environment import environment_from_facts
@@ -14,6 +13,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import MAIN, ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Account
+from orchestrator.service.farm import Farm
 from orchestrator.store import attempts, jobs, results, runs
 from orchestrator.store.database import Connection
 

@@ -15,7 +15,6 @@ from orchestrator.config.choices import Choices
 from orchestrator.config.files import path_from, suggest
 from orchestrator.config.folders import Home
 from orchestrator.config.suites import Changes, built_in_suites, load_suite
-from orchestrator.dispatch.context import Farm
 from orchestrator.dispatch.health import remembered_pool
 from orchestrator.environments.resolve.requirements import check_wishes
 from orchestrator.environments.sources.arguments import arguments_for_job
@@ -27,6 +26,7 @@ from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Suite
 from orchestrator.payload.staging import probe
 from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_again, plan_jobs
+from orchestrator.service.farm import Farm
 
 AUTO = "auto"
 

@@ -10,14 +10,14 @@ from typing import Unpack
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import Farm, as_owner
+from orchestrator.dispatch.context import as_owner
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.investigations import Challenge
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, coinciding
-from orchestrator.service.farm import recover
+from orchestrator.service.farm import Farm, recover
 from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs, stale_skips
 from orchestrator.service.investigations.explain import explain_new_skips

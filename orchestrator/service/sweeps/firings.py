@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import Farm, any_alive, forget, is_alive
+from orchestrator.dispatch.context import any_alive, forget, is_alive
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import Run
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.documents import Document
+from orchestrator.service.farm import Farm
 from orchestrator.service.sweeps.cron import ON_TIME, Due, due_slots, next_slot
 from orchestrator.service.sweeps.messages import missed_message
 from orchestrator.service.sweeps.notifications import post

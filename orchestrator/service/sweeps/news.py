@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 
 from orchestrator.audit.keys import Rekeying
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Finding, Rule, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_run, fold
 from orchestrator.service.findings.refresh import acceptances_for
 from orchestrator.service.sweeps.messages import Known, News, describe, news_message

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 from filelock import FileLock
 
 from orchestrator.config.sweeps import Notify
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.errors import Unavailable
+from orchestrator.service.farm import Farm
 from orchestrator.store import sweeps
 from orchestrator.store.database import Connection
 from orchestrator.store.sweeps import Message, Waiting

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Diff, JobDiff
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Difference, RunRef
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Outcome
 from orchestrator.service.comparisons import diff_jobs
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import audit_changes
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.views.parts import JobBrief, Paging, RunBrief, Searched, View, job_briefs, page_of

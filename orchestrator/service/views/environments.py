@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from pydantic import Field
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.facts import Facts, GpuFacts, LibraryFacts
+from orchestrator.service.farm import Farm
 from orchestrator.service.views.parts import (
     BranchScope,
     JobBrief,

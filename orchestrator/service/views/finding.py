@@ -8,12 +8,12 @@ from pathlib import Path
 
 from orchestrator.audit.ids import parts_of
 from orchestrator.config.suites import built_in_suites
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Rule
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.documents import Document, finding_document
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.findings.waivers import read_waivers

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pydantic import Field
 
 from orchestrator.audit.ids import collectors_over
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.payload.ids import file_of
+from orchestrator.service.farm import Farm
 from orchestrator.service.views.parts import (
     MAX_PAGE,
     BranchScope,

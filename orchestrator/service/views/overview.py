@@ -8,7 +8,6 @@ from enum import StrEnum
 from itertools import pairwise
 from statistics import median
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.expectations import KnownFailureUse
@@ -17,6 +16,7 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.documents import Document
+from orchestrator.service.farm import Farm
 from orchestrator.service.sweeps.firings import sweep_states, sweeps_document
 from orchestrator.service.views.parts import BranchScope, Line, Scoped, View, lines_in
 from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, problem_briefs

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.documents import Document, run_reference
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_at_hand, fold, headline
 from orchestrator.service.views.parts import Line, Paging, Scope, Scoped, Searched, View, jobs_in, lines_in, page_of
 from orchestrator.store import results, runs

@@ -7,7 +7,6 @@ from typing import Literal
 from pydantic import Field
 
 from orchestrator.audit.keys import shapes_of
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import GpuSurvey
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import why_by_test
@@ -16,6 +15,7 @@ from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
 from orchestrator.service.documents import Document, result_document
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures
 from orchestrator.service.views.parts import (
     PAGE_SIZE,

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.errors import NotFound
@@ -11,6 +10,7 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Artifact, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome
 from orchestrator.service.documents import Document, run_document
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
 from orchestrator.service.findings.refresh import flat_facts_of
 from orchestrator.service.lookup import logs_of

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from orchestrator.audit.keys import shapes_of
-from orchestrator.dispatch.context import Farm
 from orchestrator.model.audits import Judgement, Verdict
 from orchestrator.model.investigations import Challenge
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.investigations.challenge import stale_skips
 from orchestrator.service.views.parts import Paging, Scope, Scoped, Searched, View, job_briefs, jobs_in, page_of
