@@ -21,7 +21,6 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.reading_ahead import reading_ahead
 from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.service.runs.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
 from orchestrator.store import attempts, hosts, jobs, runs
@@ -35,8 +34,8 @@ def run_request(farm: Farm, request: Request, label: str | None, watcher: Watche
         runs.require_free_label(connection, checked_label(label))
     plan = plan_request(farm, request)
     branch = request.choices.branch or _default_branch(farm, request)
-    with reading_ahead(farm, watcher) as reader, queued(farm, plan, RunKind.RUN, label, branch) as run:
-        dispatch(farm, run.id, reader)
+    with queued(farm, plan, RunKind.RUN, label, branch) as run:
+        dispatch(farm, run.id, watcher)
     return run
 
 
