@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import validate_options
@@ -21,26 +20,12 @@ Label = Annotated[str | None, typer.Option(metavar="LABEL", help="A unique name 
 OnlySuite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="Only this suite.")]
 OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="NAME", help="Only this environment.")]
 
-_PYTEST_ARGUMENTS = "pytest arguments"
 
-
-class PassThrough(TyperCommand):
-    """Keeps what follows `--` for pytest, so that a stray word before it is an error and not a test path."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if "--" in args and any(parameter.name == "no_gpu" for parameter in self.params):
-            ctx.meta[_PYTEST_ARGUMENTS] = args[args.index("--") + 1 :]
-            args = args[: args.index("--")]
-        return super().parse_args(ctx, args)
-
-
-def config_of(context: typer.Context) -> "Config":
-
+def config_of(context: typer.Context) -> Config:
     return load_config(context.obj)
 
 
-def farm_of(context: typer.Context) -> "Farm":
-
+def farm_of(context: typer.Context) -> Farm:
     return open_farm(config_of(context))
 
 
@@ -87,7 +72,7 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(context: typer.Context, **options: Any) -> None:
-        choices = {name: options.pop(name) for name in _CHOICES} | {"args": context.meta.get(_PYTEST_ARGUMENTS)}
+        choices = {name: options.pop(name) for name in _CHOICES} | {"args": context.args or None}
         command(context, _request({name: value for name, value in choices.items() if value is not None}), **options)
 
     context, _, *own = inspect.signature(command).parameters.values()
@@ -99,6 +84,5 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _request(given: dict[str, Any]) -> "Request":
-
+def _request(given: dict[str, Any]) -> Request:
     return Request(validate_options(given, Choices), Path.cwd())

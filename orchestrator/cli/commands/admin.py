@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich.filesize import decimal
 
 from orchestrator.cli.options import Json, config_of, farm_of
 from orchestrator.cli.output.terminal import Cell, counted, print_json, print_table, say, styled
@@ -34,8 +35,6 @@ def hosts(
     forget: Annotated[str | None, _host("Drop its remembered GPUs, its failures and its lost leases.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the hosts with their GPUs and health, or drain one."""
-
     if sum(name is not None for name in (drain, undrain, forget)) > 1:
         raise BadInput("give only one of --drain, --undrain and --forget")
     farm = farm_of(context)
@@ -52,8 +51,7 @@ def hosts(
         _print_reports(reports)
 
 
-def _print_reports(reports: "list[HostReport]") -> None:
-
+def _print_reports(reports: list[HostReport]) -> None:
     headers = ["host", "backend", "health", "platform", "cores", "driver", "GPUs"]
     labelled = any(report.survey and report.survey.labels for report in reports)
     headers += ["labels"] * labelled
@@ -67,8 +65,7 @@ def _print_reports(reports: "list[HostReport]") -> None:
             say(note)
 
 
-def _row(report: "HostReport") -> "list[Cell]":
-
+def _row(report: HostReport) -> list[Cell]:
     head: list[Cell] = [report.record.name, report.record.backend, styled(report.health, _HEALTH_STYLES[report.health])]
     if not (survey := report.survey):
         return head
@@ -77,7 +74,7 @@ def _row(report: "HostReport") -> "list[Cell]":
     return [*head, survey.platform, str(survey.cores), survey.driver or "", gpus or "none", ", ".join(survey.labels)]
 
 
-def _lease_rows(report: "HostReport") -> Iterator[tuple[str, ...]]:
+def _lease_rows(report: HostReport) -> Iterator[tuple[str, ...]]:
     for gpu in report.survey.gpus if report.survey else ():
         if lease := report.leases.get(gpu.uuid):
             job = lease.job
@@ -85,7 +82,7 @@ def _lease_rows(report: "HostReport") -> Iterator[tuple[str, ...]]:
             yield gpu.uuid, lease.attempt.host, str(job.run_id), job.suite, job.environment.name, since
 
 
-def _notes(report: "HostReport") -> list[str]:
+def _notes(report: HostReport) -> list[str]:
     survey = report.survey
     notes = [report.detail, *([survey.no_gpu_reason, *survey.missing_modes.values()] if survey else [])]
     return list(dict.fromkeys(filter(None, notes)))
@@ -105,8 +102,6 @@ def gc(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would go, and remove nothing.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Remove old runs, images and caches, sparing baselines."""
-
     keep = Retention(timedelta(days=run_days), timedelta(days=cache_days))
     harvest = collect_garbage(farm_of(context), keep, datetime.now(UTC), dry_run=dry_run)
     if as_json:
@@ -118,20 +113,7 @@ def gc(
     raise typer.Exit(FarmError.exit_code if harvest.errors else 0)
 
 
-def backup(
-    destination: Annotated[str, typer.Argument(metavar="FILE|FOLDER", help="A new file, or a folder to put one in.")],
-) -> None:
-    """Copy the database, even while runs go on. Prints the copy's path."""
-
-    path = Path(os.path.expanduser(destination))
-    if not destination or (destination.endswith(("/", os.sep)) and not path.is_dir()):
-        raise BadInput(f"{destination!r}: no such folder; make it first, or give a file's name")
-    say(str(back_up(Home.from_environment(), path)))
-
-
-def _print_harvest(harvest: "Harvest") -> None:
-    from rich.filesize import decimal
-
+def _print_harvest(harvest: Harvest) -> None:
     listed = [item for item in harvest.removed if item.kind != "record"]
     if listed:
         rows = [(item.kind, item.host or "", item.name, decimal(item.size) if item.size else "") for item in listed]
@@ -147,17 +129,24 @@ def _print_harvest(harvest: "Harvest") -> None:
         say(f"{note}.")
 
 
-def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Default: here.")] = Path()) -> None:
-    """Write a commented farm.toml and suite file."""
+def backup(
+    destination: Annotated[str, typer.Argument(metavar="FILE|FOLDER", help="A new file, or a folder to put one in.")],
+) -> None:
+    """Prints the copy's path."""
+    path = Path(os.path.expanduser(destination))
+    if not destination or (destination.endswith(("/", os.sep)) and not path.is_dir()):
+        raise BadInput(f"{destination!r}: no such folder; make it first, or give a file's name")
+    say(str(back_up(Home.from_environment(), path)))
 
+
+def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Default: here.")] = Path()) -> None:
     for path, written in write_starters(folder).items():
         say(f"Wrote {path}" if written else f"Kept {path}, which was already there")
     say(f"Describe your tests in {folder / 'suite.toml'}, then: farm run --suite {folder / 'suite.toml'}")
 
 
 def doctor(context: typer.Context, as_json: Json = False) -> None:
-    """Check Docker, the GPU runtime, driver, disk and indexes. Exits 3 if any needs a fix."""
-
+    """Exits 3 if any of them needs a fix."""
     checks = examine(config_of(context))
     if as_json:
         print_json({"format": FORMAT_VERSION, "checks": [asdict(check) for check in checks]})

@@ -1,5 +1,8 @@
 """`farm audit`, `accept` and `waive`."""
 
+import getpass
+import re
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 import typer
@@ -39,8 +42,6 @@ def audit(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the tests that stopped running, and false skip reasons."""
-
     require_format(form, as_json=as_json)
     if baseline is not None and against is not None:
         raise BadInput("--against and --baseline both choose what to compare with; give one")
@@ -65,7 +66,6 @@ def audit(
 
 
 def require_format(form: str | None, *, as_json: bool) -> None:
-
     if form is not None and form not in FORMATS:
         raise BadInput(
             f"--format: unknown value {form!r}; {'use --json' if form == 'json' else suggest(form, FORMATS)}"
@@ -80,8 +80,6 @@ def accept(
     why: Annotated[str, typer.Option(metavar="TEXT", help="Why the change was meant.")],
     run: InRun = None,
 ) -> None:
-    """Record that a change was meant, and reset its tests' baseline."""
-
     farm = farm_of(context)
     found, findings = find_findings(farm, keys, None if run is None else find_run(farm, run))
     accepted = accept_findings(farm, found, findings, why, _user())
@@ -104,8 +102,6 @@ def waive(
     reason: Annotated[str | None, typer.Option(metavar="PATTERN", help="Of the skip's or failure's reason.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Who will see to it.")] = None,
 ) -> None:
-    """Add a waiver to waivers.toml, by finding or by pattern."""
-
     if not keys and suite is None:
         raise BadInput("give a finding's key from `farm audit`, or --suite with other patterns")
     options = {"suite": suite, "environment": environment, "tests": tests, "rule": rule, "reason": reason}
@@ -120,17 +116,12 @@ def waive(
 
 
 def _day(text: str) -> str:
-    import re
-    from datetime import UTC, datetime, timedelta
-
     if days := re.fullmatch(r"([0-9]{1,4})d", text):
         return str(datetime.now(UTC).date() + timedelta(days=int(days[1])))
     return text
 
 
 def _user() -> str:
-    import getpass
-
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -42,11 +42,7 @@ def coverage(
     tests: Annotated[bool, typer.Option("--tests", help="List every group and its tests.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Show the tests that ran nowhere, and what would unlock them.
-
-    Also gives the smallest set of environments that runs all the others.
-    """
-
+    """Also gives the smallest set of environments that runs all the others."""
     farm = farm_of(context)
     found = coverage_of(farm, find_run(farm, run), suite)
     if as_json:
@@ -62,8 +58,7 @@ def coverage(
         _print_suite(covered, names, with_tests=tests)
 
 
-def _print_suite(suite: "SuiteCoverage", names: Mapping[str, str], *, with_tests: bool) -> None:
-
+def _print_suite(suite: SuiteCoverage, names: Mapping[str, str], *, with_tests: bool) -> None:
     total, cover = suite.executed + suite.never_executed, suite.cover
     say(styled(suite.suite, "bold"), f": {suite.executed:,} of {total:,} tests ran, {suite.never_executed:,} nowhere")
     if cover.environments:
@@ -94,8 +89,6 @@ def diff(
     tests: Annotated[bool, typer.Option("--tests", help="List every test that changed.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare the outcomes and facts of two runs or environments."""
-
     if run is not None and environment is not None:
         raise BadInput("--env: with --run, A and B already name the environments; leave it out")
     farm = farm_of(context)
@@ -120,8 +113,6 @@ def history(
     limit: Annotated[int, typer.Option(min=1, max=10**6, metavar="N", help="How many runs. Default: 20.")] = 20,
     as_json: Json = False,
 ) -> None:
-    """Show one test's recent outcomes, through moves and renames."""
-
     farm = farm_of(context)
     found = history_of(farm, *find_test(farm, test, suite), environment=environment, branch=branch, limit=limit)
     if as_json:
@@ -130,8 +121,7 @@ def history(
         print_history(found)
 
 
-def _is_run(farm: "Farm", name: str) -> bool:
-
+def _is_run(farm: Farm, name: str) -> bool:
     try:
         find_run(farm, name)
     except NotFound:
@@ -139,8 +129,7 @@ def _is_run(farm: "Farm", name: str) -> bool:
     return True
 
 
-def _environment_jobs(farm: "Farm", run: str | None, suite: str | None, name: str) -> "list[Job]":
-
+def _environment_jobs(farm: Farm, run: str | None, suite: str | None, name: str) -> list[Job]:
     found = find_run(farm, run)
     find_jobs(farm, found, suite)
     try:

@@ -54,8 +54,6 @@ def challenge(
     everything: Annotated[bool, typer.Option("--all", help="List every test with its verdict.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Lift a run's conditional skips, and list those that are stale."""
-
     farm = farm_of(context)
     challenged = find_run(farm, run)
     jobs, selection = (
@@ -108,8 +106,6 @@ def explain(
     environment: OnlyEnvironment = None,
     as_json: Json = False,
 ) -> None:
-    """Trace a skipped test, and show the exceptions behind its skip."""
-
     farm = farm_of(context)
     skipped = find_skipped(farm, find_run(farm, run), test, suite, environment)
     with watching() as watcher:
@@ -145,13 +141,10 @@ def check(
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
 ) -> None:
-    """Show what a change stopped testing.
+    """Runs the working tree and its merge base in one environment. It needs no history and moves no baseline.
 
-    Runs the working tree and its merge base in one environment.
-
-    It needs no history and moves no baseline. Arguments after -- go to pytest.
+    Arguments after -- go to pytest.
     """
-
     require_format(form, as_json=as_json)
     farm = farm_of(context)
     with watching() as watcher:
@@ -190,8 +183,6 @@ def lint(
     as_json: Json = False,
     sarif: Annotated[bool, typer.Option("--sarif", help="Print SARIF, for code scanning.")] = False,
 ) -> None:
-    """Find test code that would hide a regression, statically."""
-
     if as_json and sarif:
         raise BadInput("--json and --sarif are two formats; choose one")
     report = lint_paths(paths)

@@ -36,8 +36,6 @@ def show(
     environment: OnlyEnvironment = None,
     as_json: Json = False,
 ) -> None:
-    """Show a run's jobs and counts, or its tests."""
-
     listed = _outcomes(outcome or "all") if tests or outcome else set()
     farm = farm_of(context)
     found = find_run(farm, run)
@@ -63,8 +61,6 @@ def runs(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """List runs, newest first."""
-
     found = each_run(farm_of(context), branch=branch, limit=limit or (None if as_json else DEFAULT_RUNS_LISTED))
     if as_json:
         print_json(runs_document(found))
@@ -79,8 +75,6 @@ def runs(
 def logs(
     context: typer.Context, run: RunName = None, suite: OnlySuite = None, environment: OnlyEnvironment = None
 ) -> None:
-    """Print the build and pytest logs of a run's jobs."""
-
     farm = farm_of(context)
     for job in find_jobs(farm, find_run(farm, run), suite, environment):
         nothing = job.detail or "An import has none; `farm export` writes its reports."
@@ -98,8 +92,6 @@ def export(
     suite: OnlySuite = None,
     environment: OnlyEnvironment = None,
 ) -> None:
-    """Write a run's raw reports, logs, events and facts to a folder."""
-
     farm = farm_of(context)
     found = find_run(farm, run)
     written = export_jobs(farm, find_jobs(farm, found, suite, environment), output or Path(f"farm-run-{found.id}"))
@@ -108,8 +100,7 @@ def export(
     say(f"Wrote {counted(len(written), 'file')}.", stderr=True)
 
 
-def _outcomes(option: str) -> "set[Outcome]":
-
+def _outcomes(option: str) -> set[Outcome]:
     known = {"all": set(Outcome), "failing": set(FAILING)} | {outcome.value: {outcome} for outcome in Outcome}
     for word in option.split(","):
         if word not in known:
@@ -133,8 +124,6 @@ def import_(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Store a report from another CI."""
-
     destination = Destination(suite, environment, label, branch, partial, _moment(time) if time else None)
     farm = farm_of(context)
     stored = import_report(farm, file, facts, destination)
@@ -156,8 +145,6 @@ def probe(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = False,
 ) -> None:
-    """Print this machine's facts, for `farm import --facts`."""
-
     print_json(probe_interpreter(python))
 
 
@@ -177,8 +164,6 @@ def push(
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="Its branch there. Default: its own.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Send a run to a team's server, with the token in FARM_TOKEN."""
-
     server = Remote(url)
     farm = farm_of(context)
     found = find_run(farm, run)

@@ -36,11 +36,7 @@ def run(
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
 ) -> None:
-    """Run suites and store the results.
-
-    Arguments after -- go to pytest; a path or node id among them replaces the suite's paths.
-    """
-
+    """Arguments after -- go to pytest; a path or node id among them replaces the suite's paths."""
     farm = farm_of(context)
     with watching() as watcher:
         finished = run_request(farm, request, label, watcher)
@@ -53,8 +49,6 @@ def run(
 def resume(
     context: typer.Context, run: RunName = None, explain_seconds: ExplainSeconds = None, as_json: Json = False
 ) -> None:
-    """Run the tests of a run that have no outcome yet."""
-
     farm = farm_of(context)
     found = find_run(farm, run)
     was_complete = overall_status(find_jobs(farm, found)) is Status.COMPLETE
@@ -67,8 +61,6 @@ def resume(
 
 
 def cancel(context: typer.Context, run: RunName = None) -> None:
-    """Stop a run, keeping what has finished."""
-
     farm = farm_of(context)
     found = find_run(farm, run)
     if not request_cancel(farm, found):
@@ -83,8 +75,6 @@ def cancel(context: typer.Context, run: RunName = None) -> None:
 def plan(
     context: typer.Context, request: "Request", sweep: SweepName = None, label: Label = None, as_json: Json = False
 ) -> None:
-    """List a run's jobs, and where each would go or why it can't."""
-
     checked_label(label)
     if sweep is None:
         planned = plan_request(farm_of(context), request)
@@ -120,8 +110,6 @@ Push = Annotated[bool, typer.Option("--push", help="Build images and push them t
 
 @with_choices
 def build(context: typer.Context, request: "Request", push: Push = False, as_json: Json = False) -> None:
-    """Build a run's environments ahead of time."""
-
     farm, tell = farm_of(context), partial(say, stderr=True)
     outcomes = []
     for built in push_request(farm, request, tell) if push else build_plan(farm, plan_request(farm, request), tell):
@@ -144,7 +132,7 @@ def shell(
         str | None, typer.Option("--command", "-c", metavar="LINE", help="Run this in the shell, and exit with it.")
     ] = None,
 ) -> None:
-    """Open a shell in a job's exact environment. There, farm-pytest is the job's pytest command."""
+    """There, farm-pytest is the job's pytest command."""
     import subprocess
 
     farm = farm_of(context)

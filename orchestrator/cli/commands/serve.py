@@ -37,21 +37,14 @@ AllowedHosts = Annotated[
 
 
 def serve(context: typer.Context, host: Host = LOOPBACK, port: Port = 8000, allowed: AllowedHosts = None) -> None:
-    """Serve the dashboard and its API, and fire the sweeps.
-
-    Changes through the API need the token in FARM_TOKEN.
-    """
-
+    """Changes through the API need the token in FARM_TOKEN."""
     names = _host_names(allowed or [])
     with listen(host, port) as listener:
         _serve(farm_of(context), listener, os.environ.get("FARM_TOKEN", "").strip(), names)
 
 
 def demo(host: Host = LOOPBACK, port: Port = 8000) -> None:
-    """Run an example over several nights, with no GPU, and serve it.
-
-    Its data lives in a temporary folder, which goes when you stop it.
-    """
+    """Its data lives in a temporary folder, which goes when you stop it."""
     import signal
     import tempfile
     from pathlib import Path
@@ -100,7 +93,6 @@ def sweep(
     listing: Annotated[bool, typer.Option("--list", help="Show where every sweep stands, and fire none.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Fire a sweep now, and send its message."""
     if name is not None and not listing:
         _fire(farm_of(context), name, label, as_json)
     elif listing and name is None and label is None:
