@@ -1,4 +1,4 @@
-# The dashboard and the scheduler. Put farm.toml and .env beside this file; docs/operations.md has the rest.
+# The dashboard and the scheduler. Put farm.toml and .env beside this file; docs/guides/operations.md has the rest.
 services:
   farm:
     build:

@@ -5,15 +5,14 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import typer
 
-from orchestrator.cli.main import COMMANDS, build_app
+from orchestrator.cli.main import COMMANDS, load_command
 from orchestrator.config.files import models_in
 from orchestrator.config.settings import Settings
 from orchestrator.model.suite import Suite
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MANUAL = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
 
 
@@ -31,7 +30,7 @@ def anchors_of(page):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_and_option_is_documented(name):
-    command = typer.main.get_command(build_app([name])).commands[name]
+    command = load_command(name)
     options = [max(option.opts, key=len) for option in command.params if not getattr(option, "hidden", False)]
     assert f"farm {name}" in MANUAL
     assert [option for option in options if option.startswith("--") and option not in MANUAL] == []
@@ -43,7 +42,9 @@ def test_every_setting_is_documented(model):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text(encoding="utf-8")] == []
+    assert [
+        page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text(encoding="utf-8")
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -77,7 +77,7 @@ class KubernetesCluster:
     def start(self):
         self._start_control_plane()
         self._start_node()
-        docs = (Path(__file__).parents[2] / "docs/clusters.md").read_text()
+        docs = (Path(__file__).parents[2] / "docs/guides/clusters.md").read_text()
         self.kubectl("create", "namespace", NAMESPACE)
         self.kubectl("label", "namespace", NAMESPACE, "pod-security.kubernetes.io/enforce=restricted")
         self.kubectl("apply", "--filename=-", text=docs.partition("```yaml\n")[2].partition("```")[0])

@@ -1,4 +1,4 @@
-"""`farm backup`, and the restore that docs/operations.md shows."""
+"""`farm backup`, and the restore that docs/guides/operations.md shows."""
 
 import re
 import resource
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tests.support.farm import COMMAND, eventually
 
-MANUAL = Path(__file__).parents[3] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[3] / "docs/guides/operations.md"
 
 
 def test_a_backup_taken_during_a_run_restores_as_documented(farm, night):
