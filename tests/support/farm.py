@@ -1,5 +1,6 @@
 """Drives the installed `farm` command in a folder of its own."""
 
+import atexit
 import json
 import os
 import subprocess
@@ -8,25 +9,40 @@ import textwrap
 import time
 from pathlib import Path
 
+from tests.support.fork_server import ForkServer
+
 COMMAND = str(Path(sys.executable).with_name("farm"))
+
+
+def inherited_variables():
+    return {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
+
+
+FORKS = ForkServer(inherited_variables())
+atexit.register(FORKS.close)
 
 
 class Farm:
     def __init__(self, folder):
         self.folder = folder
         self.home = folder / "home"
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-        self.variables = inherited | {"FARM_HOME": str(self.home), "COLUMNS": "160"}
+        self.variables = inherited_variables() | {"FARM_HOME": str(self.home), "COLUMNS": "160"}
 
-    def command(self, *words, expect=0, timeout=600):
-        process = self.spawn(*words)
-        try:
-            stdout, stderr = process.communicate(timeout=timeout)
-        finally:
-            process.kill()
-        assert "Traceback (most recent call last)" not in stderr, stderr
-        assert expect is None or process.returncode == expect, stdout + stderr
-        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+    def command(self, *words, expect=0, timeout=600, fork=True):
+        """With `fork=False` it starts from nothing, as `spawn` does, which costs a second."""
+        argv = [COMMAND, *map(str, words)]
+        if fork and FORKS.can_run(argv, self.variables):
+            done = FORKS.run(argv, self.folder, self.variables, timeout)
+        else:
+            process = self.spawn(*words)
+            try:
+                streams = process.communicate(timeout=timeout)
+            finally:
+                process.kill()
+            done = subprocess.CompletedProcess(argv, process.returncode, *streams)
+        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
+        assert expect is None or done.returncode == expect, done.stdout + done.stderr
+        return done
 
     def spawn(self, *words):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
