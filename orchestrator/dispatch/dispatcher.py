@@ -7,11 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from orchestrator.dispatch.attempts.recovery import CANCELLED, goes_on_alone, recover_abandoned, stopped, wind_up
-from orchestrator.dispatch.context import DiskFull, Farm, keep_reserve, release_reserve, require_space
+from orchestrator.dispatch.attempts.recovery import goes_on_alone, recover_abandoned, wind_up
+from orchestrator.dispatch.disk import DiskFull, keep_reserve, release_reserve, require_space
+from orchestrator.dispatch.endings import CANCELLED, Ending, stopped
+from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.host_loop import HostLoop
-from orchestrator.dispatch.state import Ending, HostState, RunState, Ticket
+from orchestrator.dispatch.state import HostState, RunState, Ticket
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.plan.matrix import no_host
@@ -20,7 +22,7 @@ from orchestrator.store.database import Connection, StoreError
 
 TICK_SECONDS = 0.25
 RECOVERY_SECONDS = 5
-PARTING_SECONDS = 10
+SHUTDOWN_SECONDS = 10
 """How long the end of a run waits for a silent host, to remove what was lost there."""
 
 Working = dict[HostLoop, Future[None]]
@@ -44,21 +46,21 @@ def dispatch(farm: Farm, run_id: int, watcher: Watcher) -> None:
     """
     try:
         keep_reserve(farm.config.home)
-        stop = _see_through(farm, run_id, watcher)
+        stop = _run_hosts(farm, run_id, watcher)
         if not (watcher.detach() and goes_on_alone(farm, run_id)):
             wind_up(farm, run_id, stop)
     except BaseException as error:
-        cause = _diagnosis(farm, run_id, error)
+        cause = _cause_of(farm, run_id, error)
         why = f"The farm stopped: {str(error) or type(error).__name__}"
         if isinstance(cause, DiskFull):
             why = "The disk was full"
             release_reserve(farm.config.home)
         with suppress(StoreError, OSError):
-            wind_up(farm, run_id, stopped(run_id, why))
+            wind_up(farm, run_id, stopped(why))
         raise cause from cause.__cause__
 
 
-def _diagnosis(farm: Farm, run_id: int, error: BaseException) -> BaseException:
+def _cause_of(farm: Farm, run_id: int, error: BaseException) -> BaseException:
     try:
         require_space(farm.config.home, run_id, error)
     except DiskFull as full:
@@ -66,35 +68,35 @@ def _diagnosis(farm: Farm, run_id: int, error: BaseException) -> BaseException:
     return error
 
 
-def _see_through(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
+def _run_hosts(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
     """Returns what becomes of the jobs that are unfinished."""
     with farm.database.read() as connection:
-        shift = RunState(farm, runs.get_run(connection, run_id))
-    working = {loop: in_background(loop.run) for loop in _host_loops(shift)}
+        run_state = RunState(farm, runs.get_run(connection, run_id))
+    working = {loop: in_background(loop.run) for loop in _host_loops(run_state)}
     try:
-        stop = _supervise(shift, working, watcher)
+        stop = _supervise(run_state, working, watcher)
     finally:
-        shift.end()
-        wait(working.values(), PARTING_SECONDS)
+        run_state.end()
+        wait(working.values(), SHUTDOWN_SECONDS)
         while any(loop.is_at_work for loop in working):
             time.sleep(0.05)
     _raise_failures(working)
     return stop
 
 
-def _host_loops(shift: RunState) -> list[HostLoop]:
-    with shift.farm.database.read() as connection:
-        tickets = _tickets(connection, shift.run.id)
-        records = {record.job_id: record for record in attempts.open_attempts(connection, shift.run.id)}
+def _host_loops(run_state: RunState) -> list[HostLoop]:
+    with run_state.farm.database.read() as connection:
+        tickets = _tickets(connection, run_state.run.id)
+        records = {record.job_id: record for record in attempts.open_attempts(connection, run_state.run.id)}
     for backend in sorted({ticket.spec.backend for ticket in tickets}):
-        posts = [HostState(backend, name) for name in shift.farm.fleet.hosts_of(backend)]
-        shift.posts += [post for post in posts if any(map(post.serves, tickets))]
-    loops = {(post.backend, post.name): HostLoop(shift, post) for post in shift.posts}
+        host_states = [HostState(backend, name) for name in run_state.farm.fleet.hosts_of(backend)]
+        run_state.hosts += [host_state for host_state in host_states if any(map(host_state.serves, tickets))]
+    loops = {(host_state.backend, host_state.name): HostLoop(run_state, host_state) for host_state in run_state.hosts}
     for ticket in tickets:
         if record := records.get(ticket.job_id):
-            loops[record.backend, record.host].running.adopt(ticket, record)
+            loops[record.backend, record.host].poller.adopt(ticket, record)
         else:
-            shift.backlog.put(ticket)
+            run_state.backlog.put(ticket)
     return list(loops.values())
 
 
@@ -108,33 +110,32 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         assert spec, "an import is never queued"
         holders = attempts.recent_hosts(connection, job.series_id, spec.backend)
-        timings = attempts.recent_timings(connection, job.series_id, spec.backend)
-        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock, timings))
+        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock))
     return tickets
 
 
-def _supervise(shift: RunState, working: Working, watcher: Watcher) -> Ending:
-    farm, run_id = shift.farm, shift.run.id
+def _supervise(run_state: RunState, working: Working, watcher: Watcher) -> Ending:
+    farm, run_id = run_state.farm, run_state.run.id
     recovery: Future[None] | None = None
     recovery_due = time.monotonic() + RECOVERY_SECONDS
     while True:
-        shift.changed.clear()
+        run_state.changed.clear()
         _raise_failures(working)
         require_space(farm.config.home, run_id)
-        _review_backlog(shift)
+        _review_backlog(run_state)
         with farm.database.read() as connection:
             current = jobs.jobs_of(connection, run_id)
             cancelled = runs.get_run(connection, run_id).cancel_requested
-        watcher.show(current, shift.activity)
+        watcher.show(current, run_state.activity)
         if stop := CANCELLED if cancelled else watcher.stop(run_id):
             return stop
         if watcher.detach() or not any(job.status in ACTIVE for job in current):
-            return stopped(run_id, "The farm was shut down")
+            return stopped("The farm was shut down")
         if time.monotonic() >= recovery_due and (recovery is None or recovery.done()):
             # A dead process may hold the GPUs that these jobs wait for.
             recovery = in_background(partial(recover_abandoned, farm))
             recovery_due = time.monotonic() + RECOVERY_SECONDS
-        shift.changed.wait(TICK_SECONDS)
+        run_state.changed.wait(TICK_SECONDS)
 
 
 def _raise_failures(working: Working) -> None:
@@ -143,12 +144,12 @@ def _raise_failures(working: Working) -> None:
             thread.result()
 
 
-def _review_backlog(shift: RunState) -> None:
+def _review_backlog(run_state: RunState) -> None:
     """Ends the jobs that no host is left for, and says of others that their hosts are silent."""
-    for ticket in shift.backlog.tickets():
-        reasons = {post: post.refusal(ticket) for post in shift.posts_for(ticket)}
-        possible = [post for post, reason in reasons.items() if not reason]
+    for ticket in run_state.backlog.tickets():
+        reasons = {host_state: host_state.refusal(ticket) for host_state in run_state.hosts_for(ticket)}
+        possible = [host_state for host_state, reason in reasons.items() if not reason]
         if not possible:
-            shift.give_up(ticket, no_host([f"{it.backend} on {it.name}: {why}" for it, why in reasons.items()]))
-        elif all(post.silence for post in possible):
-            shift.activity[ticket.job_id] = f"waiting for host {possible[0].name}: {possible[0].silence}"
+            run_state.give_up(ticket, no_host([f"{it.backend} on {it.name}: {why}" for it, why in reasons.items()]))
+        elif all(host_state.silence for host_state in possible):
+            run_state.activity[ticket.job_id] = f"waiting for host {possible[0].name}: {possible[0].silence}"

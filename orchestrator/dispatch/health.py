@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.farm import Farm
 from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.plan.matrix import Pool
 from orchestrator.plan.scheduling import time_aside

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
-from orchestrator.dispatch.attempts.polling import Running
+from orchestrator.dispatch.attempts.polling import AttemptPoller
 from orchestrator.dispatch.attempts.records import clear_leftovers, free_lost_gpus
 from orchestrator.dispatch.queue.leases import Leaser
-from orchestrator.dispatch.queue.preparation import Stage
+from orchestrator.dispatch.queue.preparation import Preparer
 from orchestrator.dispatch.state import HostState, RunState
 from orchestrator.model.errors import HostLost
 from orchestrator.model.hosts import Host
@@ -24,16 +24,16 @@ LOST_GPU_SECONDS = 5
 class HostLoop:
     """Runs in a thread of its own, so that a slow or lost host holds up no other.
 
-    It returns when the shift is over, and leaves the attempts that are still running to its caller.
+    It returns when the run is over, and leaves the attempts that are still running to its caller.
     """
 
-    def __init__(self, shift: RunState, post: HostState) -> None:
-        self.post, self.running = post, Running(shift, post)
+    def __init__(self, run_state: RunState, host_state: HostState) -> None:
+        self.host_state, self.poller = host_state, AttemptPoller(run_state, host_state)
         self.is_at_work = False
         """False while it only tries to reach the host, and has nothing to store."""
-        self._shift, self._farm = shift, shift.farm
-        self._engine = BACKENDS[post.backend]
-        self._stage, self._leaser = Stage(shift, post), Leaser(shift, post.name)
+        self._run_state, self._farm = run_state, run_state.farm
+        self._kind = BACKENDS[host_state.backend]
+        self._preparer, self._leaser = Preparer(run_state, host_state), Leaser(run_state, host_state.name)
         self._failed_tries = 0
         self._silent_since = 0.0
         self._stuck_since: float | None = None
@@ -41,71 +41,71 @@ class HostLoop:
 
     def run(self) -> None:
         try:
-            self._keep_in_touch()
+            self._work_and_reconnect()
         finally:
-            self._stage.clear()
+            self._preparer.clear()
 
-    def _keep_in_touch(self) -> None:
+    def _work_and_reconnect(self) -> None:
         while True:
-            last_try = self._shift.over.is_set()
+            last_try = self._run_state.over.is_set()
             try:
                 return self._work(self._connect())
             except HostLost as error:
                 if last_try:
                     return None
-                self._fall_silent(str(error))
+                self._lose_contact(str(error))
             finally:
                 self.is_at_work = False
             delays = SECONDS_BEFORE_RECONNECTING
-            self._shift.over.wait(delays[min(self._failed_tries, len(delays)) - 1])
+            self._run_state.over.wait(delays[min(self._failed_tries, len(delays)) - 1])
 
     def _connect(self) -> Host:
-        post = self.post
-        self._read_standing()
-        post.survey = self._farm.fleet.survey(post.backend, post.name, afresh=self._failed_tries > 0)
-        clear_leftovers(self._farm, post.backend, post.name)
-        return post.survey
+        host_state = self.host_state
+        self._read_record()
+        host_state.survey = self._farm.fleet.survey(host_state.backend, host_state.name, afresh=self._failed_tries > 0)
+        clear_leftovers(self._farm, host_state.backend, host_state.name)
+        return host_state.survey
 
     def _work(self, host: Host) -> None:
         self.is_at_work, self._poll_due = True, 0
-        while not self._shift.over.is_set():
-            self.post.wake.clear()
-            if self.running.has_news or time.monotonic() >= self._poll_due:
-                self.running.poll()
-                self._poll_due = time.monotonic() + self._engine.poll_seconds
-            self._failed_tries, self.post.silence = 0, None
-            self._read_standing()
+        while not self._run_state.over.is_set():
+            self.host_state.wake.clear()
+            if self.poller.has_news or time.monotonic() >= self._poll_due:
+                self.poller.poll()
+                self._poll_due = time.monotonic() + self._kind.poll_seconds
+            self._failed_tries, self.host_state.silence = 0, None
+            self._read_record()
             self._start_ready(host)
-            self.running.put_away()
-            self._stage.fill(host, self._load())
+            self.poller.clear_finished()
+            self._preparer.fill(host, self._load())
             self._free_lost_gpus(host)
-            self.post.wake.wait(min(TICK_SECONDS, self._engine.poll_seconds))
+            self.host_state.wake.wait(min(TICK_SECONDS, self._kind.poll_seconds))
 
-    def _read_standing(self) -> None:
-        post = self.post
+    def _read_record(self) -> None:
+        host_state = self.host_state
         with self._farm.database.read() as connection:
-            record = hosts.get_host(connection, post.backend, post.name)
-        post.set_aside = record.is_set_aside(datetime.now(UTC))
-        post.closed = health.drained_reason(record) or (post.silence if self._is_past_patience() else None)
+            record = hosts.get_host(connection, host_state.backend, host_state.name)
+        host_state.set_aside = record.is_set_aside(datetime.now(UTC))
+        host_state.closed = health.drained_reason(record) or (host_state.silence if self._is_past_patience() else None)
 
     def _is_past_patience(self) -> bool:
-        return time.monotonic() - self._silent_since >= self._engine.patience_seconds
+        return time.monotonic() - self._silent_since >= self._kind.patience_seconds
 
     def _load(self) -> Load:
         with self._farm.database.read() as connection:
-            return Load(frozenset(attempts.leased_gpus(connection)), self.running.cores)
+            return Load(frozenset(attempts.leased_gpus(connection)), self.poller.cores)
 
     def _start_ready(self, host: Host) -> None:
-        ready = self._stage.ready(host, self._load())
+        ready = self._preparer.ready(host, self._load())
         self._leaser.keep_order([preparation.ticket for preparation in ready])
         for preparation in ready:
-            if self._shift.over.is_set():
+            if self._run_state.over.is_set():
                 return
             ticket, lock = preparation.ticket, preparation.lock.result()
-            if record := self._leaser.claim(ticket, lock, host, host.cores - self.running.cores):
-                self._stage.hand_over(ticket)
-                self.running.start(ticket, record, host, preparation.folder)
-                self.post.wake.set()
+            if record := self._leaser.claim(ticket, lock, host, host.cores - self.poller.cores):
+                self._preparer.hand_over(ticket)
+                self.poller.start(ticket, record, host, preparation.folder)
+                self.host_state.wake.set()
 
     def _free_lost_gpus(self, host: Host) -> None:
         """A lease that another run's lost attempt holds would otherwise be waited for without end."""
@@ -115,26 +115,26 @@ class HostLoop:
         self._lost_gpus_due = now + LOST_GPU_SECONDS
         stuck = free_lost_gpus(self._farm, host)
         self._stuck_since = (self._stuck_since or now) if stuck else None
-        if self._stuck_since and now - self._stuck_since >= self._engine.patience_seconds:
+        if self._stuck_since and now - self._stuck_since >= self._kind.patience_seconds:
             for ticket in self._leaser.waiting:
                 if free_gpus(ticket.spec, host, stuck) is None:
-                    ticket.refusals[self.post.name] = "; ".join(dict.fromkeys(stuck.values()))
+                    ticket.refusals[self.host_state.name] = "; ".join(dict.fromkeys(stuck.values()))
 
-    def _fall_silent(self, why: str) -> None:
-        post = self.post
+    def _lose_contact(self, why: str) -> None:
+        host_state = self.host_state
         if not self._failed_tries:
             self._silent_since = time.monotonic()
         self._failed_tries += 1
-        post.silence, self.is_at_work = why, True
-        if self._shift.over.is_set():
+        host_state.silence, self.is_at_work = why, True
+        if self._run_state.over.is_set():
             return
-        self.running.store_finished()
+        self.poller.store_finished()
         if self._failed_tries == 1:
-            self._shift.blame(post, why)
-        self._stage.clear()
+            self._run_state.record_failure(host_state, why)
+        self._preparer.clear()
         self._leaser.keep_only(())
         # One refused call doesn't cost the host's other jobs. A cluster's run on while it can't be asked.
-        outlive = self._farm.fleet.backend(post.backend, post.name).outlives_dispatcher
+        outlive = self._farm.fleet.backend(host_state.backend, host_state.name).outlives_dispatcher
         if self._is_past_patience() or (self._failed_tries > 1 and not outlive):
-            self.running.lose_all(why)
-        self._read_standing()
+            self.poller.lose_all(why)
+        self._read_record()

@@ -1,72 +1,37 @@
-"""What the threads of one run share: the jobs that wait, each host's standing, and what an attempt's end means."""
+"""What the threads of one run share: the jobs that wait, and the state of each host."""
 
 import threading
 import time
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
-from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch import health
-from orchestrator.dispatch.context import Farm
-from orchestrator.environments.toolkit.verification import broken_promises
-from orchestrator.ingest.journal import Journal
-from orchestrator.model.hosts import Host, Timing
+from orchestrator.dispatch.endings import Ending, end_unstarted
+from orchestrator.dispatch.farm import Farm
+from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import Run
 from orchestrator.plan.placement import refusal
-from orchestrator.store import attempts, hosts, jobs
-from orchestrator.store.database import Connection
 
 MAX_ATTEMPTS = 3
 
 
-@dataclass(frozen=True)
-class Ending:
-    status: Status
-    """`queued` where the tests without an outcome get another attempt."""
-    detail: str
-
-
-def ending_of(spec: JobSpec, journal: Journal, state: State, *, may_retry: bool, stop: Ending | None = None) -> Ending:
-    """`stop` is what the job becomes if it was cut short because the farm stopped it."""
-    if journal.interrupted and stop:
-        return stop
-    if journal.interrupted and state.phase is Phase.LOST and may_retry:
-        return Ending(Status.QUEUED, state.detail or "The attempt was lost")
-    # An attempt that ended before its probe has no facts to be held to.
-    unproven = broken_promises(spec, journal.facts) if journal.facts or not journal.account.problems else []
-    problems = [*unproven, *journal.account.problems]
-    if not problems:
-        return Ending(Status.COMPLETE, "")
-    return Ending(Status.INCOMPLETE, "; ".join(filter(None, [state.detail, *problems])))
-
-
-def host_fault(spec: JobSpec, journal: Journal, state: State) -> str | None:
-    """What counts against the host. Whatever the tests did never does."""
-    if journal.interrupted and state.phase is Phase.LOST:
-        return f"an attempt was lost: {state.detail}"
-    if "gpus" in journal.facts and len(journal.facts["gpus"]) < spec.gpus and not journal.facts.get("simulator"):
-        return "a job didn't see the GPUs that it was given"
-    return None
-
-
 @dataclass(eq=False)
 class Ticket:
+    """A job that is queued or running, with what scheduling knows of it."""
+
     job_id: int
     spec: JobSpec
     expected_seconds: float = 0
     holders: frozenset[str] = frozenset()
     """The hosts that ran it lately, and so should have its image."""
     lock: Lock | None = None
-    timings: Sequence[Timing] = ()
-    """Of its predecessors, newest first."""
     attempts: int = 0
     """Since the run began or was resumed."""
-    staged_on: frozenset[str] = frozenset()
+    prepared_on: frozenset[str] = frozenset()
     """The hosts that prepare it or have it ready. The first with room starts it."""
-    setbacks: Counter[str] = field(default_factory=Counter)
+    losses: Counter[str] = field(default_factory=Counter)
     """How often each host has lost it."""
     refusals: dict[str, str] = field(default_factory=dict)
     """The hosts that have turned out unable to take it, and why."""
@@ -78,7 +43,7 @@ class Backlog:
     def __init__(self) -> None:
         self._tickets: dict[int, Ticket] = {}
         self.lock = threading.RLock()
-        """Also guards the tickets' `staged_on`."""
+        """Also guards the tickets' `prepared_on`."""
 
     def __contains__(self, ticket: Ticket) -> bool:
         return ticket.job_id in self._tickets
@@ -99,7 +64,7 @@ class Backlog:
 
 @dataclass(eq=False)
 class HostState:
-    """One host's standing in the run. Only its own thread changes it."""
+    """One host's state in the run. Only its own thread changes it."""
 
     backend: str
     name: str
@@ -121,7 +86,7 @@ class HostState:
         return refusal(ticket.spec, self.survey) if self.survey else None
 
     def is_trusted_with(self, ticket: Ticket) -> bool:
-        return not (self.silence or self.set_aside or ticket.setbacks[self.name] or self.refusal(ticket))
+        return not (self.silence or self.set_aside or ticket.losses[self.name] or self.refusal(ticket))
 
 
 @dataclass
@@ -129,7 +94,7 @@ class RunState:
     farm: Farm
     run: Run
     backlog: Backlog = field(default_factory=Backlog)
-    posts: list[HostState] = field(default_factory=list)
+    hosts: list[HostState] = field(default_factory=list)
     began: float = field(default_factory=time.monotonic)
     activity: dict[int, str] = field(default_factory=dict)
     """What each queued job is waiting for, by id."""
@@ -137,18 +102,20 @@ class RunState:
     changed: threading.Event = field(default_factory=threading.Event)
     """Wakes the dispatcher when the run may have ended."""
 
-    def posts_for(self, ticket: Ticket) -> list[HostState]:
-        return [post for post in self.posts if post.serves(ticket)]
+    def hosts_for(self, ticket: Ticket) -> list[HostState]:
+        return [host_state for host_state in self.hosts if host_state.serves(ticket)]
 
-    def may_take(self, post: HostState, ticket: Ticket) -> bool:
+    def may_take(self, host_state: HostState, ticket: Ticket) -> bool:
         """A host that keeps failing, or that lost this job before, gets it only where no sound host could."""
-        if not post.serves(ticket) or post.refusal(ticket):
+        if not host_state.serves(ticket) or host_state.refusal(ticket):
             return False
-        return post.is_trusted_with(ticket) or not any(it.is_trusted_with(ticket) for it in self.posts_for(ticket))
+        return host_state.is_trusted_with(ticket) or not any(
+            it.is_trusted_with(ticket) for it in self.hosts_for(ticket)
+        )
 
-    def blame(self, post: HostState, why: str) -> None:
-        post.failed_at = datetime.now(UTC)
-        health.note_failure(self.farm, post.backend, post.name, why)
+    def record_failure(self, host_state: HostState, why: str) -> None:
+        host_state.failed_at = datetime.now(UTC)
+        health.note_failure(self.farm, host_state.backend, host_state.name, why)
 
     def give_up(self, ticket: Ticket, why: str) -> None:
         if self.backlog.take(ticket):
@@ -158,12 +125,5 @@ class RunState:
 
     def end(self) -> None:
         self.over.set()
-        for post in self.posts:
-            post.wake.set()
-
-
-def end_unstarted(connection: Connection, job_id: int, ending: Ending) -> None:
-    """Ends a queued job. One that was never attempted is `not-run`, not `incomplete`."""
-    untouched = ending.status is Status.INCOMPLETE and not attempts.attempts_of(connection, job_id)
-    jobs.update_job(connection, job_id, status=Status.NOT_RUN if untouched else ending.status, detail=ending.detail)
-    hosts.leave_line(connection, job_id)
+        for host_state in self.hosts:
+            host_state.wake.set()

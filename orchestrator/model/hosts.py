@@ -66,12 +66,3 @@ class Wait:
     gpus: list[str]
     """Those that would do."""
     count: int
-
-
-@dataclass(frozen=True)
-class Timing:
-    """How long a whole suite took in one attempt."""
-
-    host: str
-    cores: int
-    seconds: float

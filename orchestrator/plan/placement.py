@@ -1,27 +1,17 @@
-"""Whether a host can take a job, and with which of its GPUs and how many workers.
-
-More isn't always faster: each worker collects the whole suite, and the driver creates CUDA contexts one at a time.
-"""
+"""Whether a host can take a job, and with which of its GPUs and how many workers."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
-from math import ceil
-from statistics import median_low
+from collections.abc import Collection, Iterable
 
 from orchestrator.model.environment import driver_branch, gpu_device, gpu_model, version_numbers
-from orchestrator.model.hosts import LOWEST_CAPABILITY, Gpu, Host, Timing
+from orchestrator.model.hosts import LOWEST_CAPABILITY, Gpu, Host
 from orchestrator.model.job import JobSpec
 
 LOWEST_DRIVER = {"12": 525, "13": 580}
 MAX_DEFAULT_WORKERS = 16
+"""More gain nothing: each worker collects the suite, and the driver creates CUDA contexts one at a time."""
 # A worker holds a CUDA context of about 500 MiB; the rest is room for its tests.
 GPU_MIB_PER_WORKER = 2048
-JOBS_REMEMBERED = 30
-"""A count that lost is tried again once it is forgotten, since suites change."""
-_SECOND_CHANCE_AFTER = 5
-_LATEST = 3
-_STEP = 0.75
-_AS_GOOD = 1.02
 
 
 def refusal(spec: JobSpec, host: Host) -> str | None:
@@ -128,36 +118,3 @@ def _gpu_refusal(spec: JobSpec, host: Host) -> str | None:
 def _has_driver(version: str, wanted: str) -> bool:
     numbers = version_numbers(wanted)
     return driver_branch(version) == wanted or (bool(numbers) and version_numbers(version)[: len(numbers)] == numbers)
-
-
-def cores_to_use(spec: JobSpec, host: Host, timings: Sequence[Timing]) -> int:
-    """One worker runs on each, unless the suite says how many. `timings` are newest first."""
-    most = cores_needed(spec, host)
-    if spec.suite.pytest.workers is not None:
-        return most
-    return next_count(most, [timing for timing in timings if timing.host == host.name])
-
-
-def next_count(most: int, timings: Sequence[Timing]) -> int:
-    """The best count so far, or a neighbour of it that hasn't had a fair try. `timings` are newest first."""
-    ladder, recent = _ladder(most), timings[:JOBS_REMEMBERED]
-    seconds = {count: [timing.seconds for timing in recent if timing.cores == count] for count in ladder}
-    # The lower median, so that one slow night counts for nothing once there is a second.
-    usual = {count: median_low(taken[:_LATEST]) for count, taken in seconds.items() if taken}
-    if not usual:
-        return most
-    best = min(count for count in usual if usual[count] <= min(usual.values()) * _AS_GOOD)
-    just_tried = {timing.cores for timing in recent[:_SECOND_CHANCE_AFTER]}
-    place = ladder.index(best)
-    for count in ladder[max(0, place - 1) : place + 2]:
-        if len(seconds[count]) < 2 and count not in just_tried:
-            return count
-    return best
-
-
-def _ladder(most: int) -> list[int]:
-    """Upwards, in steps so small that a try costs at most a third more time. So it never reaches below 3."""
-    ladder = [most]
-    while (lower := ceil(ladder[0] * _STEP)) < ladder[0]:
-        ladder.insert(0, lower)
-    return ladder

@@ -2,7 +2,8 @@
 
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config
-from orchestrator.dispatch.context import Farm, is_out_of_space, release_reserve
+from orchestrator.dispatch.disk import is_out_of_space, release_reserve
+from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.store.database import Database, StoreError
 from orchestrator.store.runs import owned_runs

@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from orchestrator.model.errors import NotFound
-from orchestrator.model.hosts import Timing
-from orchestrator.model.job import Status
 from orchestrator.model.records import Artifact, ArtifactKind, AttemptRecord
 from orchestrator.store.schema import artifacts, attempts, jobs, leases, runs
 
 _RECENT_JOBS = 4
-_TIMED_JOBS = 200
 # Reports are repetitive: higher levels save little and cost more than parsing them does.
 _COMPRESSION_LEVEL = 3
 _SELECT = select(*artifacts.c["id", "job_id", "attempt", "kind", "name", "size"])
@@ -61,20 +58,10 @@ def open_attempts(connection: Connection, run_id: int | None = None) -> list[Att
 
 
 def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozenset[str]:
-    recent = _recent_jobs(series_id, _RECENT_JOBS)
+    newest_first = jobs.c.started_at.desc(), jobs.c.run_id.desc()
+    recent = select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(*newest_first).limit(_RECENT_JOBS)
     query = select(attempts.c.host).where(attempts.c.job_id.in_(recent), attempts.c.backend == backend)
     return frozenset(connection.scalars(query))
-
-
-def recent_timings(connection: Connection, series_id: int, backend: str) -> list[Timing]:
-    """Newest first, and only of jobs that did the usual work: the whole suite, at one go, with its own arguments."""
-    recent = _recent_jobs(series_id, _TIMED_JOBS)
-    no_arguments = func.json_array_length(jobs.c.spec, "$.pytest_args") == 0
-    usual = jobs.c.status == Status.COMPLETE, ~jobs.c.partial, no_arguments
-    query = select(attempts.c.host, attempts.c.cores, jobs.c.seconds).join_from(jobs, attempts)
-    query = query.where(jobs.c.id.in_(recent), attempts.c.backend == backend, *usual)
-    rows = connection.execute(query.group_by(jobs.c.id).having(func.count() == 1).order_by(jobs.c.id.desc()))
-    return [Timing(*row) for row in rows]
 
 
 def lease_holders(connection: Connection) -> list[AttemptRecord]:
@@ -84,11 +71,6 @@ def lease_holders(connection: Connection) -> list[AttemptRecord]:
 def ended_lease_holders(connection: Connection) -> list[AttemptRecord]:
     """Attempts that were given up without word from their host that they are dead."""
     return [record for record in lease_holders(connection) if record.ended_at]
-
-
-def _recent_jobs(series_id: int, limit: int) -> Select[int]:
-    newest_first = jobs.c.started_at.desc(), jobs.c.run_id.desc()
-    return select(jobs.c.id).where(jobs.c.series_id == series_id).order_by(*newest_first).limit(limit)
 
 
 def _where(connection: Connection, condition: ColumnElement[bool]) -> list[AttemptRecord]:

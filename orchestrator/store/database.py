@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager
 from pathlib import Path
 
+from filelock import FileLock
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DatabaseError, IntegrityError
 
@@ -66,7 +67,7 @@ class Database:
             raise StoreError(f"{self.path}: {_cause(error, self.path.parent)}") from error
 
     def _migrate(self) -> None:
-        # Revisions are numbered in their file names, so a current database never pays for importing Alembic.
+        # Revisions are numbered in their file names, so Alembic isn't needed to find the newest.
         known = sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
         with self.read() as connection:
             current = _revision(connection)
@@ -74,22 +75,15 @@ class Database:
             return
         if current and current not in known:
             raise StoreError(f"{self.path}: written by a newer cuda-farm (format {current}); upgrade cuda-farm")
-
-        from filelock import FileLock
-
-        from orchestrator.store.creating import create_schema
-
         with FileLock(f"{self.path}.lock"):
             with self._transaction(None) as connection:
                 connection.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as connection:
-                if _revision(connection):
-                    upgrade(connection)
-                else:
-                    create_schema(connection, known[-1])
+                upgrade(connection)
 
 
 def upgrade(connection: Connection, revision: str = "head") -> None:
+    # Alembic is slow to import, and only a new or an old database needs it.
     from alembic import command
     from alembic.config import Config
 

@@ -194,7 +194,7 @@ def test_a_cluster_that_is_silent_for_a_while_keeps_its_jobs(scripted):
 
 
 def test_a_host_that_hangs_holds_up_neither_the_jobs_nor_the_end(scripted, monkeypatch):
-    monkeypatch.setattr(dispatcher, "PARTING_SECONDS", 0.1)
+    monkeypatch.setattr(dispatcher, "SHUTDOWN_SECONDS", 0.1)
     hung, sound = scripted.use(ScriptedHost("hung", "H100"), ScriptedHost("sound", "H100"))
     hung.names = lambda prefix: scripted.shutting_down.wait() and []
     assert [job["status"] for job in scripted.run("run", "one", "two")] == ["complete"] * 2

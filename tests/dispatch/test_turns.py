@@ -276,11 +276,10 @@ def test_a_shutdown_stops_jobs_that_would_not_outlive_it(scripted):
     assert not host.attempts and not detached_runs(scripted.open())
 
 
-def test_the_second_job_of_a_series_tries_fewer_workers(scripted, monkeypatch):
+def test_a_job_gets_a_worker_for_each_of_its_cores(scripted, monkeypatch):
     monkeypatch.setattr("orchestrator.plan.placement.GPU_MIB_PER_WORKER", 1000)
     (host,) = scripted.use(ScriptedHost("a", "H100"))
-    (first,) = scripted.run("first", "one")
     host.held = {"*"}
-    scripted.start("second", "one")
-    (attempt,) = eventually(lambda: len(host.started) == 2 and list(host.attempts.values()))
-    assert (first["attempts"][0]["cores"], attempt.cores, Order.read(attempt.folder).workers) == (8, 6, 6)
+    scripted.start("run", "one")
+    (attempt,) = eventually(lambda: host.started and list(host.attempts.values()))
+    assert (attempt.cores, Order.read(attempt.folder).workers) == (8, 8)

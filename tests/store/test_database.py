@@ -2,7 +2,6 @@ import resource
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -65,22 +64,6 @@ def test_migrations_build_the_declared_schema(migrated):
     import_every_table()
     with migrated.read() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
-
-
-def shape_of(path):
-    with closing(sqlite3.connect(path)) as connection:
-        shape = {"revision": connection.execute("SELECT * FROM alembic_version").fetchall()}
-        for kind, name, sql in connection.execute("SELECT type, name, sql FROM sqlite_master").fetchall():
-            if sql and name != "alembic_version":
-                rows = kind == "table" and connection.execute(f"SELECT count(*) FROM {name}").fetchone()
-                shape[name] = sorted(filter(None, map(str.strip, sql.replace(",", "\n").splitlines()))), rows
-        return shape
-
-
-def test_a_new_database_is_like_a_migrated_one(farm, migrated):
-    # By the command, which has imported fewer tables than this process.
-    farm.command("runs")
-    assert shape_of(farm.home / "farm.db") == shape_of(migrated.path)
 
 
 @settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -62,7 +62,7 @@ class DockerBackend:
             own = [toolkit.image for toolkit in self._config.settings.build.toolkit.values() if toolkit.image]
             missing = {image: why_missing(self._engine, image) for image in (base, *own)}
             usable = [image for image, reason in missing.items() if reason is None]
-            sighting = self._gpus(usable[0]) if usable else GpuSurvey(no_gpu_reason=missing[base])
+            gpus = self._gpus(usable[0]) if usable else GpuSurvey(no_gpu_reason=missing[base])
         from_own = (Mode.SYSTEM, Mode.CUSTOM) if set(usable) & set(own) else ()
         return Host(
             name=self._host.name,
@@ -70,7 +70,7 @@ class DockerBackend:
             platform=platform_name("linux", info["Architecture"]),
             cores=self._host.cores or info["NCPU"],
             missing_modes={mode: reason for mode in Mode if (reason := missing[base]) and mode not in from_own},
-            **sighting.under(info["KernelVersion"])._asdict(),
+            **gpus.under(info["KernelVersion"])._asdict(),
         )
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:

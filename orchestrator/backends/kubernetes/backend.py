@@ -12,7 +12,7 @@ from orchestrator.backends.kubernetes.api import Namespace, PodUnreachable, deli
 from orchestrator.backends.kubernetes.jobs import (
     ALLOW_CAPABILITIES,
     ATTEMPT_LABEL,
-    Sight,
+    ApiView,
     job_for,
     objects_to_capabilities,
     state_at_end,
@@ -103,30 +103,30 @@ class KubernetesBackend:
         self._namespace.create_job(job_for(attempt, table, gpu, self._allowed_capabilities() if gpu else ()))
 
     def poll(self, attempts: Sequence[Attempt]) -> dict[str, State]:
-        seen = self._look()
-        sights = [seen.get(attempt.name, Sight()) for attempt in attempts]
-        refusals = self._namespace.refusals() if any(not (it.pod or it.is_over) for it in sights) else {}
+        seen = self._views()
+        views = [seen.get(attempt.name, ApiView()) for attempt in attempts]
+        refusals = self._namespace.refusals() if any(not (it.pod or it.is_over) for it in views) else {}
         with ThreadPoolExecutor(_CALLS_AT_ONCE) as threads:
-            states = threads.map(self._state, attempts, sights, [refusals.get(it.name) for it in attempts])
+            states = threads.map(self._state, attempts, views, [refusals.get(it.name) for it in attempts])
             return dict(zip([attempt.name for attempt in attempts], states, strict=True))
 
     def stop(self, attempt: Attempt) -> None:
         """Deleting a pod takes its log along, so the payload is first asked to end."""
         name = attempt.name
-        if (sight := self._sight(name)).is_running:
+        if (view := self._view(name)).is_running:
             with suppress(PodUnreachable):
-                self._namespace.execute(sight.pod_name, ["sh", "-c", "kill 1"])
-            _wait_until(lambda: not self._sight(name).is_running, _STOP_SECONDS)
-        if sight.has_log:
+                self._namespace.execute(view.pod_name, ["sh", "-c", "kill 1"])
+            _wait_until(lambda: not self._view(name).is_running, _STOP_SECONDS)
+        if view.has_log:
             with suppress(PodUnreachable):
-                self._read_log(attempt, sight, whole=True)
+                self._read_log(attempt, view, whole=True)
         self.remove(name)
 
     def remove(self, name: str) -> None:
         self._namespace.delete_job(name)
         if self._contacts.pop(name, _Contact()).ended:
             return
-        if not _wait_until(lambda: all(Sight(pod=pod).is_over for pod in self._namespace.pods(name)), _END_SECONDS):
+        if not _wait_until(lambda: all(ApiView(pod=pod).is_over for pod in self._namespace.pods(name)), _END_SECONDS):
             raise HostLost(f"the pod of {name} doesn't end; its node may be out of reach")
 
     def names(self, prefix: str) -> list[str]:
@@ -138,49 +138,49 @@ class KubernetesBackend:
             self._capabilities = () if objects_to_capabilities(objections) else CAPABILITIES
         return self._capabilities
 
-    def _look(self, name: str | None = None) -> dict[str, Sight]:
+    def _views(self, name: str | None = None) -> dict[str, ApiView]:
         jobs, pods = (
             {item["metadata"]["labels"][ATTEMPT_LABEL]: item for item in items}
             for items in (self._namespace.jobs(name), self._namespace.pods(name))
         )
-        return {name: Sight(jobs.get(name), pods.get(name)) for name in jobs | pods}
+        return {name: ApiView(jobs.get(name), pods.get(name)) for name in jobs | pods}
 
-    def _sight(self, name: str) -> Sight:
-        return self._look(name).get(name, Sight())
+    def _view(self, name: str) -> ApiView:
+        return self._views(name).get(name, ApiView())
 
-    def _state(self, attempt: Attempt, sight: Sight, refusal: str | None) -> State:
+    def _state(self, attempt: Attempt, view: ApiView, refusal: str | None) -> State:
         contact = self._contacts.setdefault(attempt.name, _Contact())
         try:
-            self._exchange(attempt, sight, contact)
+            self._exchange(attempt, view, contact)
             contact.unreachable_since = None
         except PodUnreachable as error:
             # An eviction takes the log along, so there is nothing to wait for.
-            if not (sight.is_over and sight.eviction):
+            if not (view.is_over and view.eviction):
                 return contact.out_of_reach(error)
-        if sight.is_over:
+        if view.is_over:
             contact.ended = True
-            state = state_at_end(sight, attempt.journal)
+            state = state_at_end(view, attempt.journal)
             return State(state.phase, state.detail or _ROTATED) if has_gap(attempt.journal) else state
-        if sight.has_log:
-            return State(Phase.RUNNING, f"pod {sight.pod_name}")
-        if refusal and not sight.pod and self._table.capabilities is None and objects_to_capabilities(refusal):
+        if view.has_log:
+            return State(Phase.RUNNING, f"pod {view.pod_name}")
+        if refusal and not view.pod and self._table.capabilities is None and objects_to_capabilities(refusal):
             # A policy that gave the dry run no warning.
             self._capabilities = ()
             return State(Phase.LOST, _WITHOUT_CAPABILITIES)
-        return state_before_start(sight, refusal, datetime.now(UTC), self._table.pending_seconds)
+        return state_before_start(view, refusal, datetime.now(UTC), self._table.pending_seconds)
 
-    def _exchange(self, attempt: Attempt, sight: Sight, contact: _Contact) -> None:
-        if sight.has_log:
-            self._read_log(attempt, sight, whole=sight.is_over)
-        if sight.is_running and not (contact.delivered or attempt.journal.stat().st_size):
-            deliver(self._namespace, sight.pod_name, attempt)
+    def _exchange(self, attempt: Attempt, view: ApiView, contact: _Contact) -> None:
+        if view.has_log:
+            self._read_log(attempt, view, whole=view.is_over)
+        if view.is_running and not (contact.delivered or attempt.journal.stat().st_size):
+            deliver(self._namespace, view.pod_name, attempt)
             contact.delivered = True
 
-    def _read_log(self, attempt: Attempt, sight: Sight, *, whole: bool) -> None:
+    def _read_log(self, attempt: Attempt, view: ApiView, *, whole: bool) -> None:
         contact, now = self._contacts.setdefault(attempt.name, _Contact()), time.monotonic()
         recent = None if whole or contact.read_at is None else int(now - contact.read_at) + _LOG_OVERLAP_SECONDS
-        if not extend_journal(attempt.journal, self._namespace.log(sight.pod_name, recent), is_whole=recent is None):
-            extend_journal(attempt.journal, self._namespace.log(sight.pod_name), is_whole=True)
+        if not extend_journal(attempt.journal, self._namespace.log(view.pod_name, recent), is_whole=recent is None):
+            extend_journal(attempt.journal, self._namespace.log(view.pod_name), is_whole=True)
         contact.read_at = now
 
 

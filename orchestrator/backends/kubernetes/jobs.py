@@ -106,7 +106,7 @@ def _container_security(capabilities: Sequence[str]) -> Object:
 
 
 @dataclass(frozen=True)
-class Sight:
+class ApiView:
     """An attempt as the API server shows it."""
 
     job: Object | None = None
@@ -152,10 +152,10 @@ def objects_to_capabilities(words: str) -> bool:
     return any(word in words for word in ("capabilit", *CAPABILITIES))
 
 
-def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending_seconds: float) -> State:
+def state_before_start(view: ApiView, refusal: str | None, now: datetime, pending_seconds: float) -> State:
     """`refusal` is why the Job's pod wasn't admitted. Its event stays after a later pod has got in."""
-    refusal = None if sight.pod else refusal
-    waiting = sight.container.get("waiting", {})
+    refusal = None if view.pod else refusal
+    waiting = view.container.get("waiting", {})
     reason, told = waiting.get("reason"), _told(waiting)
     # The kubelet's own limit on pulls refuses some of a burst, and lets them through later.
     if reason in _FAILED_PULLS and "QPS exceeded" not in told:
@@ -165,32 +165,32 @@ def state_before_start(sight: Sight, refusal: str | None, now: datetime, pending
     if refusal and not any(words in refusal for words in _PASSING_REFUSALS):
         fix = f"; {ALLOW_CAPABILITIES}" if objects_to_capabilities(refusal) else ""
         return State(Phase.ENDED, f"its pod isn't admitted ({complaint(refusal)}){fix}")
-    unplaced = _condition(sight.pod, "PodScheduled", "False")
+    unplaced = _condition(view.pod, "PodScheduled", "False")
     if not (refusal or unplaced):
         return State(Phase.WAITING, "its pod is starting")
     why = _told(unplaced) if unplaced else complaint(refusal)
-    created = datetime.fromisoformat((sight.job or sight.pod or {})["metadata"]["creationTimestamp"])
+    created = datetime.fromisoformat((view.job or view.pod or {})["metadata"]["creationTimestamp"])
     if (now - created).total_seconds() > pending_seconds:
         return State(Phase.ENDED, f"its pod got no node within [kubernetes] pending_seconds ({why})")
     return State(Phase.WAITING, f"its pod is waiting ({why})")
 
 
-def state_at_end(sight: Sight, journal: Path) -> State:
-    ended = sight.container.get("terminated", {})
+def state_at_end(view: ApiView, journal: Path) -> State:
+    ended = view.container.get("terminated", {})
     if ended.get("reason") == "OOMKilled":
         return State(Phase.ENDED, "it was killed for using too much memory (OOMKilled); raise [kubernetes] memory")
     if state_after(None, journal).phase is Phase.ENDED:
         return State(Phase.ENDED)
-    if sight.status.get("reason") == "DeadlineExceeded":
+    if view.status.get("reason") == "DeadlineExceeded":
         return State(
             Phase.ENDED, "its pod reached its deadline (DeadlineExceeded); raise [kubernetes] deadline_seconds"
         )
-    if sight.eviction:
-        return State(Phase.LOST, f"its pod was evicted ({sight.eviction})")
-    if not sight.pod:
+    if view.eviction:
+        return State(Phase.LOST, f"its pod was evicted ({view.eviction})")
+    if not view.pod:
         return State(Phase.LOST, "its pod is gone")
     if ended.get("reason") in _FAILED_STARTS or not ended:
-        return State(Phase.LOST, f"its pod failed ({_told(ended or sight.status)})")
+        return State(Phase.LOST, f"its pod failed ({_told(ended or view.status)})")
     if ended["exitCode"] == NO_INPUTS:
         return State(Phase.LOST, "its pod gave up waiting for its files")
     return state_after(ended["exitCode"], journal)

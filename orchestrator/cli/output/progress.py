@@ -11,9 +11,8 @@ from rich.live import Live
 
 from orchestrator.cli.output.jobs import STATUS_STYLES, describe_counts
 from orchestrator.cli.output.terminal import console, say, shortened, styled, table
-from orchestrator.dispatch.attempts.recovery import stopped
 from orchestrator.dispatch.dispatcher import Watcher
-from orchestrator.dispatch.state import Ending
+from orchestrator.dispatch.endings import Ending, stopped
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import FarmError
 from orchestrator.model.job import ACTIVE, Status
@@ -41,8 +40,8 @@ class _Signals:
     def stop(self, run_id: int) -> Ending | None:
         self._dispatching = True
         if self.received is signal.SIGINT:
-            return stopped(run_id, "Interrupted", Status.CANCELLED)
-        return stopped(run_id, f"Stopped by {self.received.name}") if self.received else None
+            return stopped("Interrupted", Status.CANCELLED)
+        return stopped(f"Stopped by {self.received.name}") if self.received else None
 
 
 @contextmanager

@@ -8,8 +8,9 @@ from pathlib import Path
 from orchestrator.backends.protocol import Attempt, Phase, State
 from orchestrator.dispatch import health
 from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, move_in, settled_counts, store_attempt
-from orchestrator.dispatch.context import require_space
-from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket, ending_of, host_fault
+from orchestrator.dispatch.disk import require_space
+from orchestrator.dispatch.endings import ending_of, host_fault
+from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket
 from orchestrator.ingest.journal import Journal, JournalReader
 from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.model.hosts import Host
@@ -23,7 +24,7 @@ PROGRESS_SECONDS = 1
 
 
 @dataclass(eq=False)
-class _Watched:
+class _LiveAttempt:
     ticket: Ticket
     record: AttemptRecord
     attempt: Attempt
@@ -43,12 +44,12 @@ class _Watched:
         }
 
 
-class Running:
-    def __init__(self, shift: RunState, post: HostState) -> None:
-        self._shift, self._farm, self._post = shift, shift.farm, post
-        self._backend = shift.farm.fleet.backend(post.backend, post.name)
-        self._watched: list[_Watched] = []
-        self._finished: list[tuple[_Watched, Journal, State]] = []
+class AttemptPoller:
+    def __init__(self, run_state: RunState, host_state: HostState) -> None:
+        self._run_state, self._farm, self._host_state = run_state, run_state.farm, host_state
+        self._backend = run_state.farm.fleet.backend(host_state.backend, host_state.name)
+        self._live: list[_LiveAttempt] = []
+        self._finished: list[tuple[_LiveAttempt, Journal, State]] = []
         """They ran to their end and have given up their GPUs, and wait to be stored."""
         self._progress_due = 0.0
         self.has_news = False
@@ -56,108 +57,108 @@ class Running:
 
     @property
     def cores(self) -> int:
-        return sum(watched.record.cores for watched in self._watched)
+        return sum(live.record.cores for live in self._live)
 
     def adopt(self, ticket: Ticket, record: AttemptRecord) -> None:
-        attempt = replace(attempt_of(self._farm, record), on_end=self._hear_of_end)
+        attempt = replace(attempt_of(self._farm, record), on_end=self._on_end)
         earlier = settled_counts(self._farm, record.job_id)
-        self._watched.append(_Watched(ticket, record, attempt, JournalReader(attempt.journal), earlier))
+        self._live.append(_LiveAttempt(ticket, record, attempt, JournalReader(attempt.journal), earlier))
 
     def start(self, ticket: Ticket, record: AttemptRecord, host: Host, laid_out: Path) -> None:
-        # Watched first: where the host is lost meanwhile, nobody knows whether the attempt began.
+        # Adopted first: where the host is lost meanwhile, nobody knows whether the attempt began.
         self.adopt(ticket, record)
-        watched = self._watched[-1]
+        live = self._live[-1]
         ticket.attempts += 1
         try:
-            move_in(self._farm, record, watched.attempt, laid_out, host)
-            self._backend.start(watched.attempt)
+            move_in(self._farm, record, live.attempt, laid_out, host)
+            self._backend.start(live.attempt)
         except HostLost as error:
-            watched.start_error = f"It couldn't start on {host.name}: {error}"
+            live.start_error = f"It couldn't start on {host.name}: {error}"
             raise
         except (Unavailable, OSError) as error:
-            require_space(self._farm.config.home, self._shift.run.id, error)
-            self._give_up(watched, State(Phase.ENDED, f"It couldn't start: {error}"))
+            require_space(self._farm.config.home, self._run_state.run.id, error)
+            self._give_up(live, State(Phase.ENDED, f"It couldn't start: {error}"))
             clear_attempt(self._farm, record)
 
     def poll(self) -> None:
         self.has_news = False
-        if not self._watched:
+        if not self._live:
             return
-        states = self._backend.poll([watched.attempt for watched in self._watched])
-        for watched in list(self._watched):
-            if (state := states[watched.attempt.name]).phase in (Phase.ENDED, Phase.LOST):
-                self._end(watched, state)
+        states = self._backend.poll([live.attempt for live in self._live])
+        for live in list(self._live):
+            if (state := states[live.attempt.name]).phase in (Phase.ENDED, Phase.LOST):
+                self._end(live, state)
         if time.monotonic() >= self._progress_due:
             self._progress_due = time.monotonic() + PROGRESS_SECONDS
             self._publish_progress(states)
 
-    def put_away(self) -> None:
-        """What the next jobs didn't have to wait for."""
+    def clear_finished(self) -> None:
+        """Stores and removes the attempts that have ended. Called once the next jobs have started."""
         for name in self.store_finished():
             self._backend.remove(name)
 
     def store_finished(self) -> list[str]:
         """Returns the names of the attempts."""
         finished, self._finished = self._finished, []
-        for watched, journal, state in finished:
-            self._store(watched, journal, state)
-        return [watched.attempt.name for watched, _, _ in finished]
+        for live, journal, state in finished:
+            self._store(live, journal, state)
+        return [live.attempt.name for live, _, _ in finished]
 
     def lose_all(self, why: str) -> None:
         """Their GPUs stay leased until the host answers again."""
-        for watched in list(self._watched):
-            self._give_up(watched, State(Phase.LOST, f"Host {self._post.name} was lost: {why}"))
+        for live in list(self._live):
+            self._give_up(live, State(Phase.LOST, f"Host {self._host_state.name} was lost: {why}"))
 
-    def _hear_of_end(self) -> None:
+    def _on_end(self) -> None:
         self.has_news = True
-        self._post.wake.set()
+        self._host_state.wake.set()
 
-    def _end(self, watched: _Watched, state: State) -> None:
+    def _end(self, live: _LiveAttempt, state: State) -> None:
         # A journal that a full disk cut short isn't the job's or the host's fault.
-        require_space(self._farm.config.home, self._shift.run.id)
-        if state.phase is Phase.LOST and watched.start_error:
-            state = State(Phase.LOST, watched.start_error)
-        self._watched.remove(watched)
-        journal = watched.reader.finish()
+        require_space(self._farm.config.home, self._run_state.run.id)
+        if state.phase is Phase.LOST and live.start_error:
+            state = State(Phase.LOST, live.start_error)
+        self._live.remove(live)
+        journal = live.reader.finish()
         if journal.interrupted:
-            self._store(watched, journal, state)
-            self._judge_host(watched, journal, state)
-            clear_attempt(self._farm, watched.record)
+            self._store(live, journal, state)
+            self._judge_host(live, journal, state)
+            clear_attempt(self._farm, live.record)
             return
         # It is dead and its journal is whole. After a kill, the next command stores it like any open attempt.
-        self._finished.append((watched, journal, state))
-        self._judge_host(watched, journal, state)
+        self._finished.append((live, journal, state))
+        self._judge_host(live, journal, state)
         with self._farm.database.write() as connection:
-            attempts.release_gpus(connection, watched.record.id)
+            attempts.release_gpus(connection, live.record.id)
 
-    def _give_up(self, watched: _Watched, state: State) -> None:
-        self._watched.remove(watched)
-        self._store(watched, watched.reader.finish(), state)
+    def _give_up(self, live: _LiveAttempt, state: State) -> None:
+        self._live.remove(live)
+        self._store(live, live.reader.finish(), state)
 
     def _publish_progress(self, states: dict[str, State]) -> None:
-        current = {watched: watched.progress(states[watched.attempt.name]) for watched in self._watched}
-        if news := {watched: progress for watched, progress in current.items() if progress != watched.published}:
+        current = {live: live.progress(states[live.attempt.name]) for live in self._live}
+        if news := {live: progress for live, progress in current.items() if progress != live.published}:
             with self._farm.database.write() as connection:
-                for watched, progress in news.items():
-                    jobs.update_job(connection, watched.record.job_id, **progress)
-                    watched.published = progress
+                for live, progress in news.items():
+                    jobs.update_job(connection, live.record.job_id, **progress)
+                    live.published = progress
 
-    def _store(self, watched: _Watched, journal: Journal, state: State) -> None:
-        ticket = watched.ticket
+    def _store(self, live: _LiveAttempt, journal: Journal, state: State) -> None:
+        ticket = live.ticket
         ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS)
-        store_attempt(self._farm, watched.record, watched.attempt, journal, ending)
+        store_attempt(self._farm, live.record, live.attempt, journal, ending)
         if ending.status is Status.QUEUED:
-            ticket.setbacks[self._post.name] += 1
-            self._shift.backlog.put(ticket)
-        if not self._watched:
-            self._shift.changed.set()
+            ticket.losses[self._host_state.name] += 1
+            self._run_state.backlog.put(ticket)
+        if not self._live:
+            self._run_state.changed.set()
 
-    def _judge_host(self, watched: _Watched, journal: Journal, state: State) -> None:
-        post = self._post
-        # Pre-emption and failed nodes are a cluster's daily business.
-        fault = None if self._backend.outlives_dispatcher else host_fault(watched.ticket.spec, journal, state)
+    def _judge_host(self, live: _LiveAttempt, journal: Journal, state: State) -> None:
+        host_state = self._host_state
+        # Pre-emption and failed nodes are normal on a cluster, and not its fault.
+        fault = None if self._backend.outlives_dispatcher else host_fault(live.ticket.spec, journal, state)
         if not fault:
-            health.note_success(self._farm, post.backend, post.name)
+            health.note_success(self._farm, host_state.backend, host_state.name)
         # One mishap counts once, however many attempts it took along.
-        elif not post.failed_at or post.failed_at < watched.record.started_at:
-            self._shift.blame(post, fault)
+        elif not host_state.failed_at or host_state.failed_at < live.record.started_at:
+            self._run_state.record_failure(host_state, fault)

@@ -10,8 +10,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt
-from orchestrator.dispatch.context import Farm
-from orchestrator.dispatch.state import Ending
+from orchestrator.dispatch.endings import Ending
+from orchestrator.dispatch.farm import Farm
 from orchestrator.environments.sources.snapshots import left_out_paths
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
@@ -140,9 +140,9 @@ def _files(journal: Journal) -> list[Packed]:
 
 
 def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
-    engine = farm.fleet.backend(backend, host)
+    backend_of_host = farm.fleet.backend(backend, host)
     # Listed first: an attempt is recorded before it starts, so none that is listed can be missing from the database.
-    names = set(engine.names(farm.attempt_prefix))
+    names = set(backend_of_host.names(farm.attempt_prefix))
     with farm.database.read() as connection:
         names -= {farm.attempt_name(record) for record in attempts.open_attempts(connection)}
         holders = [it for it in attempts.ended_lease_holders(connection) if (it.backend, it.host) == (backend, host)]
@@ -152,7 +152,7 @@ def clear_leftovers(farm: Farm, backend: str, host: str) -> None:
             clear_attempt(farm, record)
     for name in names - set(map(farm.attempt_name, holders)):
         with suppress(HostLost):
-            engine.remove(name)
+            backend_of_host.remove(name)
 
 
 def clear_unused_folders(farm: Farm, ended_run_id: int) -> None:

@@ -7,8 +7,9 @@ from functools import partial
 
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, clear_unused_folders, store_attempt
-from orchestrator.dispatch.context import Farm, as_owner, forget, is_alive, is_out_of_space
-from orchestrator.dispatch.state import Ending, end_unstarted, ending_of
+from orchestrator.dispatch.disk import is_out_of_space
+from orchestrator.dispatch.endings import CANCELLED, Ending, end_unstarted, ending_of, stopped
+from orchestrator.dispatch.farm import Farm, as_owner, forget, is_alive
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.job import Status
@@ -16,14 +17,9 @@ from orchestrator.model.records import AttemptRecord, Run, RunKind
 from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import StoreError
 
-CANCELLED = Ending(Status.CANCELLED, "Cancelled")
 SETTLING = "settling-"
 """Starts the token of an owner that only winds a dead process's run up, and will soon let go of it."""
 _CALLS_AT_ONCE = 8
-
-
-def stopped(run_id: int, cause: str, status: Status = Status.INCOMPLETE) -> Ending:
-    return Ending(status, f"{cause}; `farm resume {run_id}` runs the rest")
 
 
 def abandoned_runs(farm: Farm) -> list[Run]:
@@ -39,7 +35,7 @@ def recover_abandoned(farm: Farm) -> None:
             if not goes_on_alone(farm, run.id):
                 with as_owner(farm.config.home, SETTLING) as owner:
                     if take_over(farm, run, owner):
-                        killed = stopped(run.id, "The farm's process was killed or couldn't go on")
+                        killed = stopped("The farm's process was killed or couldn't go on")
                         wind_up(farm, run.id, CANCELLED if run.cancel_requested else killed)
 
 
@@ -78,6 +74,7 @@ def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:
     """Ends whatever is unfinished, and lets go of the run."""
     with farm.database.read() as connection:
         records = attempts.open_attempts(connection, run_id)
+        stop = stop.for_run(runs.get_run(connection, run_id))
     dead = _on_hosts(partial(_stop, farm), records)
     try:
         for record in records:

@@ -8,7 +8,7 @@ from orchestrator.dispatch.state import RunState, Ticket
 from orchestrator.model.hosts import Host, Wait
 from orchestrator.model.job import Lock, Status
 from orchestrator.model.records import AttemptRecord, RunKind
-from orchestrator.plan.placement import cores_to_use, fitting_gpus, free_gpus
+from orchestrator.plan.placement import cores_needed, fitting_gpus, free_gpus
 from orchestrator.plan.scheduling import spoken_for
 from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import Connection
@@ -21,8 +21,8 @@ RENEWED_AFTER = PLACE_HOLDS / 3
 class Leaser:
     """For one host. Waiting only reads, apart from joining the line and renewing the place."""
 
-    def __init__(self, shift: RunState, name: str) -> None:
-        self._shift, self._database, self._name = shift, shift.farm.database, name
+    def __init__(self, run_state: RunState, name: str) -> None:
+        self._run_state, self._database, self._name = run_state, run_state.farm.database, name
         self._renewed: dict[Ticket, datetime] = {}
 
     @property
@@ -31,20 +31,20 @@ class Leaser:
 
     def claim(self, ticket: Ticket, lock: Lock, host: Host, free_cores: int) -> AttemptRecord | None:
         """With a record, the ticket has left the backlog."""
-        cores = cores_to_use(ticket.spec, host, ticket.timings)
+        cores = cores_needed(ticket.spec, host)
         with self._database.read() as connection:
             gpus = self._turn(connection, ticket, host)
         if gpus is None or (cores > free_cores and not host.schedules):
-            self._shift.activity[ticket.job_id] = "waiting for a GPU" if gpus is None else "waiting for cores"
+            self._run_state.activity[ticket.job_id] = "waiting for a GPU" if gpus is None else "waiting for cores"
             self._hold_place(ticket, host)
             return None
         with self._database.write() as connection:
             gpus = self._turn(connection, ticket, host)
-            if gpus is None or not self._shift.backlog.take(ticket):
+            if gpus is None or not self._run_state.backlog.take(ticket):
                 return None
             hosts.leave_line(connection, ticket.job_id)
             self._renewed.pop(ticket, None)
-            self._shift.activity.pop(ticket.job_id, None)
+            self._run_state.activity.pop(ticket.job_id, None)
             store_lock(connection, ticket.job_id, lock)
             jobs.update_job(connection, ticket.job_id, status=Status.RUNNING, detail="", collected=None)
             return attempts.add_attempt(connection, ticket.job_id, ticket.spec.backend, self._name, gpus, cores)
@@ -80,4 +80,4 @@ class Leaser:
 
     def _wait(self, ticket: Ticket, host: Host) -> Wait:
         gpus = [gpu.uuid for gpu in fitting_gpus(ticket.spec, host)]
-        return Wait(ticket.job_id, self._shift.run.kind is RunKind.SWEEP, gpus, ticket.spec.gpus)
+        return Wait(ticket.job_id, self._run_state.run.kind is RunKind.SWEEP, gpus, ticket.spec.gpus)

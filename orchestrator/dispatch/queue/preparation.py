@@ -8,7 +8,7 @@ from functools import partial
 
 from orchestrator.backends.protocol import Backend
 from orchestrator.dispatch.attempts.records import lay_out
-from orchestrator.dispatch.context import DiskFull, is_out_of_space, require_space
+from orchestrator.dispatch.disk import DiskFull, is_out_of_space, require_space
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket
 from orchestrator.model.errors import FarmError, HostLost
@@ -29,13 +29,15 @@ QUICK_SECONDS = 2
 class Preparation:
     """Begins at once, in the background."""
 
-    def __init__(self, shift: RunState, backend: Backend, ticket: Ticket) -> None:
+    def __init__(self, run_state: RunState, backend: Backend, ticket: Ticket) -> None:
         self.ticket = ticket
-        self.folder = shift.farm.config.home.work / f"{shift.farm.staging_prefix(shift.run.id)}{uuid.uuid4().hex}"
+        self.folder = (
+            run_state.farm.config.home.work / f"{run_state.farm.staging_prefix(run_state.run.id)}{uuid.uuid4().hex}"
+        )
         self.changed_at = time.monotonic()
         """When it began, and then when it became ready."""
         self._is_discarded, self._copying = False, threading.Lock()
-        self.lock = in_background(partial(self._prepare, shift, backend))
+        self.lock = in_background(partial(self._prepare, run_state, backend))
 
     def discard(self) -> None:
         self._is_discarded = True
@@ -46,34 +48,34 @@ class Preparation:
         with self._copying:
             pass
 
-    def _prepare(self, shift: RunState, backend: Backend) -> Lock:
-        lock = _build(shift, backend, self.ticket)
+    def _prepare(self, run_state: RunState, backend: Backend) -> Lock:
+        lock = _build(run_state, backend, self.ticket)
         try:
             with self._copying:
                 if not self._is_discarded:
                     lay_out(self.folder, lock)
         except OSError as error:
-            require_space(shift.farm.config.home, shift.run.id, error)
+            require_space(run_state.farm.config.home, run_state.run.id, error)
             raise
         self.changed_at = time.monotonic()
         return lock
 
 
-def _build(shift: RunState, backend: Backend, ticket: Ticket) -> Lock:
+def _build(run_state: RunState, backend: Backend, ticket: Ticket) -> Lock:
     lines: list[str] = []
 
     def record(line: str) -> None:
         lines.append(line)
-        shift.activity[ticket.job_id] = line
+        run_state.activity[ticket.job_id] = line
 
     try:
         lock = backend.prepare(ticket.spec, ticket.lock, record)
     finally:
-        if lines and not shift.over.is_set():
+        if lines and not run_state.over.is_set():
             log = attempts.pack(ArtifactKind.LOG, "build.log", "\n".join([*lines, ""]).encode(errors="replace"))
-            with shift.farm.database.write() as connection:
+            with run_state.farm.database.write() as connection:
                 attempts.add_artifacts(connection, ticket.job_id, 0, [log])
-    with shift.farm.database.write() as connection:
+    with run_state.farm.database.write() as connection:
         # A build that was left behind may end after another host has started the job.
         if not jobs.lock_of(connection, ticket.job_id):
             store_lock(connection, ticket.job_id, lock)
@@ -87,30 +89,30 @@ def store_lock(connection: Connection, job_id: int, lock: Lock) -> None:
     jobs.update_job(connection, job_id, notes=list(notes))
 
 
-class Stage:
+class Preparer:
     """Holds what the host could start now, and one job more for each kind of device.
 
-    Staging reserves nothing: a host that falls idle prepares a job that is ready on a busy one, and starts it.
+    Preparing reserves nothing: a host that falls idle prepares a job that is ready on a busy one, and starts it.
     """
 
-    def __init__(self, shift: RunState, post: HostState) -> None:
-        self._shift, self._post = shift, post
-        self._backend = shift.farm.fleet.backend(post.backend, post.name)
-        self._staged: dict[Ticket, Preparation] = {}
+    def __init__(self, run_state: RunState, host_state: HostState) -> None:
+        self._run_state, self._host_state = run_state, host_state
+        self._backend = run_state.farm.fleet.backend(host_state.backend, host_state.name)
+        self._preparations: dict[Ticket, Preparation] = {}
 
     def fill(self, host: Host, load: Load) -> None:
-        with self._shift.backlog.lock:
+        with self._run_state.backlog.lock:
             while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):
-                ticket.staged_on |= {self._post.name}
-                self._staged[ticket] = Preparation(self._shift, self._backend, ticket)
-                self._staged[ticket].lock.add_done_callback(lambda _: self._post.wake.set())
+                ticket.prepared_on |= {self._host_state.name}
+                self._preparations[ticket] = Preparation(self._run_state, self._backend, ticket)
+                self._preparations[ticket].lock.add_done_callback(lambda _: self._host_state.wake.set())
 
     def ready(self, host: Host, load: Load) -> list[Preparation]:
         """The most urgent first. One that has just become ready leaves room for those before it that aren't yet."""
         ready, is_behind = [], False
-        for ticket in sorted(self._staged, key=self._urgency, reverse=True):
-            preparation, larger = self._staged[ticket], load.with_job(ticket.spec, host)
-            if ticket not in self._shift.backlog or not self._shift.may_take(self._post, ticket):
+        for ticket in sorted(self._preparations, key=self._urgency, reverse=True):
+            preparation, larger = self._preparations[ticket], load.with_job(ticket.spec, host)
+            if ticket not in self._run_state.backlog or not self._run_state.may_take(self._host_state, ticket):
                 self.drop(ticket)
                 continue
             if not preparation.lock.done():
@@ -125,17 +127,17 @@ class Stage:
         return ready
 
     def drop(self, ticket: Ticket) -> None:
-        self._staged[ticket].discard()
+        self._preparations[ticket].discard()
         self.hand_over(ticket)
 
     def hand_over(self, ticket: Ticket) -> None:
         """Its folder is now the caller's."""
-        del self._staged[ticket]
-        with self._shift.backlog.lock:
-            ticket.staged_on -= {self._post.name}
+        del self._preparations[ticket]
+        with self._run_state.backlog.lock:
+            ticket.prepared_on -= {self._host_state.name}
 
     def clear(self) -> None:
-        preparations = list(self._staged.values())
+        preparations = list(self._preparations.values())
         for preparation in preparations:
             self.drop(preparation.ticket)
         # A copy that went on until the process exits would put back the folder that the run's end has removed.
@@ -143,54 +145,58 @@ class Stage:
             preparation.wait_for_copying()
 
     def _building(self) -> int:
-        return sum(not preparation.lock.done() for preparation in self._staged.values())
+        return sum(not preparation.lock.done() for preparation in self._preparations.values())
 
     def _next(self, host: Host, load: Load) -> Ticket | None:
         waiting_devices = set()
-        for staged, preparation in self._staged.items():
-            if larger := load.with_job(staged.spec, host):
+        for held, preparation in self._preparations.items():
+            if larger := load.with_job(held.spec, host):
                 load = larger
             # A slow build may not be ready when a GPU is, so it doesn't count as the one job more.
             elif preparation.lock.done() or _is_recent(preparation):
-                waiting_devices.add(staged.spec.environment.device)
+                waiting_devices.add(held.spec.environment.device)
 
         def is_wanted(ticket: Ticket) -> bool:
-            if ticket in self._staged or not self._shift.may_take(self._post, ticket) or self._yields(ticket):
+            if (
+                ticket in self._preparations
+                or not self._run_state.may_take(self._host_state, ticket)
+                or self._yields(ticket)
+            ):
                 return False
             # Only once it has a lock, so that both hosts build the same thing.
-            if ticket.staged_on:
+            if ticket.prepared_on:
                 return bool(ticket.lock and load.with_job(ticket.spec, host))
             return ticket.spec.environment.device not in waiting_devices
 
         def rank(ticket: Ticket) -> tuple[bool, float]:
-            return not ticket.staged_on, self._urgency(ticket)
+            return not ticket.prepared_on, self._urgency(ticket)
 
-        return next(filter(is_wanted, sorted(self._shift.backlog.tickets(), key=rank, reverse=True)), None)
+        return next(filter(is_wanted, sorted(self._run_state.backlog.tickets(), key=rank, reverse=True)), None)
 
     def _urgency(self, ticket: Ticket) -> float:
-        return urgency(ticket.expected_seconds, self._post.name, ticket.holders)
+        return urgency(ticket.expected_seconds, self._host_state.name, ticket.holders)
 
     def _yields(self, ticket: Ticket) -> bool:
-        if self._post.name in ticket.holders or time.monotonic() > self._shift.began + HEAD_START_SECONDS:
+        if self._host_state.name in ticket.holders or time.monotonic() > self._run_state.began + HEAD_START_SECONDS:
             return False
-        return any(it.name in ticket.holders and it.is_trusted_with(ticket) for it in self._shift.posts_for(ticket))
+        return any(it.name in ticket.holders and it.is_trusted_with(ticket) for it in self._run_state.hosts_for(ticket))
 
     def _settle_failure(self, ticket: Ticket, error: BaseException) -> None:
-        name = self._post.name
+        name = self._host_state.name
         if isinstance(error, StoreError | DiskFull):
             raise error
         if isinstance(error, HostLost):
-            ticket.setbacks[name] += 1
-            if ticket.setbacks[name] >= MAX_ATTEMPTS:
+            ticket.losses[name] += 1
+            if ticket.losses[name] >= MAX_ATTEMPTS:
                 ticket.refusals[name] = str(error)
             raise error
         why = str(error) if isinstance(error, FarmError | OSError) else f"Its preparation failed: {error!r}"
         if is_out_of_space(error):
-            self._shift.blame(self._post, why)
-        if is_out_of_space(error) or ticket.staged_on:
+            self._run_state.record_failure(self._host_state, why)
+        if is_out_of_space(error) or ticket.prepared_on:
             ticket.refusals[name] = why
         else:
-            self._shift.give_up(ticket, why)
+            self._run_state.give_up(ticket, why)
 
 
 def _is_recent(preparation: Preparation) -> bool:

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest, exclusive, file_digest, write_whole
-from orchestrator.environments.images import contents as contexts
-from orchestrator.environments.images import contents as steps
+from orchestrator.environments.images import contents
 from orchestrator.environments.images.bases import base_image, obtain, own_toolkit, runfile_of
 from orchestrator.environments.images.builder import REPOSITORY, ImageBuilder
 from orchestrator.environments.images.client import DockerClient
@@ -56,7 +55,7 @@ def resolve_without_engine(spec: JobSpec, config: Config, say: Callable[[str], N
     lock = Resolver(spec, target, Indexes.of(config), config.home, say).lock(own_toolkit=toolkit is not None)
     additions = {
         "base_image": (toolkit and toolkit.image) or base_image(config),
-        "system": tuple(sorted({*spec.suite.install.system, *steps.compilers_for(lock)})),
+        "system": tuple(sorted({*spec.suite.install.system, *contents.compilers_for(lock)})),
     }
     return keyed(lock.model_copy(update=additions), target)
 
@@ -97,27 +96,27 @@ def _runfile_digest(runfile: Path, cache: Path) -> str:
 def _toolkit_image(builder: ImageBuilder, lock: Lock, target: Target, config: Config) -> str:
     indexes = builder.indexes
     image = builder.build(
-        "base", str(lock.base_image_id), contexts.UV_PIN, partial(contexts.fill_base, target, indexes)
+        "base", str(lock.base_image_id), contents.UV_PIN, partial(contents.fill_base, target, indexes)
     )
     if target.mode != Mode.CONDA:
-        image = builder.build("python", image, lock.conda, partial(contexts.fill_python, lock, target, indexes))
+        image = builder.build("python", image, lock.conda, partial(contents.fill_python, lock, target, indexes))
     if lock.runfile:
         runfile = runfile_of(config, target)
         if not runfile or _runfile_digest(runfile, indexes.cache) != lock.runfile:
             raise Unavailable("this lock was made from another runfile; restore it, or start a new run")
-        image = builder.run(steps.runfile_step(runfile), image, lock.runfile)
+        image = builder.run(contents.runfile_step(runfile), image, lock.runfile)
     arguments = {"CUDA_MAJOR": target.cuda_major} | ({"PYTHON": target.python} if target.mode == Mode.WHEEL else {})
-    fill = partial(contexts.fill_toolkit, lock, target, indexes)
-    return builder.build(target.mode.value, image, contexts.toolkit_pins(lock, target.mode), fill, **arguments)
+    fill = partial(contents.fill_toolkit, lock, target, indexes)
+    return builder.build(target.mode.value, image, contents.toolkit_pins(lock, target.mode), fill, **arguments)
 
 
 def _environment_image(builder: ImageBuilder, image: str, lock: Lock, target: Target) -> str:
     layout = Layout(target, IMAGE_PREFIX)
     if lock.system:
-        image = builder.run(steps.system_step(lock.system), image)
-    image = builder.run(steps.published_step(lock, layout), image)
+        image = builder.run(contents.system_step(lock.system), image)
+    image = builder.run(contents.published_step(lock, layout), image)
     if lock.local:
-        image = builder.run(steps.local_step(lock, layout, image_variables(target, cuda_home=True)), image, lock.key)
+        image = builder.run(contents.local_step(lock, layout, image_variables(target, cuda_home=True)), image, lock.key)
     return image
 
 

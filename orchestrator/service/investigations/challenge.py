@@ -102,7 +102,7 @@ def _conclude(farm: Farm, run: Run, case: _Case, scratch: Scratch | None) -> Cha
     rerun, notes = (scratch.results, scratch.notes.get(INSTRUMENT, [])) if scratch else ([], [])
     challenge = replace(_blank(run, job), trials=tuple(trials_from(case.skipped, case.lifts, rerun, notes)))
     if scratch:
-        problem = None if scratch.job.status is Status.COMPLETE else scratch.problem
+        problem = None if scratch.job.status is Status.COMPLETE else scratch.job.detail
         challenge = replace(challenge, problem=problem, scratch_run=scratch.job.run_id)
     with farm.database.write() as connection:
         earlier = challenges.challenge_of(connection, job.series_id)

@@ -28,7 +28,7 @@ from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.findings.waivers import read_waivers
-from orchestrator.service.investigations.scratch import problem_of, run_scratch, run_scratch_plan, was_stopped
+from orchestrator.service.investigations.scratch import run_scratch, run_scratch_plan, was_stopped
 from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.store import jobs
@@ -164,7 +164,7 @@ def _on_base(lock: Lock, spec: JobSpec) -> Lock:
 def _base_problem(job: Job) -> str | None:
     name = f"{job.suite} in {job.environment.name}"
     if job.status is not Status.COMPLETE:
-        return f"At the base, {name} is {job.status}: {problem_of(job)}"
+        return f"At the base, {name} is {job.status}: {job.detail}"
     if not PASSING & job.counts.keys():
         return f"At the base, no test of {name} passed, so no loss can be seen; `farm show {job.run_id}` says why"
     return None

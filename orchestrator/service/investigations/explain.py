@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
 from orchestrator.dispatch.dispatcher import Watcher
-from orchestrator.dispatch.state import Ending
+from orchestrator.dispatch.endings import Ending
 from orchestrator.investigate.explain import (
     INSTRUMENT,
     culprits,
@@ -136,7 +136,7 @@ def _trace(farm: Farm, tests: Sequence[Skipped], watcher: Watcher) -> list[Scrat
 def _explanation(skipped: Skipped, scratch: Scratch) -> Explanation:
     rerun, notes = result_for(skipped.test, scratch.results), scratch.notes.get(INSTRUMENT, [])
     if not notes and scratch.job.status is not Status.COMPLETE:
-        raise FarmError(f"{skipped.test} couldn't be traced: {scratch.problem}")
+        raise FarmError(f"{skipped.test} couldn't be traced: {scratch.job.detail}")
     return explanation_from(skipped.test, skipped.job, skipped.result, rerun, notes)
 
 

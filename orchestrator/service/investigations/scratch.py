@@ -10,8 +10,8 @@ from typing import Any
 
 from orchestrator.dispatch.attempts.records import attempt_of
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.fleet import in_background
-from orchestrator.dispatch.state import Ending
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.investigate.exec_commands import Door, door_of
 from orchestrator.model.errors import BadInput, FarmError
@@ -36,15 +36,6 @@ class Scratch:
     results: list[Result]
     notes: dict[str, list[Any]]
     """By instrument."""
-
-    @property
-    def problem(self) -> str:
-        return problem_of(self.job)
-
-
-def problem_of(job: Job) -> str:
-    """Why a scratch job isn't complete, without the advice to resume it."""
-    return job.detail.partition("; `farm resume")[0]
 
 
 def origin_of(farm: Farm, job: Job) -> tuple[JobSpec, Lock]:
@@ -131,7 +122,9 @@ def opened(farm: Farm, job: Job, say: Callable[[str], None]) -> Iterator[Entranc
     try:
         while not entrances:
             if wait([scratch_run], 0.1).done:
-                raise FarmError(f"the shell couldn't be opened: {scratches_of(farm, scratch_run.result())[0].problem}")
+                raise FarmError(
+                    f"the shell couldn't be opened: {scratches_of(farm, scratch_run.result())[0].job.detail}"
+                )
         yield entrances[0]
     finally:
         closed.set()

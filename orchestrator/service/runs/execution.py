@@ -12,8 +12,8 @@ from orchestrator.dispatch.attempts.recovery import (
     recover_abandoned,
     take_over,
 )
-from orchestrator.dispatch.context import as_owner
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.farm import as_owner
 from orchestrator.environments.sources.snapshots import is_experiment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import ACTIVE, Status

@@ -10,8 +10,8 @@ from typing import Unpack
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import as_owner
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.investigations import Challenge
 from orchestrator.model.names import checked_label

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import any_alive, forget, is_alive
+from orchestrator.dispatch.farm import any_alive, forget, is_alive
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import Run
 from orchestrator.model.value import FORMAT_VERSION

@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import as_owner
 from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.dispatch.farm import as_owner
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.service.farm import Farm

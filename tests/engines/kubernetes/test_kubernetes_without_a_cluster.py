@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 from orchestrator.backends.kubernetes.api import extend_journal, has_gap
-from orchestrator.backends.kubernetes.jobs import Sight, state_at_end, state_before_start
+from orchestrator.backends.kubernetes.jobs import ApiView, state_at_end, state_before_start
 from orchestrator.backends.kubernetes.nodes import gpu_models
 from orchestrator.backends.protocol import Phase
 from orchestrator.config.hosts import KubernetesTable
@@ -32,7 +32,7 @@ def ended(**fields):
     ],
 )
 def test_the_end_of_a_pod_is_named(tmp_path, status, phase, words):
-    state = state_at_end(Sight(pod={"status": {"phase": "Failed", **status}}), tmp_path / "journal")
+    state = state_at_end(ApiView(pod={"status": {"phase": "Failed", **status}}), tmp_path / "journal")
     assert state.phase is phase and words in state.detail
 
 
@@ -47,8 +47,8 @@ def test_the_end_of_a_pod_is_named(tmp_path, status, phase, words):
 )
 def test_only_a_lasting_refusal_ends_a_job(pod, refusal, phase):
     now = datetime.now(UTC)
-    sight = Sight({"metadata": {"creationTimestamp": now.isoformat()}}, pod)
-    assert state_before_start(sight, refusal, now, pending_seconds=60).phase is phase
+    view = ApiView({"metadata": {"creationTimestamp": now.isoformat()}}, pod)
+    assert state_before_start(view, refusal, now, pending_seconds=60).phase is phase
 
 
 def node(driver, capability="9.0", gpus="8", taint=None, **labels):

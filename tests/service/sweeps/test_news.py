@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from orchestrator.config.settings import Config, Settings
-from orchestrator.dispatch.context import Farm
+from orchestrator.dispatch.farm import Farm
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
 from orchestrator.service.sweeps.news import announce

@@ -7,7 +7,7 @@ import pytest
 
 from orchestrator.backends.registry import BACKENDS, BackendKind
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.context import as_owner
+from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import RunKind

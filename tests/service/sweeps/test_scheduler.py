@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from orchestrator.dispatch.context import as_owner
+from orchestrator.dispatch.farm import as_owner
 from orchestrator.service.findings.refresh import RULES_VERSION
 from orchestrator.service.sweeps.firings import claim
 from orchestrator.service.sweeps.notifications import undelivered
