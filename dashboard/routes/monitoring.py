@@ -12,7 +12,7 @@ from dashboard.rendering import render
 from orchestrator.model.findings import Severity
 from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document
+from orchestrator.service.views.documents.server import HealthDocument
 from orchestrator.service.views.overview import CellState, OverviewView, overview_view
 from orchestrator.service.views.parts import BranchScope
 
@@ -85,7 +85,7 @@ def _gauge(name: str, about: str, samples: Iterable[Sample]) -> Iterator[str]:
 
 
 @router.get("/healthz")
-async def get_health() -> Document:
+async def get_health() -> HealthDocument:
     """Answers while the server is up, however busy it is."""
     return {"format": FORMAT_VERSION, "status": "ok"}
 

@@ -11,10 +11,11 @@ from dashboard.rendering import link, render
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Outcome
 from orchestrator.service import lookup
-from orchestrator.service.documents import Document, audit_document, run_document, runs_document
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
+from orchestrator.service.views.documents.audits import AuditDocument, audit_document
+from orchestrator.service.views.documents.runs import RunDocument, RunsDocument, run_document, runs_document
 from orchestrator.service.views.parts import Paged
 from orchestrator.service.views.runs import (
     RUNS_ON_A_PAGE,
@@ -39,13 +40,13 @@ def list_runs(
     branch: str | None = None,
     limit: Annotated[int | None, Query(ge=1, le=MAX_ROWS, description="Default: all.")] = None,
     offset: Annotated[int, Query(ge=0, le=MAX_ROWS)] = 0,
-) -> Document:
+) -> RunsDocument:
     """What `farm runs --json` prints."""
     return runs_document(lookup.each_run(farm, branch=branch or None, limit=limit, offset=offset))
 
 
 @router.get("/api/runs/{run:path}/findings")
-def audit(farm: TheFarm, run: RunName, against: str | None = None) -> Document:
+def audit(farm: TheFarm, run: RunName, against: str | None = None) -> AuditDocument:
     """What `farm audit --json` prints."""
     baselines = run_baselines(farm, lookup.find_run(farm, against)) if against else None
     return audit_document(audit_run(farm, lookup.find_run(farm, run), baselines))
@@ -60,7 +61,7 @@ def show(
     suite: str | None = None,
     env: str | None = None,
     tests: Annotated[bool, Query(description="List every test. Off loopback, this needs the token.")] = False,
-) -> Document:
+) -> RunDocument:
     """What `farm show --json` prints."""
     if tests and not raw:
         raise needs_token(site_of(request).access, "A list with tracebacks, unlike /api/tests,")

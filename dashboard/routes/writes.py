@@ -17,13 +17,15 @@ from orchestrator.config.choices import Choices
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document, finding_document, run_document
 from orchestrator.service.findings.settlements import accept_findings, find_findings
 from orchestrator.service.lookup import find_run
 from orchestrator.service.remote.bundle import receive_parcel
 from orchestrator.service.remote.client import PushAnswer
 from orchestrator.service.runs.execution import request_cancel
 from orchestrator.service.runs.imports import Destination, import_report
+from orchestrator.service.views.documents.audits import finding_entry
+from orchestrator.service.views.documents.runs import RunDocument, run_document
+from orchestrator.service.views.documents.server import AcceptDocument, CancelDocument, ImportDocument
 
 router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(description="The server's FARM_TOKEN"))])
 # A report takes many times its size in memory while it is read.
@@ -69,7 +71,7 @@ def import_a_report(
     branch: Annotated[str | None, Form()] = None,
     partial: Annotated[bool, Form()] = False,
     time: Annotated[datetime | None, Form()] = None,
-) -> Document:
+) -> ImportDocument:
     """Store a report, as `farm import` does. Answers with the run."""
     to = Destination(suite, env, label, branch, partial, time and time.replace(tzinfo=time.tzinfo or UTC))
     with _one_upload, tempfile.TemporaryDirectory() as scratch:
@@ -80,7 +82,7 @@ def import_a_report(
         except BadInput as error:
             raise BadInput(str(error).replace(str(folder), "").lstrip("/\\")) from error
     response.headers["Location"] = f"/api/runs/{stored.run.id}"
-    return run_document(farm, stored.run) | {"changed": stored.changed}
+    return {**run_document(farm, stored.run), "changed": stored.changed}
 
 
 @router.post("/api/pushes")
@@ -93,7 +95,7 @@ def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
 
 
 @router.post("/api/runs", status_code=202)
-def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunRequest) -> Document:
+def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunRequest) -> RunDocument:
     """Start a run in the background. Answers with the run once it is planned."""
     run_id = site_of(request).launcher.start(asked, asked.label)
     response.headers["Location"] = f"/api/runs/{run_id}"
@@ -101,18 +103,18 @@ def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunR
 
 
 @router.post("/api/runs/{run:path}/cancel", status_code=202)
-def cancel_a_run(farm: TheFarm, run: RunName) -> Document:
+def cancel_a_run(farm: TheFarm, run: RunName) -> CancelDocument:
     """Tell a run to stop, keeping what has finished. `stopping` is false where it had ended."""
     found = find_run(farm, run)
     return {"format": FORMAT_VERSION, "id": found.id, "stopping": request_cancel(farm, found)}
 
 
 @router.post("/api/findings/{key}/accept")
-def accept_a_finding(farm: TheFarm, key: str, acceptance: Acceptance) -> Document:
+def accept_a_finding(farm: TheFarm, key: str, acceptance: Acceptance) -> AcceptDocument:
     """Record that a change was meant, as `farm accept` does."""
     run, findings = find_findings(farm, [key], find_run(farm, acceptance.run) if acceptance.run else None)
     accepted = accept_findings(farm, run, findings, acceptance.why, checked_name("by", acceptance.by))
-    return {"format": FORMAT_VERSION, "run": run.id, "accepted": list(map(finding_document, accepted))}
+    return {"format": FORMAT_VERSION, "run": run.id, "accepted": list(map(finding_entry, accepted))}
 
 
 def _saved(upload: UploadFile, folder: Path) -> Path:

@@ -126,10 +126,6 @@ class KnownFailureUse:
     passed: tuple[str, ...]
     """The tests of those of its patterns under which nothing fails any more."""
 
-    @property
-    def document(self) -> dict[str, object]:
-        return {"why": self.why, "when": self.when, "failed": list(self.failed), "passed": list(self.passed)}
-
 
 def why_by_test(uses: Iterable[KnownFailureUse]) -> dict[str, str]:
     return {test: use.why for use in uses for test in use.failed}

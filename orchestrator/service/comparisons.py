@@ -1,21 +1,18 @@
 """Compares runs and environments, follows one test through time, and finds what a run's matrix covers."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
 from orchestrator.audit.ids import collector_hiding, collectors_over
-from orchestrator.model.audits import Coverage, Diff, GpuSurvey, History, JobDiff, SuiteCoverage
+from orchestrator.model.audits import Coverage, Diff, GpuSurvey, History, JobDiff
 from orchestrator.model.errors import BadInput, NotFound
-from orchestrator.model.findings import RunRef
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Result
-from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document, job_reference, run_reference
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import Subjects, audit_changes, refresh_audits
 from orchestrator.service.lookup import find_jobs
@@ -44,16 +41,6 @@ def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
         )
 
 
-def diff_document(diff: Diff) -> Document:
-    return {
-        "format": FORMAT_VERSION,
-        "before": run_reference(RunRef.of(diff.before)),
-        "after": run_reference(RunRef.of(diff.after)),
-        "jobs": list(map(_job_diff, diff.jobs)),
-        "unpaired": [job_reference(job) | {"run": job.run_id} for job in diff.unpaired],
-    }
-
-
 def _compare(subjects: Subjects, old: Job, new: Job) -> JobDiff:
     """Most jobs of a night are like those of the last, and then their results needn't be read."""
     unchanged = outcomes.count_if_alike(subjects.connection, old.id, new.id)
@@ -79,17 +66,6 @@ def _counterpart(job: Job, before: Sequence[Job], after: Sequence[Job]) -> Job |
         for side, opposite in ((before, after), (after, before))
     )
     return new[0] if len(old) == len(new) == 1 else None
-
-
-def _job_diff(diff: JobDiff) -> Document:
-    return {
-        "before": job_reference(diff.before),
-        "after": job_reference(diff.after),
-        "transitions": list(map(asdict, diff.transitions)),
-        "differences": list(map(asdict, diff.differences)),
-        "moved_from": diff.moves,
-        "unchanged": diff.unchanged,
-    }
 
 
 def find_test(farm: Farm, part: str, suite: str | None = None) -> tuple[str, str]:
@@ -131,21 +107,6 @@ def history_of(
     return History(suite, ids, [GpuSurvey(its_runs[job.run_id], job, _result(ids, found[job.id])) for job in recent])
 
 
-def history_document(history: History) -> Document:
-    results = [
-        {
-            "run": run_reference(RunRef.of(seen.run)) | {"branch": seen.run.branch},
-            **job_reference(seen.job),
-            "id": seen.result and seen.result.id,
-            "outcome": seen.result and seen.result.outcome,
-            "reason": seen.result and seen.result.reason,
-            "duration": seen.result and seen.result.duration,
-        }
-        for seen in history.sightings
-    ]
-    return {"format": FORMAT_VERSION, "suite": history.suite, "ids": history.ids, "results": results}
-
-
 def _result(ids: Sequence[str], found: Sequence[Result]) -> Result | None:
     collectors = {result.id: result for result in found if result.collector}
     own = (result for test in ids for result in found if result.id == test)
@@ -166,20 +127,7 @@ def coverage_of(farm: Farm, run: Run, suite: str | None = None) -> Coverage:
     return Coverage(run, suites, [job for job in jobs if job.partial or job.status is not Status.COMPLETE])
 
 
-def coverage_document(coverage: Coverage) -> Document:
-    return {
-        "format": FORMAT_VERSION,
-        "run": run_reference(RunRef.of(coverage.run)),
-        "suites": list(map(_suite, coverage.suites)),
-        "not_full": list(map(job_reference, coverage.not_full)),
-    }
-
-
 def _remembered(connection: Connection, subjects: list[Subject]) -> set[str]:
     hiding = (subject for subject in subjects if subject.collectors)
     every = (combined(audits.inheritance_of(connection, subject.job.id), subject) for subject in hiding)
     return {test for pasts in every for test, past in pasts.items() if not past.gone}
-
-
-def _suite(suite: SuiteCoverage) -> Document:
-    return asdict(suite) | {"never_executed": suite.never_executed}

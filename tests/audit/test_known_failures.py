@@ -14,8 +14,8 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import fits
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
-from orchestrator.service.documents import audit_document
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
+from orchestrator.service.views.documents.audits import audit_document
 from tests.support.farm import Farm
 from tests.support.nights import full_id
 

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import as_csv, github, junit, markdown
-from orchestrator.service.documents import audit_document
+from orchestrator.service.views.documents.audits import audit_document
 
 REASON = "=1+1 <b>`x`</b> [link](http://example.com) @team 100%\n::error::second\x1b[31m\x00\ufffe"
 TEST = "x[</details>|``,*a*]"

@@ -6,8 +6,9 @@ import pytest
 from orchestrator.dispatch import dispatcher, health, host_loop
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import HostLost, Unavailable
-from orchestrator.service.admin.hosts import forget_host, hosts_document, report_hosts, set_drained
+from orchestrator.service.admin.hosts import forget_host, report_hosts, set_drained
 from orchestrator.service.runs.execution import resume_run
+from orchestrator.service.views.documents.admin import hosts_document
 from tests.support.farm import eventually
 from tests.support.hosts_scripted import ScriptedHost
 

@@ -19,9 +19,9 @@ from orchestrator.model.records import RunKind
 from orchestrator.model.suite import Suite
 from orchestrator.payload.layout import JOURNAL_FORMAT
 from orchestrator.plan.matrix import plan_jobs
-from orchestrator.service.documents import run_document
 from orchestrator.service.farm import open_farm
 from orchestrator.service.runs.execution import queued
+from orchestrator.service.views.documents.runs import run_document
 from orchestrator.store import runs
 from tests.support.farm import eventually
 

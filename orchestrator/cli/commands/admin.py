@@ -3,7 +3,6 @@
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,10 +14,10 @@ from orchestrator.cli.options import Json, config_of, farm_of
 from orchestrator.cli.output.terminal import Cell, counted, print_json, print_table, say, styled
 from orchestrator.config.folders import Home, write_starters
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
-from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.admin.doctor import examine
-from orchestrator.service.admin.hosts import HostReport, forget_host, hosts_document, report_hosts, set_drained
-from orchestrator.service.admin.storage import Harvest, Retention, back_up, collect_garbage, harvest_document
+from orchestrator.service.admin.hosts import HostReport, forget_host, report_hosts, set_drained
+from orchestrator.service.admin.storage import Harvest, Retention, back_up, collect_garbage
+from orchestrator.service.views.documents.admin import doctor_document, gc_document, hosts_document
 
 _HEALTH_STYLES = {"ready": "green", "down": "bold red", "drained": "yellow", "set-aside": "yellow"}
 _MAX_DAYS = 10_000
@@ -105,7 +104,7 @@ def gc(
     keep = Retention(timedelta(days=run_days), timedelta(days=cache_days))
     harvest = collect_garbage(farm_of(context), keep, datetime.now(UTC), dry_run=dry_run)
     if as_json:
-        print_json(harvest_document(harvest))
+        print_json(gc_document(harvest))
     else:
         _print_harvest(harvest)
     for error in harvest.errors:
@@ -149,7 +148,7 @@ def doctor(context: typer.Context, as_json: Json = False) -> None:
     """Exits 3 if any of them needs a fix."""
     checks = examine(config_of(context))
     if as_json:
-        print_json({"format": FORMAT_VERSION, "checks": [asdict(check) for check in checks]})
+        print_json(doctor_document(checks))
     else:
         for check in checks:
             say(styled("ok  ", "green") if check.ok else styled("FIX ", "bold red"), f"{check.name}: {check.detail}")

@@ -14,13 +14,13 @@ from orchestrator.cli.output.terminal import counted, print_json, say
 from orchestrator.config.files import suggest, validate_options
 from orchestrator.config.waivers import Waiver
 from orchestrator.model.errors import BadInput
-from orchestrator.service.documents import audit_document
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.findings.refresh import rebuild_audits
 from orchestrator.service.findings.settlements import accept_findings, add_waivers, find_findings, waiver_scopes
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.remote.client import Remote
+from orchestrator.service.views.documents.audits import audit_document
 
 _KEYS_HELP = "Keys of findings, from `farm audit`. The part before the dash stands for all findings with that reason."
 InRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest run that has the keys.")]

@@ -12,17 +12,10 @@ from orchestrator.model.audits import SuiteCoverage
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Job
-from orchestrator.service.comparisons import (
-    coverage_document,
-    coverage_of,
-    diff_document,
-    diff_jobs,
-    find_test,
-    history_document,
-    history_of,
-)
+from orchestrator.service.comparisons import coverage_of, diff_jobs, find_test, history_of
 from orchestrator.service.farm import Farm
 from orchestrator.service.lookup import find_jobs, find_run
+from orchestrator.service.views.documents.comparisons import coverage_document, diff_document, history_document
 
 MAX_GAPS_OF_A_KIND = 15
 MAX_TITLE_LENGTH = 120

@@ -16,19 +16,24 @@ from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.investigate.lint import LintReport, lint_paths
-from orchestrator.investigate.lint.documents import lint_document, sarif_document
+from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.investigations import Challenge, TrialVerdict
 from orchestrator.model.records import Run, total_counts
-from orchestrator.service.documents import audit_document, challenge_document, explanation_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs
 from orchestrator.service.investigations.check import Check, audit_check, check_exit_code, run_check
 from orchestrator.service.investigations.explain import explain_new_skips, explain_skip, find_skipped
 from orchestrator.service.lookup import failures_of, find_jobs, find_run
 from orchestrator.service.runs.planning import Request
+from orchestrator.service.views.documents.investigations import (
+    challenge_document,
+    check_document,
+    explanation_document,
+    lint_document,
+)
 
 MAX_REASON_LENGTH = 120
 ExplainSeconds = Annotated[
@@ -153,8 +158,7 @@ def check(
     audit = audit_check(farm, done)
     status = check_exit_code(done, audit)
     if as_json:
-        about = {"ref": base, "commit": done.commit, "run": done.base and done.base.id, "problems": done.problems}
-        print_json(audit_document(audit) | {"exit_code": status, "base": about})
+        print_json(check_document(done, audit, base))
     elif form:
         print(FORMATS[form](audit), end="")
     else:

@@ -14,13 +14,14 @@ from orchestrator.config.files import suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import why_by_test
 from orchestrator.model.results import FAILING, Outcome
-from orchestrator.service.documents import run_document, runs_document
 from orchestrator.service.findings.audits import known_failures_in
 from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.service.lookup import each_run, export_jobs, failures_of, find_jobs, find_run, logs_of, results_of
 from orchestrator.service.remote.client import Remote
 from orchestrator.service.runs.imports import Destination, import_report
 from orchestrator.service.runs.planning import probe_interpreter
+from orchestrator.service.views.documents.runs import run_document, runs_document
+from orchestrator.service.views.documents.server import push_document
 
 DEFAULT_RUNS_LISTED = 30
 
@@ -170,6 +171,6 @@ def push(
     answer = server.push(farm, found, label=label, branch=branch)
     page = f"{server.url}/runs/{answer.id}"
     if as_json:
-        print_json(answer.model_dump() | {"url": page})
+        print_json(push_document(answer, page))
     else:
         say(f"{'Pushed' if answer.changed else 'Already pushed'} {found.title}, on {answer.branch}: {page}")

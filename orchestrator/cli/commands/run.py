@@ -16,13 +16,13 @@ from orchestrator.model.job import Status
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import overall_status
 from orchestrator.payload.shell import PYTEST_COMMAND
-from orchestrator.service.documents import plan_document
 from orchestrator.service.investigations.scratch import opened
 from orchestrator.service.lookup import find_jobs, find_run
-from orchestrator.service.runs.builds import build_document, build_plan, push_request
+from orchestrator.service.runs.builds import build_plan, push_request
 from orchestrator.service.runs.execution import request_cancel, resume_run, run_request, wait_until_ended
 from orchestrator.service.runs.planning import Request, plan_request
 from orchestrator.service.sweeps.execution import find_sweep, plan_sweep
+from orchestrator.service.views.documents.execution import build_document, plan_document
 
 SweepName = Annotated[str | None, typer.Option("--sweep", metavar="NAME", help="Plan this [[sweep]] of farm.toml.")]
 MAX_JOBS_NAMED = 8

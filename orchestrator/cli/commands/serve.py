@@ -19,9 +19,10 @@ from orchestrator.service.admin.demo import Night, demo_farm
 from orchestrator.service.farm import Farm
 from orchestrator.service.remote.launcher import Launcher
 from orchestrator.service.sweeps.execution import find_sweep, fire_by_hand, foresee
-from orchestrator.service.sweeps.firings import SweepState, sweep_states, sweeps_document
+from orchestrator.service.sweeps.firings import SweepState, sweep_states
 from orchestrator.service.sweeps.notifications import deliver, undelivered, unusable_receivers
 from orchestrator.service.sweeps.scheduler import scheduler
+from orchestrator.service.views.documents.execution import sweeps_document
 
 if TYPE_CHECKING:
     from socket import socket

@@ -13,11 +13,11 @@ from orchestrator.config.suites import built_in_suites
 from orchestrator.model.environment import NO_DEVICE, SIMULATOR
 from orchestrator.model.records import Job, Run, RunKind
 from orchestrator.model.results import Outcome
-from orchestrator.service.documents import removal_document, run_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_run, run_exit_code
 from orchestrator.service.investigations.explain import removals_in
 from orchestrator.service.lookup import failures_of
+from orchestrator.service.views.documents.execution import finished_run_document
 
 
 def conclude(farm: Farm, run: Run, *, as_json: bool) -> NoReturn:
@@ -26,8 +26,7 @@ def conclude(farm: Farm, run: Run, *, as_json: bool) -> NoReturn:
     removals = removals_in(farm, audit)
     exit_code = run_exit_code(audit)
     if as_json:
-        without = {"without": list(map(removal_document, removals))} if removals else {}
-        print_json(run_document(farm, run) | without)
+        print_json(finished_run_document(farm, run, removals))
     else:
         failures = failures_of(farm, jobs)
         print_jobs(run, jobs)

@@ -13,8 +13,6 @@ from orchestrator.dispatch.health import cleared, remembered_pool, update_host
 from orchestrator.model.errors import BadInput, HostLost
 from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.model.records import AttemptRecord, Job
-from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document
 from orchestrator.service.farm import Farm
 from orchestrator.service.runs.planning import AUTO, backends_for
 from orchestrator.store import attempts, hosts, jobs
@@ -70,10 +68,6 @@ def forget_host(farm: Farm, name: str) -> None:
         _change(farm, name, lambda record: replace(cleared(record), survey=None))
 
 
-def hosts_document(reports: list[HostReport]) -> Document:
-    return {"format": FORMAT_VERSION, "hosts": list(map(_host_document, reports))}
-
-
 def _backends(farm: Farm) -> list[str]:
     """Those that a run would use by default, and the clusters that farm.toml has a table for."""
     settings = farm.config.settings
@@ -119,36 +113,3 @@ def _health(record: HostRecord, why_down: str | None) -> tuple[Health, str]:
         until = f"{record.aside_until:%H:%M} UTC"
         return Health.SET_ASIDE, f"until {until}, after {record.failures} failures in a row: {record.last_failure}"
     return Health.READY, ""
-
-
-def _host_document(report: HostReport) -> Document:
-    record, survey = report.record, report.survey
-    gpus = [gpu.model_dump() | {"lease": _lease(report.leases.get(gpu.uuid))} for gpu in survey.gpus] if survey else []
-    return {
-        "name": record.name,
-        "backend": record.backend,
-        "health": report.health,
-        "detail": report.detail,
-        "failures": record.failures,
-        "last_failure": record.last_failure,
-        "platform": survey and survey.platform,
-        "cores": survey and survey.cores,
-        "driver": survey and survey.driver,
-        "labels": survey.labels if survey else [],
-        "gpus": gpus,
-        "no_gpu_reason": survey and survey.no_gpu_reason,
-        "missing_modes": survey.missing_modes if survey else {},
-    }
-
-
-def _lease(lease: Lease | None) -> Document | None:
-    if lease is None:
-        return None
-    return {
-        "run": lease.job.run_id,
-        "job": lease.job.id,
-        "suite": lease.job.suite,
-        "environment": lease.job.environment.name,
-        "since": lease.attempt.started_at.isoformat(timespec="seconds"),
-        "lost": lease.is_lost,
-    }

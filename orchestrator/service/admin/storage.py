@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -17,8 +17,6 @@ from orchestrator.environments.cache import CachePruner, is_building
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.records import Pruned
-from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.store import lineage, pruning, runs
@@ -67,10 +65,6 @@ def collect_garbage(farm: Farm, keep: Retention, now: datetime, *, dry_run: bool
             with _noting_errors(harvest, "database"):
                 _prune_database(farm, harvest)
     return harvest
-
-
-def harvest_document(harvest: Harvest) -> Document:
-    return {"format": FORMAT_VERSION, **asdict(harvest)}
 
 
 @contextmanager

@@ -20,7 +20,6 @@ from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import result_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits, source_key
 from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
@@ -115,7 +114,9 @@ def _job(connection: Connection, job: Job, parcel: ZipFile) -> str:
         results=[],
     )
     # By name, since Pydantic would write each result as a bare list.
-    listed = list(map(result_document, results.results_of(connection, job.id)))
+    listed = [
+        it._asdict() | {"cause": it.cause and it.cause._asdict()} for it in results.results_of(connection, job.id)
+    ]
     return json.dumps(packed.model_dump(mode="json") | {"results": listed})
 
 

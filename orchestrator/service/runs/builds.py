@@ -1,6 +1,6 @@
 """Builds environments ahead of time: on every host that could run them, or for the clusters' registries."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from orchestrator.backends.protocol import Say
@@ -8,10 +8,8 @@ from orchestrator.environments.images.layers import push_image
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
-from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.plan.placement import refusal
-from orchestrator.service.documents import Document
 from orchestrator.service.farm import Farm
 from orchestrator.service.runs.planning import Request, plan_request
 
@@ -37,21 +35,6 @@ def build_plan(farm: Farm, plan: Plan, say: Say) -> Iterator[Built]:
                 yield Built(job.spec, host.backend, host.name, lock)
             except Unavailable as error:
                 yield Built(job.spec, host.backend, host.name, problem=str(error))
-
-
-def build_document(outcomes: Sequence[Built]) -> Document:
-    builds = [
-        {
-            "suite": built.spec.suite.name,
-            "environment": built.spec.environment.name,
-            "backend": built.backend,
-            "host": built.host,
-            "lock": built.lock and built.lock.key,
-            "detail": built.problem,
-        }
-        for built in outcomes
-    ]
-    return {"format": FORMAT_VERSION, "builds": builds}
 
 
 def _builders(plan: Plan, job: PlannedJob) -> list[Host]:

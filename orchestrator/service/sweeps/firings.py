@@ -1,7 +1,6 @@
 """Who fires a sweep, and where each stands. Both come from the database, so they hold across processes."""
 
 import hashlib
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -10,15 +9,13 @@ from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.farm import any_alive, forget, is_alive
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import Run
-from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.documents import Document
 from orchestrator.service.farm import Farm
 from orchestrator.service.sweeps.cron import ON_TIME, Due, due_slots, next_slot
 from orchestrator.service.sweeps.messages import missed_message
 from orchestrator.service.sweeps.notifications import post
 from orchestrator.store import runs, sweeps
 from orchestrator.store.database import Connection
-from orchestrator.store.sweeps import Firing, Waiting
+from orchestrator.store.sweeps import Firing
 
 
 def schedule_of(sweep: Sweep) -> str:
@@ -107,24 +104,6 @@ def sweep_states(farm: Farm, now: datetime | None = None) -> list[SweepState]:
         config = config.reloaded()
     with farm.database.read() as connection:
         return [_state(farm, connection, sweep, now or datetime.now(UTC)) for sweep in config.settings.sweep]
-
-
-def sweeps_document(states: Sequence[SweepState], waiting: Sequence[Waiting]) -> Document:
-    described = [
-        vars(state)
-        | {
-            "last_slot": _timestamp(state.last_slot),
-            "last_run": state.last_run and state.last_run.id,
-            "next_slot": _timestamp(state.next_slot),
-        }
-        for state in states
-    ]
-    messages = [{"title": one.title, "posted_at": _timestamp(one.posted_at), "error": one.error} for one in waiting]
-    return {"format": FORMAT_VERSION, "sweeps": described, "undelivered": messages}
-
-
-def _timestamp(moment: datetime | None) -> str | None:
-    return moment.isoformat(timespec="seconds") if moment else None
 
 
 def _state(farm: Farm, connection: Connection, sweep: Sweep, now: datetime) -> SweepState:

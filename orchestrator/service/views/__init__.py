@@ -1,1 +1,1 @@
-"""What the dashboard's pages show. Each view is also the page's JSON, so its field names are public."""
+"""Every public JSON shape: a view for each page and its twin route, and in `documents` what the commands print."""

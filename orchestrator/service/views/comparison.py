@@ -51,7 +51,7 @@ class Pair:
 
 
 @dataclass(frozen=True)
-class Change:
+class ChangedTest:
     pair: int
     """Its place in `pairs`, from 0."""
     id: str
@@ -71,7 +71,7 @@ class ComparisonView(View):
     environments: list[str]
     pairs: list[Pair]
     unpaired: list[JobBrief]
-    changes: list[Change]
+    changes: list[ChangedTest]
     paging: Paging
 
 
@@ -141,9 +141,9 @@ def _tallies(diff: JobDiff) -> list[Tally]:
     return [Tally(was, now, tests) for (was, now), tests in counts.items()]
 
 
-def _changes(diffs: Sequence[JobDiff], query: ComparisonQuery) -> list[Change]:
+def _changes(diffs: Sequence[JobDiff], query: ComparisonQuery) -> list[ChangedTest]:
     every = (
-        Change(number, test, transition.before or "absent", transition.after or "absent", transition.reason)
+        ChangedTest(number, test, transition.before or "absent", transition.after or "absent", transition.reason)
         for number, diff in enumerate(diffs)
         for transition in diff.transitions
         for test in transition.tests

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import date
 from itertools import islice
 from pathlib import Path
 
@@ -12,11 +13,11 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Rule
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
-from orchestrator.service.documents import Document, finding_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.service.views.documents.audits import FindingKeys, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Scope, Scoped, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
 from orchestrator.store import jobs
@@ -61,15 +62,22 @@ class FindingQuery(Scope, Searched):
 
 
 @dataclass(frozen=True)
+class WaiverBrief:
+    why: str
+    expires: date
+    owner: str | None
+
+
+@dataclass(frozen=True)
 class Part:
     """One rule's finding in one job."""
 
     job: JobBrief
     headline: str
     test_count: int
-    finding: Document
+    finding: FindingKeys
     """As `farm audit --json` gives it, without its tests."""
-    waiver: Document | None
+    waiver: WaiverBrief | None
 
 
 @dataclass(frozen=True)
@@ -131,11 +139,9 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
 
 
 def _part(farm: Farm, job: JobBrief, finding: Finding) -> Part:
-    document = finding_document(finding)
-    del document["tests"]
     waivers = read_waivers(farm)[finding.waiver - 1 : finding.waiver] if finding.waiver else ()
-    waiver = next((it.model_dump(mode="json", include={"why", "owner", "expires"}) for it in waivers), None)
-    return Part(job, headline(finding), len(finding.tests), document, waiver)
+    waiver = next((WaiverBrief(it.why, it.expires, it.owner) for it in waivers), None)
+    return Part(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
 
 
 def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:

@@ -15,9 +15,9 @@ from orchestrator.model.findings import Finding, Rule, Severity, State
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
-from orchestrator.service.documents import Document
 from orchestrator.service.farm import Farm
-from orchestrator.service.sweeps.firings import sweep_states, sweeps_document
+from orchestrator.service.sweeps.firings import sweep_states
+from orchestrator.service.views.documents.execution import SweepEntry, sweep_entry
 from orchestrator.service.views.parts import BranchScope, Line, Scoped, View, lines_in
 from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, problem_briefs
 from orchestrator.store import jobs, lineage, runs
@@ -88,7 +88,7 @@ class OverviewView(View):
     new: int
     """How many of the open ones of high severity are new."""
     waived: int
-    sweeps: list[Document]
+    sweeps: list[SweepEntry]
     """As `farm sweep --json` lists them."""
 
 
@@ -107,7 +107,7 @@ def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
     unwaived = [problem for problem in problems if not problem.waived]
     high = [problem for problem in unwaived if problem.severity is Severity.HIGH]
     severities = Counter(problem.severity for problem in unwaived)
-    sweeps = sweeps_document(sweep_states(farm, now), ())["sweeps"]
+    sweeps = list(map(sweep_entry, sweep_states(farm, now)))
     states = {cell.state for cell in cells} | {CellState.STALE for sweep in sweeps if cells and sweep["overdue"]}
     return OverviewView(
         scope=scoped,

@@ -9,9 +9,9 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
-from orchestrator.service.documents import Document, run_reference
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_at_hand, fold, headline
+from orchestrator.service.views.documents.runs import RunReference, run_reference
 from orchestrator.service.views.parts import Line, Paging, Scope, Scoped, Searched, View, jobs_in, lines_in, page_of
 from orchestrator.store import results, runs
 
@@ -41,7 +41,7 @@ class ProblemBrief:
     environments: list[str]
     """By their short names."""
     test_count: int
-    first_run: Document | None
+    first_run: RunReference | None
     handled: Handled | None
     """The first of the exceptions that were caught on the way to the skip."""
     fact: str | None
@@ -140,7 +140,7 @@ def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
     ]
 
 
-def _first_run(findings: Iterable[Finding]) -> Document | None:
+def _first_run(findings: Iterable[Finding]) -> RunReference | None:
     first = min(filter(None, (finding.evidence.first_run for finding in findings)), default=None)
     return run_reference(first) if first else None
 

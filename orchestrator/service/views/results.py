@@ -14,9 +14,9 @@ from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
-from orchestrator.service.documents import Document, result_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures
+from orchestrator.service.views.documents.runs import ResultEntry, result_entry
 from orchestrator.service.views.parts import (
     PAGE_SIZE,
     JobBrief,
@@ -129,7 +129,7 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Change:
+class ResultChange:
     """A result that differs from the one before it in its environment and on its branch, or is the oldest shown."""
 
     was: Outcome | None
@@ -146,13 +146,13 @@ class HistoryView(View):
     environments: dict[str, str]
     """The short name of each."""
     results: list[Seen]
-    changes: list[Change]
+    changes: list[ResultChange]
     paging: Paging
     """Of `changes`."""
     job: int | None
     job_run: int | None
     job_environment: str | None
-    result: Document | None
+    result: ResultEntry | None
     """That of `job`, as `farm show --tests --json` gives it."""
     traceback_withheld: bool
 
@@ -178,7 +178,7 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
         job=job.id if job else None,
         job_run=job.run_id if job else None,
         job_environment=job.environment.name if job else None,
-        result=result and result_document(result if raw else result._replace(traceback=None)),
+        result=result_entry(result if raw else result._replace(traceback=None)) if result else None,
         traceback_withheld=bool(result and result.traceback and not raw),
     )
 
@@ -189,7 +189,7 @@ def _seen(sighting: GpuSurvey) -> Seen:
     return Seen(job.id, job.run_id, job.environment.name, job.status, *told)
 
 
-def _changes(sightings: list[GpuSurvey]) -> list[Change]:
+def _changes(sightings: list[GpuSurvey]) -> list[ResultChange]:
     last: dict[tuple[str, str], Seen] = {}
     changes = []
     for sighting in reversed(sightings):
@@ -197,6 +197,6 @@ def _changes(sightings: list[GpuSurvey]) -> list[Change]:
         if seen.outcome or (line in last and seen.status is Status.COMPLETE and not sighting.job.partial):
             before = last.get(line)
             if before is None or (before.outcome, before.reason) != (seen.outcome, seen.reason):
-                changes.append(Change(before.outcome if before else None, seen))
+                changes.append(ResultChange(before.outcome if before else None, seen))
             last[line] = seen
     return changes[::-1]

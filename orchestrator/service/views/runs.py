@@ -9,11 +9,11 @@ from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Artifact, Run, overall_status, total_counts
 from orchestrator.model.results import Outcome
-from orchestrator.service.documents import Document, run_document
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
 from orchestrator.service.findings.refresh import flat_facts_of
 from orchestrator.service.lookup import logs_of
+from orchestrator.service.views.documents.runs import JobEntry, run_document
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, RunBrief, View, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
 from orchestrator.store import attempts, jobs, lineage, runs
@@ -95,7 +95,7 @@ def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
 @dataclass(frozen=True)
 class JobView(View):
     run: RunBrief
-    job: Document
+    job: JobEntry
     """As `farm show --json` gives it."""
     facts: FlatFacts
     """Its facts and lock by dotted name, as comparisons and waivers spell them."""

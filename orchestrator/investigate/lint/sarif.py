@@ -1,4 +1,4 @@
-"""A lint report as JSON and as SARIF."""
+"""A lint report as SARIF, which code scanning services read."""
 
 from importlib.metadata import version
 from pathlib import Path
@@ -6,17 +6,6 @@ from urllib.parse import quote
 
 from orchestrator.investigate.lint import LintFinding, LintReport
 from orchestrator.investigate.lint.rules import RULES
-from orchestrator.model.value import FORMAT_VERSION
-
-
-def lint_document(report: LintReport) -> dict[str, object]:
-    return {
-        "format": FORMAT_VERSION,
-        "findings": [finding._asdict() for finding in report.findings],
-        "checked": report.checked,
-        "suppressed": report.suppressed,
-        "problems": report.problems,
-    }
 
 
 def sarif_document(report: LintReport) -> dict[str, object]:

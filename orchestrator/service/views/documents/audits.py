@@ -1,0 +1,187 @@
+"""Findings, problems, waivers and acceptances: `farm audit` and the routes that mirror it."""
+
+from dataclasses import asdict
+
+from typing_extensions import TypedDict
+
+from orchestrator.audit.findings.grouping import fold
+from orchestrator.model.audits import Audit, AuditedJob, WaiverStatus, WaiverUse
+from orchestrator.model.baselines import Acceptance
+from orchestrator.model.findings import Evidence, Finding, Problem, Rule, RunRef, Severity, State
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.findings.audits import audit_exit_code
+from orchestrator.service.views.documents.runs import (
+    BranchRunReference,
+    Document,
+    JobReference,
+    KnownFailureEntry,
+    RunReference,
+    branch_run_reference,
+    job_reference,
+    known_failure_entry,
+    run_reference,
+)
+
+
+class FindingKeys(TypedDict):
+    key: str
+    problem: str
+    rule: Rule
+    severity: Severity
+    state: State
+    suite: str
+    environment: str
+    reason: str
+    summary: str
+    evidence: dict[str, object]
+    """Open-ended: each rule has keys of its own."""
+    waived: bool
+    waiver: int | None
+    known: str | None
+
+
+class FindingEntry(FindingKeys):
+    tests: list[str]
+
+
+class ProblemEntry(TypedDict):
+    key: str
+    severity: Severity
+    state: State
+    suite: str
+    reason: str
+    summary: str
+    rules: list[Rule]
+    environments: list[str]
+    test_count: int
+    findings: list[str]
+    """Their keys."""
+    waived: bool
+    known: str | None
+
+
+class AuditedJobEntry(JobReference):
+    compared_with: RunReference | None
+    note: str | None
+    known_failures: list[KnownFailureEntry]
+
+
+class WaiverEntry(TypedDict):
+    number: int
+    status: WaiverStatus
+    suite: str
+    tests: list[str]
+    why: str
+    expires: str
+    owner: str | None
+
+
+class AcceptanceEntry(TypedDict):
+    key: str
+    rule: Rule
+    tests: list[str]
+    why: str
+    by: str
+    at: str
+
+
+class AuditDocument(Document):
+    run: BranchRunReference
+    exit_code: int
+    jobs: list[AuditedJobEntry]
+    problems: list[ProblemEntry]
+    findings: list[FindingEntry]
+    waivers: list[WaiverEntry]
+    accepted: list[AcceptanceEntry]
+
+
+def audit_document(audit: Audit) -> AuditDocument:
+    return {
+        "format": FORMAT_VERSION,
+        "run": branch_run_reference(audit.run),
+        "exit_code": audit_exit_code(audit),
+        "jobs": list(map(_audited_job, audit.jobs)),
+        "problems": list(map(_problem, fold(audit.findings))),
+        "findings": list(map(finding_entry, audit.findings)),
+        "waivers": list(map(_waiver, audit.waivers)),
+        "accepted": list(map(_acceptance, audit.accepted)),
+    }
+
+
+def finding_entry(finding: Finding) -> FindingEntry:
+    return {**finding_keys(finding), "tests": list(finding.tests)}
+
+
+def finding_keys(finding: Finding) -> FindingKeys:
+    return {
+        "key": finding.key,
+        "problem": finding.problem,
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "state": finding.state,
+        "suite": finding.suite,
+        "environment": finding.environment,
+        "reason": finding.reason,
+        "summary": finding.summary,
+        "evidence": _evidence(finding.evidence),
+        "waived": finding.waived,
+        "waiver": finding.waiver,
+        "known": finding.known,
+    }
+
+
+def _evidence(evidence: Evidence) -> dict[str, object]:
+    """Leaves out what is empty."""
+    runs = {name: run_reference(value) for name, value in vars(evidence).items() if isinstance(value, RunRef)}
+    document = asdict(evidence) | runs
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in document.items() if value}
+
+
+def _audited_job(audited: AuditedJob) -> AuditedJobEntry:
+    return {
+        **job_reference(audited.job),
+        "compared_with": run_reference(audited.compared_with) if audited.compared_with else None,
+        "note": "no history, so regressions can't be seen yet" if audited.lacks_history else None,
+        "known_failures": list(map(known_failure_entry, audited.known)),
+    }
+
+
+def _problem(problem: Problem) -> ProblemEntry:
+    lead = problem.lead
+    return {
+        "key": problem.key,
+        "severity": lead.severity,
+        "state": problem.state,
+        "suite": lead.suite,
+        "reason": lead.reason,
+        "summary": lead.summary,
+        "rules": problem.rules,
+        "environments": problem.environments,
+        "test_count": len(problem.tests),
+        "findings": [finding.key for finding in problem.findings],
+        "waived": lead.waived,
+        "known": lead.known,
+    }
+
+
+def _waiver(use: WaiverUse) -> WaiverEntry:
+    return {
+        "number": use.number,
+        "status": use.status,
+        "suite": use.suite,
+        "tests": list(use.tests),
+        "why": use.why,
+        "expires": use.expires.isoformat(),
+        "owner": use.owner,
+    }
+
+
+def _acceptance(acceptance: Acceptance) -> AcceptanceEntry:
+    return {
+        "key": acceptance.key,
+        "rule": acceptance.rule,
+        "tests": list(acceptance.tests),
+        "why": acceptance.why,
+        "by": acceptance.by,
+        "at": acceptance.at.isoformat(),
+    }

@@ -1,0 +1,202 @@
+"""What `farm explain`, `challenge`, `check` and `lint` print."""
+
+from collections.abc import Sequence
+
+from typing_extensions import TypedDict
+
+from orchestrator.investigate.lint import LintReport
+from orchestrator.model.audits import Audit
+from orchestrator.model.investigations import Caught, Challenge, Explanation, StaleSkip, Trial, TrialVerdict
+from orchestrator.model.results import Outcome
+from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.investigations.check import Check, check_exit_code
+from orchestrator.service.views.documents.audits import AuditDocument, audit_document
+from orchestrator.service.views.documents.runs import Document, RunReference, run_reference
+
+
+class ExcerptEntry(TypedDict):
+    file: str
+    line: int
+    text: str
+
+
+class HandledEntry(TypedDict):
+    type: str
+    message: str
+    file: str | None
+    line: int | None
+    at_import: bool
+    related: bool
+    """Whether the skip's condition depends on the code that caught it."""
+
+
+class ExplanationDocument(Document):
+    id: str
+    run: int
+    suite: str
+    environment: str
+    reason: str | None
+    hidden_by: str | None
+    outcome: Outcome | None
+    """Of the rerun."""
+    condition: str | None
+    source: list[ExcerptEntry]
+    handled: list[HandledEntry]
+
+
+def explanation_document(explanation: Explanation) -> ExplanationDocument:
+    job, skipped = explanation.job, explanation.skipped
+    return {
+        "format": FORMAT_VERSION,
+        "id": explanation.id,
+        "run": job.run_id,
+        "suite": job.suite,
+        "environment": job.environment.name,
+        "reason": skipped.reason,
+        "hidden_by": skipped.id if skipped.id != explanation.id else None,
+        "outcome": explanation.rerun.outcome if explanation.rerun else None,
+        "condition": explanation.condition,
+        "source": [{"file": it.file, "line": it.line, "text": it.text} for it in explanation.source],
+        "handled": list(map(_handled, explanation.caught)),
+    }
+
+
+def _handled(caught: Caught) -> HandledEntry:
+    return {
+        "type": caught.handled.type,
+        "message": caught.handled.message,
+        "file": caught.handled.file,
+        "line": caught.handled.line,
+        "at_import": caught.at_import,
+        "related": caught.distance is not None,
+    }
+
+
+class ChallengedJobEntry(TypedDict):
+    suite: str
+    environment: str
+    run: RunReference
+    challenged_at: str
+    scratch_run: int | None
+    counts: dict[TrialVerdict, int]
+    problem: str | None
+
+
+class SkipSiteEntry(TypedDict):
+    file: str
+    line: int
+    reason: str
+
+
+class StaleSkipEntry(SkipSiteEntry):
+    tests: list[str]
+    still_needed_by: int
+    suite: str
+    environment: str
+
+
+class TrialEntry(TypedDict):
+    id: str
+    verdict: TrialVerdict
+    reason: str | None
+    why: str | None
+    skips: list[SkipSiteEntry]
+    suite: str
+    environment: str
+
+
+class ChallengeDocument(Document):
+    jobs: list[ChallengedJobEntry]
+    stale: list[StaleSkipEntry]
+    tests: list[TrialEntry]
+
+
+def challenge_document(found: Sequence[Challenge]) -> ChallengeDocument:
+    return {
+        "format": FORMAT_VERSION,
+        "jobs": list(map(_challenged_job, found)),
+        "stale": [_stale_skip(challenge, skip) for challenge in found for skip in challenge.stale],
+        "tests": [_trial(challenge, trial) for challenge in found for trial in challenge.trials],
+    }
+
+
+def _challenged_job(challenge: Challenge) -> ChallengedJobEntry:
+    return {
+        "suite": challenge.suite,
+        "environment": challenge.environment,
+        "run": run_reference(challenge.run),
+        "challenged_at": challenge.at.isoformat(),
+        "scratch_run": challenge.scratch_run,
+        "counts": {verdict: challenge.count(verdict) for verdict in TrialVerdict},
+        "problem": challenge.problem,
+    }
+
+
+def _stale_skip(challenge: Challenge, skip: StaleSkip) -> StaleSkipEntry:
+    return {
+        "file": skip.file,
+        "line": skip.line,
+        "reason": skip.reason,
+        "tests": list(skip.tests),
+        "still_needed_by": skip.still_needed_by,
+        "suite": challenge.suite,
+        "environment": challenge.environment,
+    }
+
+
+def _trial(challenge: Challenge, trial: Trial) -> TrialEntry:
+    return {
+        "id": trial.id,
+        "verdict": trial.verdict,
+        "reason": trial.reason,
+        "why": trial.why,
+        "skips": [{"file": site.file, "line": site.line, "reason": site.reason} for site in trial.skips],
+        "suite": challenge.suite,
+        "environment": challenge.environment,
+    }
+
+
+class MergeBaseEntry(TypedDict):
+    ref: str
+    commit: str
+    run: int | None
+    problems: list[str]
+
+
+class CheckDocument(AuditDocument):
+    base: MergeBaseEntry
+
+
+def check_document(check: Check, audit: Audit, ref: str) -> CheckDocument:
+    base_run = check.base.id if check.base else None
+    return {
+        **audit_document(audit),
+        "exit_code": check_exit_code(check, audit),
+        "base": {"ref": ref, "commit": check.commit, "run": base_run, "problems": check.problems},
+    }
+
+
+class LintFindingEntry(TypedDict):
+    file: str
+    line: int
+    rule: str
+    message: str
+
+
+class LintDocument(Document):
+    findings: list[LintFindingEntry]
+    checked: int
+    suppressed: int
+    problems: list[str]
+
+
+def lint_document(report: LintReport) -> LintDocument:
+    return {
+        "format": FORMAT_VERSION,
+        "findings": [
+            {"file": it.file, "line": it.line, "rule": it.rule, "message": it.message} for it in report.findings
+        ],
+        "checked": report.checked,
+        "suppressed": report.suppressed,
+        "problems": report.problems,
+    }
