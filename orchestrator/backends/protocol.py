@@ -7,15 +7,23 @@ Attempts are found by name alone, so a new process can poll, stop and remove tho
 import json
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, cast
 
+from orchestrator.backends.checks import Check
+from orchestrator.backends.registry import BACKENDS, IMAGE_BUILDER
+from orchestrator.config.settings import Config
+from orchestrator.model.errors import BadInput
 from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.job import JobSpec, Lock
+from orchestrator.model.records import Pruned
 
+LOCAL_HOST = "local"
 PROHIBITED = "{} is in prohibited compute mode; run `nvidia-smi -c DEFAULT` as root, or use --no-gpu"
 NO_INSTANCES = "{} is in MIG mode and shows no instance; create one with `nvidia-smi mig -cgi`, or use --no-gpu"
 CAPABILITIES = ("SYS_NICE", "SYS_PTRACE")
@@ -80,8 +88,7 @@ class State:
 
 
 class Backend(Protocol):
-    outlives_dispatcher: bool
-    """False where the payload is tied to a lifeline and stops when the process that started it dies."""
+    """Except on a cluster, the payload is tied to a lifeline and stops when the process that started it dies."""
 
     def survey(self) -> Host:
         """Look at the host, building nothing."""
@@ -103,6 +110,39 @@ class Backend(Protocol):
 
     def names(self, prefix: str) -> list[str]:
         """The attempts that the engine holds under this prefix."""
+
+    def exec_command(self, attempt: Attempt) -> list[str]:
+        """The command that runs the payload again inside a running attempt. For backends with `has_shell`."""
+        raise BadInput("this backend has no shell")
+
+    def checks(self) -> list[Check]:
+        """What `farm doctor` reports of the host."""
+        return []
+
+
+class ImageHost(Backend, Protocol):
+    """A host of the backend that builds images."""
+
+    def push(self, repository: str, spec: JobSpec, say: Say) -> Lock:
+        """Build the job's image and push it."""
+
+    def prune(self, in_use: Collection[Lock], before: float, *, dry_run: bool) -> Iterator[Pruned]:
+        """Remove the images that were last used before that time, except those of the locks."""
+
+    def prune_package_cache(self, before: float, *, dry_run: bool) -> Iterator[Pruned]:
+        """Remove the packages that builds have downloaded."""
+
+
+def open_hosts(backend: str, config: Config) -> dict[str, Backend]:
+    """By name. A backend is imported on use, because an engine's client is slow to import and may be missing."""
+    if (extra := BACKENDS[backend].extra) and not find_spec(extra):
+        raise BadInput(f"the {backend} backend needs its client; install it with: pip install 'cuda-farm[{extra}]'")
+    hosts: dict[str, Backend] = import_module(f"orchestrator.backends.{backend}.backend").hosts(config)
+    return hosts
+
+
+def image_hosts(config: Config) -> dict[str, ImageHost]:
+    return cast("dict[str, ImageHost]", open_hosts(IMAGE_BUILDER, config))
 
 
 def state_after(status: int | None, journal: Path) -> State:

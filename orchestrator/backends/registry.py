@@ -1,57 +1,52 @@
-"""The backends that `--backend` can name."""
+"""The backends that `--backend` can name, and what the rest of the farm may know of each.
 
-from collections.abc import Callable
+A new backend is a line here and a folder of its name, whose `backend.py` has a function `hosts(config)`.
+This module imports nothing else of the farm, so that settings can be checked against it.
+"""
+
 from dataclasses import dataclass
-from importlib.util import find_spec
-
-from orchestrator.backends.protocol import Backend
-from orchestrator.config.hosts import HostTable
-from orchestrator.config.settings import Config
-from orchestrator.model.errors import BadInput
-
-LOCAL_HOST = "local"
 
 
 @dataclass(frozen=True)
-class BackendKind:
-    hosts: Callable[[Config], dict[str, Backend]]
+class BackendTraits:
+    is_cluster: bool = False
+    """Its own scheduler places jobs, and they go on without the process that started them.
+
+    farm.toml has a table of its name, with `registry` and `platform`.
+    """
+    uses_host_tables: bool = False
+    """Its hosts are the `[[host]]` tables of farm.toml."""
+    takes_interpreter: bool = False
+    """It can run `--python`."""
+    has_shell: bool = False
+    extra: str | None = None
+    """The extra of cuda-farm that installs its client, and the name of the client's module."""
     poll_seconds: float = 0.5
     """Between two calls of `poll` on one host, unless it says that an attempt has ended."""
     patience_seconds: float = 60
     """How long a host may go without answering before its jobs stop waiting for it."""
 
 
-def _native(config: Config) -> dict[str, Backend]:
-    from orchestrator.backends.native.backend import NativeBackend
-
-    return {LOCAL_HOST: NativeBackend(config)}
-
-
-def _docker(config: Config) -> dict[str, Backend]:
-    from orchestrator.backends.docker.backend import DockerBackend
-
-    return {host.name: DockerBackend(config, host) for host in config.settings.host or [HostTable(name=LOCAL_HOST)]}
-
-
-def _slurm(config: Config) -> dict[str, Backend]:
-    from orchestrator.backends.slurm.backend import SlurmBackend
-
-    return {"slurm": SlurmBackend(config)}
-
-
-def _kubernetes(config: Config) -> dict[str, Backend]:
-    if not find_spec("kubernetes"):
-        raise BadInput("the kubernetes backend needs its client; install it with: pip install 'cuda-farm[kubernetes]'")
-    from orchestrator.backends.kubernetes.backend import KubernetesBackend
-
-    return {"kubernetes": KubernetesBackend(config)}
-
-
-# Each is imported on use: an engine's client takes longer to import than a small job takes to run.
 BACKENDS = {
-    "native": BackendKind(_native),
-    "docker": BackendKind(_docker),
+    "docker": BackendTraits(uses_host_tables=True, has_shell=True),
+    "native": BackendTraits(takes_interpreter=True, has_shell=True),
     # Journals are read this often. Slurm itself is asked only as often as its table says.
-    "slurm": BackendKind(_slurm, poll_seconds=1, patience_seconds=1800),
-    "kubernetes": BackendKind(_kubernetes, poll_seconds=2, patience_seconds=1800),
+    "slurm": BackendTraits(is_cluster=True, takes_interpreter=True, poll_seconds=1, patience_seconds=1800),
+    "kubernetes": BackendTraits(is_cluster=True, extra="kubernetes", poll_seconds=2, patience_seconds=1800),
 }
+"""In order of preference."""
+IMAGE_BUILDER = "docker"
+"""Its hosts build and keep the images, also for clusters."""
+AUTO = "auto"
+
+
+def clusters() -> list[str]:
+    return [name for name, traits in BACKENDS.items() if traits.is_cluster]
+
+
+def automatic(*, host_tables: bool = False, interpreter: bool = False) -> list[str]:
+    """What `auto` stands for. A cluster must be asked for by name."""
+    direct = {name: traits for name, traits in BACKENDS.items() if not traits.is_cluster}
+    if interpreter:
+        return [name for name, traits in direct.items() if traits.takes_interpreter]
+    return [name for name, traits in direct.items() if traits.uses_host_tables or not host_tables]

@@ -7,12 +7,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from orchestrator.backends.registry import AUTO, BACKENDS
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, Mode
 from orchestrator.model.suite import Variables
 from orchestrator.model.value import Value
 
-BACKENDS = ("auto", "docker", "native", "slurm", "kubernetes")
 MAX_GPUS = 1024
 _SPELLINGS = {"suite": "suites", "variables": "variable", "pins": "pin", "host_labels": "host_label"}
 
@@ -123,8 +123,8 @@ def _pins(words: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _backend(name: str) -> str:
-    if name not in BACKENDS:
-        raise ValueError(f"unknown backend {name!r}; {suggest(name, BACKENDS)}")
+    if name not in (known := (AUTO, *BACKENDS)):
+        raise ValueError(f"unknown backend {name!r}; {suggest(name, known)}")
     return name
 
 
@@ -157,7 +157,7 @@ class Matrix(Value):
     gpu: Axis = ()
     """Parts of GPU model names; each makes an environment of its own."""
     driver: Annotated[tuple[str, ...], BeforeValidator(_drivers)] = ()
-    backend: Annotated[str, AfterValidator(_backend)] = "auto"
+    backend: Annotated[str, AfterValidator(_backend)] = AUTO
 
 
 class Choices(Matrix):
@@ -204,7 +204,7 @@ class Choices(Matrix):
             "--with": self.with_,
             "--without": self.without,
             "--pin": self.pin,
-            "--backend": self.backend in ("docker", "kubernetes"),
+            "--backend": self.backend != AUTO and not BACKENDS[self.backend].takes_interpreter,
         }
         if self.python is not None and (clash := next((option for option, given in built.items() if given), None)):
             raise ValueError(f"{clash} doesn't go with --python, which installs nothing; drop one of them")

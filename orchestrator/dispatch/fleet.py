@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
-from orchestrator.backends.protocol import Backend
+from orchestrator.backends.protocol import Backend, open_hosts
 from orchestrator.backends.registry import BACKENDS
 from orchestrator.config.settings import Config
 from orchestrator.model.errors import HostLost
@@ -46,7 +46,7 @@ class Fleet:
     def hosts_of(self, backend: str) -> dict[str, Backend]:
         if backend not in self._backends:
             # Where two threads get here at once, both must go on with the same objects.
-            self._backends.setdefault(backend, BACKENDS[backend].hosts(self._config))
+            self._backends.setdefault(backend, open_hosts(backend, self._config))
         return self._backends[backend]
 
     def backend(self, backend: str, host: str) -> Backend:
@@ -58,7 +58,7 @@ class Fleet:
         taken, survey = self._surveys.get((backend, host), (0, None))
         if afresh or not survey or time.monotonic() > taken + SURVEY_HOLDS_SECONDS:
             self._surveys.pop((backend, host), None)
-            survey = self._labelled(self.backend(backend, host).survey())
+            survey = self._completed(backend, self.backend(backend, host).survey())
             self._surveys[backend, host] = time.monotonic(), survey
         return survey
 
@@ -77,10 +77,13 @@ class Fleet:
             pools[key] = self._survey_pool(backend, only)
         return pools[key]
 
-    def _labelled(self, survey: Host) -> Host:
-        tables = () if survey.schedules else self._config.settings.host
+    def _completed(self, backend: str, survey: Host) -> Host:
+        """With what the registry and farm.toml say of the host."""
+        is_cluster = BACKENDS[backend].is_cluster
+        tables = () if is_cluster else self._config.settings.host
         given = [label for table in tables if table.name == survey.name for label in table.labels]
-        return survey.model_copy(update={"labels": tuple(dict.fromkeys([*survey.labels, *given]))})
+        labels = tuple(dict.fromkeys([*survey.labels, *given]))
+        return survey.model_copy(update={"labels": labels, "is_cluster": is_cluster})
 
     def _survey_pool(self, backend: str, only: Collection[str]) -> Pool:
         names = [name for name in self.hosts_of(backend) if not only or name in only]

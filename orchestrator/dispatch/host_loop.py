@@ -32,7 +32,7 @@ class HostLoop:
         self.is_at_work = False
         """False while it only tries to reach the host, and has nothing to store."""
         self._run_state, self._farm = run_state, run_state.farm
-        self._kind = BACKENDS[host_state.backend]
+        self._traits = BACKENDS[host_state.backend]
         self._preparer, self._leaser = Preparer(run_state, host_state), Leaser(run_state, host_state.name)
         self._failed_tries = 0
         self._silent_since = 0.0
@@ -72,14 +72,14 @@ class HostLoop:
             self.host_state.wake.clear()
             if self.poller.has_news or time.monotonic() >= self._poll_due:
                 self.poller.poll()
-                self._poll_due = time.monotonic() + self._kind.poll_seconds
+                self._poll_due = time.monotonic() + self._traits.poll_seconds
             self._failed_tries, self.host_state.silence = 0, None
             self._read_record()
             self._start_ready(host)
             self.poller.clear_finished()
             self._preparer.fill(host, self._load())
             self._free_lost_gpus(host)
-            self.host_state.wake.wait(min(TICK_SECONDS, self._kind.poll_seconds))
+            self.host_state.wake.wait(min(TICK_SECONDS, self._traits.poll_seconds))
 
     def _read_record(self) -> None:
         host_state = self.host_state
@@ -89,7 +89,7 @@ class HostLoop:
         host_state.closed = health.drained_reason(record) or (host_state.silence if self._is_past_patience() else None)
 
     def _is_past_patience(self) -> bool:
-        return time.monotonic() - self._silent_since >= self._kind.patience_seconds
+        return time.monotonic() - self._silent_since >= self._traits.patience_seconds
 
     def _load(self) -> Load:
         with self._farm.database.read() as connection:
@@ -115,7 +115,7 @@ class HostLoop:
         self._lost_gpus_due = now + LOST_GPU_SECONDS
         stuck = free_lost_gpus(self._farm, host)
         self._stuck_since = (self._stuck_since or now) if stuck else None
-        if self._stuck_since and now - self._stuck_since >= self._kind.patience_seconds:
+        if self._stuck_since and now - self._stuck_since >= self._traits.patience_seconds:
             for ticket in self._leaser.waiting:
                 if free_gpus(ticket.spec, host, stuck) is None:
                     ticket.refusals[self.host_state.name] = "; ".join(dict.fromkeys(stuck.values()))
@@ -133,8 +133,7 @@ class HostLoop:
             self._run_state.record_failure(host_state, why)
         self._preparer.clear()
         self._leaser.keep_only(())
-        # One refused call doesn't cost the host's other jobs. A cluster's run on while it can't be asked.
-        outlive = self._farm.fleet.backend(host_state.backend, host_state.name).outlives_dispatcher
-        if self._is_past_patience() or (self._failed_tries > 1 and not outlive):
+        # One refused call doesn't cost the host's other jobs. A cluster's jobs run on while it can't be asked.
+        if self._is_past_patience() or (self._failed_tries > 1 and not self._traits.is_cluster):
             self.poller.lose_all(why)
         self._read_record()

@@ -20,6 +20,7 @@ class Mode(StrEnum):
 CUDA_MAJORS = ("12", "13")
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64")
 NO_DEVICE = "none"
+ANY_GPU = "gpu"
 SIMULATOR = "simulator"
 LATEST, EARLIEST, EVERY_DRIVER = "latest", "earliest", "all"
 MAX_EXTRAS_LENGTH = 80

@@ -37,8 +37,8 @@ class Host(Value):
     """Why jobs get no GPU here, with the fix."""
     missing_modes: dict[Mode, str] = Field(default_factory=dict)
     """Modes that it can't provide, each with the reason and the fix."""
-    schedules: bool = False
-    """A cluster: its own scheduler places jobs, and `gpus` lists what one job may ask for."""
+    is_cluster: bool = Field(default=False, validation_alias="schedules")
+    """Its backend's trait; older surveys call it `schedules`. A cluster's `gpus` are what one job may ask for."""
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from enum import StrEnum
 from pathlib import Path
+from typing import Any
 
-from pydantic import Field, JsonValue
+from pydantic import Field, JsonValue, model_validator
 
-from orchestrator.model.environment import Environment
+from orchestrator.model.environment import ANY_GPU, Environment
 from orchestrator.model.suite import Suite
 from orchestrator.model.value import Value
 
@@ -65,6 +66,8 @@ class JobSpec(Value):
     hosts: tuple[str, ...] = ()
     """The hosts that may take it; empty for any."""
     gpus: int = 0
+    gpu_model: str | None = None
+    """The model in the environment's device. None where any will do and no host had one to offer."""
     driver: str | None = None
     """As asked for, such as `latest`. The environment has the one that placement chose."""
     interpreter: Path | None = None
@@ -80,3 +83,12 @@ class JobSpec(Value):
     """Test ids to which a scratch job is confined."""
     instruments: dict[str, JsonValue] = Field(default_factory=dict)
     """Payload modules that a scratch job loads into pytest, with their settings."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgrade_stored(cls, spec: Any) -> Any:
+        """The first release stored the GPU model only as part of the device's name, such as `2xH100`."""
+        if not isinstance(spec, dict) or "gpu_model" in spec or not isinstance(spec.get("environment"), dict):
+            return spec
+        count, _, model = str(spec["environment"].get("device")).partition("x")
+        return spec | {"gpu_model": model if count.isdigit() and model != ANY_GPU else None}

@@ -9,6 +9,7 @@ from pathlib import Path
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import (
+    ANY_GPU,
     EARLIEST,
     EVERY_DRIVER,
     LATEST,
@@ -18,12 +19,13 @@ from orchestrator.model.environment import (
     Mode,
     driver_branch,
     gpu_device,
+    gpu_model,
 )
 from orchestrator.model.errors import BadInput
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec
 from orchestrator.model.suite import Overlay, Suite
-from orchestrator.plan.placement import devices_offered, driver_for, refusal
+from orchestrator.plan.placement import driver_for, models_offered, refusal
 
 _TAKES_A_VALUE = r"-[Wnr]|--(tb|dist|durations|color|numprocesses|pythonwarnings|timeout|reruns|log-level|capture)"
 _HARMLESS_ALONE = re.compile(
@@ -34,7 +36,6 @@ DEFAULT_CUDA = "13"
 DEFAULT_PYTHON = "3.12"
 DEFAULT_PLATFORM = "linux-64"
 NO_VARIANT = "plain"
-ANY_GPU = "gpu"
 
 
 def narrows(arguments: Sequence[str]) -> bool:
@@ -111,8 +112,7 @@ def place_again(spec: JobSpec, pools: Sequence[Pool]) -> PlannedJob:
     """For a job that never started. Its device may be no more than what was asked for."""
     if spec.gpus and spec.environment.device == NO_DEVICE:
         return _without_gpu(spec, pools[0])
-    model = (spec.environment.device or "").partition("x")[2]
-    return _place(spec, None if model == ANY_GPU else model, pools)
+    return _place(spec, spec.gpu_model, pools)
 
 
 def no_host(reasons: Sequence[str]) -> str:
@@ -220,7 +220,7 @@ def _branches(spec: JobSpec, hosts: Sequence[Host]) -> list[str]:
 def _on_device(spec: JobSpec, model: str | None, pool: Pool) -> JobSpec:
     """On the first device that would do if every host were in order. It has a driver only if that was named."""
     driver = None if spec.driver in (LATEST, EARLIEST, EVERY_DRIVER) else spec.driver
-    candidates = [_on(spec, pool, device, driver) for device in _devices(spec, model, pool)]
+    candidates = [_on(it, pool, device, driver) for it, device in _devices(spec, model, pool)]
     return next((candidate for candidate in candidates if _would_take(pool, candidate)), candidates[0])
 
 
@@ -228,11 +228,14 @@ def _would_take(pool: Pool, spec: JobSpec) -> bool:
     return any(not refusal(spec, host) for host in pool.known)
 
 
-def _devices(spec: JobSpec, model: str | None, pool: Pool) -> list[str | None]:
+def _devices(spec: JobSpec, model: str | None, pool: Pool) -> Iterator[tuple[JobSpec, str | None]]:
+    """The spec with each GPU model that might do, and the name of that device."""
     if not spec.gpus:
-        return [spec.environment.device]
-    offered = devices_offered(pool.known, spec.gpus, spec.suite.gpu_memory_mib, model)
-    return [*offered] or [gpu_device(model or ANY_GPU, spec.gpus)]
+        yield spec, spec.environment.device
+        return
+    offered: Sequence[str | None] = models_offered(pool.known, spec.gpus, spec.suite.gpu_memory_mib, model)
+    for each in offered or [model and gpu_model(model)]:
+        yield spec.model_copy(update={"gpu_model": each}), gpu_device(each or ANY_GPU, spec.gpus)
 
 
 def _on(spec: JobSpec, pool: Pool, device: str | None, driver: str | None = None) -> JobSpec:

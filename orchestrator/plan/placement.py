@@ -26,24 +26,24 @@ def refusal(spec: JobSpec, host: Host) -> str | None:
     return host.missing_modes.get(environment.mode) if environment.mode else None
 
 
-def devices_offered(hosts: Iterable[Host], count: int, memory_mib: int, model: str | None) -> list[str]:
-    """The devices of `count` like GPUs that the hosts have, in their own order.
+def models_offered(hosts: Iterable[Host], count: int, memory_mib: int, model: str | None) -> list[str]:
+    """The models of which a host has `count` GPUs, in their own order.
 
     `model` may leave out a name's spaces. Where it is whole words of some names, L4 doesn't stand for an L40S.
     """
     letters = "-?".join(map(re.escape, gpu_model(model or "").replace("-", "")))
     listed = [[gpu for gpu in host.gpus if re.search(letters, gpu_model(gpu.name), re.I)] for host in hosts]
     whole = [[gpu for gpu in gpus if re.search(rf"\b{letters}\b", gpu_model(gpu.name), re.I)] for gpus in listed]
-    devices = []
+    models = []
     for gpus in whole if any(whole) else listed:
         names = [gpu.name for gpu in gpus if gpu.memory_mib >= memory_mib]
-        devices += [gpu_device(name, count) for name in names if names.count(name) >= count]
-    return list(dict.fromkeys(devices))
+        models += [gpu_model(name) for name in names if names.count(name) >= count]
+    return list(dict.fromkeys(models))
 
 
 def free_gpus(spec: JobSpec, host: Host, leased: Collection[str]) -> tuple[str, ...] | None:
     """The UUIDs to lease, or None while too few are free."""
-    if host.schedules:
+    if host.is_cluster:
         return ()
     free = [gpu.uuid for gpu in fitting_gpus(spec, host) if gpu.uuid not in leased]
     return tuple(free[: spec.gpus]) if len(free) >= spec.gpus else None
@@ -59,7 +59,7 @@ def worker_count(spec: JobSpec, host: Host) -> int:
     if not fitting:
         return min(host.cores, MAX_DEFAULT_WORKERS)
     # Each GPU gets its share of the cores, so that a host's GPUs can all work at once.
-    cores = host.cores if host.schedules else host.cores * spec.gpus // len(host.gpus)
+    cores = host.cores if host.is_cluster else host.cores * spec.gpus // len(host.gpus)
     by_memory = fitting[0].memory_mib // GPU_MIB_PER_WORKER or cores
     return max(1, min(cores, by_memory, MAX_DEFAULT_WORKERS))
 

@@ -23,7 +23,7 @@ class Load:
 
     def with_job(self, spec: JobSpec, host: Host) -> "Load | None":
         """None where the job would have to wait."""
-        if host.schedules:
+        if host.is_cluster:
             return self
         gpus, cores = free_gpus(spec, host, self.gpus), self.cores + cores_needed(spec, host)
         return None if gpus is None or cores > host.cores else Load(self.gpus.union(gpus), cores)

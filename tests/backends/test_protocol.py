@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from orchestrator.backends.protocol import Phase, State
+from orchestrator.backends.registry import BACKENDS
 from tests.support.farm import eventually
 
 DISPATCHER = """
@@ -88,7 +89,7 @@ def test_a_new_process_takes_over_from_a_killed_one(rig):
         eventually(lambda: attempt.journal.exists() and "passed" in attempt.journal.read_text())
         dispatcher.kill()
     assert rig.backend.names(rig.prefix) == [attempt.name]
-    if rig.backend.outlives_dispatcher:
+    if BACKENDS[rig.backend.survey().backend].is_cluster:
         assert rig.state(attempt).phase is Phase.RUNNING
         rig.backend.stop(attempt)
     else:

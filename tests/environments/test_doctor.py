@@ -1,7 +1,8 @@
 from pathlib import Path
 
+from orchestrator.backends.checks import driver_check
 from orchestrator.config.suites import load_suite
-from orchestrator.service.admin.doctor import driver_check, examine, file_system_check
+from orchestrator.service.admin.doctor import examine, file_system_check
 from tests.support.docker_engine import config_in
 from tests.support.docker_mirror import PASSWORD, Mirror
 

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 
 from orchestrator.config.choices import Choices
 from orchestrator.model.environment import short_names
+from orchestrator.model.job import JobSpec
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import Pool, place_again, plan_jobs
 from orchestrator.plan.placement import free_gpus, refusal, worker_count
@@ -135,7 +136,7 @@ def test_cuda_13_passes_over_gpus_below_sm_75():
 
 
 def test_a_cluster_s_driver_is_checked_too():
-    (job,) = plan([ON_GPU], host("a", "L4", driver="550", schedules=True)).jobs
+    (job,) = plan([ON_GPU], host("a", "L4", driver="550", is_cluster=True)).jobs
     assert "needs driver 580 or later" in job.detail
 
 
@@ -159,3 +160,12 @@ def test_each_model_of_a_cluster_has_its_own_driver():
     (old,) = plan([ON_GPU], cluster, gpu="L4", cu="13").jobs
     assert (new.runnable, new.spec.environment.driver) == (True, "595")
     assert "needs driver 580 or later, and it has 570.1" in old.detail
+
+
+@pytest.mark.parametrize(("asked", "device"), [({"gpu": "H100"}, "1xH100-NVL"), ({}, "1xL4")])
+@pytest.mark.parametrize("left_out", [None, {"gpu_model"}], ids=["today", "first release"])
+def test_a_stored_job_is_placed_again_on_the_model_that_it_asked_for(asked, device, left_out):
+    (job,) = plan([ON_GPU], host("a"), **asked).jobs
+    stored = JobSpec.model_validate_json(job.spec.model_dump_json(exclude=left_out))
+    placed = place_again(stored, [Pool("docker", [host("b", "L4", "H100 NVL")])])
+    assert (job.runnable, placed.runnable, placed.spec.environment.device) == (False, True, device)

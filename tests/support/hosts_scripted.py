@@ -3,9 +3,10 @@
 import json
 import threading
 import time
+from dataclasses import replace
 
 from orchestrator.backends.protocol import Phase, State
-from orchestrator.backends.registry import BACKENDS, BackendKind
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.config.choices import Choices
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
@@ -39,7 +40,7 @@ class ScriptedHost:
     def __init__(self, name, *models, cluster=False, driver=None, platform="linux-64", exclusive=False):
         self.driver, self.platform, self.exclusive = driver, platform, exclusive
         self.workers, self.surveys = [], 0
-        self.name, self.models, self.outlives_dispatcher = name, models, cluster
+        self.name, self.models, self.cluster = name, models, cluster
         self.down = self.loses_attempts = False
         self.started, self.prepared, self.polls = [], [], 0
         self.held = set()
@@ -54,7 +55,7 @@ class ScriptedHost:
         self._answer()
         alike = {"memory_mib": 8000, "exclusive": self.exclusive}
         gpus = [Gpu(uuid=f"{self.name}-{n}", name=model, **alike) for n, model in enumerate(self.models)]
-        known = {"backend": "docker", "platform": self.platform, "cores": 8, "schedules": self.outlives_dispatcher}
+        known = {"backend": "docker", "platform": self.platform, "cores": 8}
         return Host(name=self.name, gpus=gpus, driver=self.driver, **known)
 
     def prepare(self, spec, lock, say):
@@ -104,6 +105,12 @@ class ScriptedHost:
         return [name for name in list(self.attempts) if name.startswith(prefix)]
 
 
+def stand_in(monkeypatch, hosts, **traits):
+    traits["is_cluster"] = any(host.cluster for host in hosts)
+    monkeypatch.setitem(BACKENDS, "docker", replace(BACKENDS["docker"], **traits))
+    monkeypatch.setattr("orchestrator.backends.docker.backend.hosts", lambda _: {host.name: host for host in hosts})
+
+
 class ScriptedFarm:
     """Its hosts stand in for the Docker engines. Each run gets its own `Farm`, as another process would."""
 
@@ -114,8 +121,7 @@ class ScriptedFarm:
         self.threads = []
 
     def use(self, *hosts, poll_seconds=0.02, patience_seconds=60):
-        engine = BackendKind(lambda _: {host.name: host for host in hosts}, poll_seconds, patience_seconds)
-        self._monkeypatch.setitem(BACKENDS, "docker", engine)
+        stand_in(self._monkeypatch, hosts, poll_seconds=poll_seconds, patience_seconds=patience_seconds)
         return hosts
 
     def open(self):

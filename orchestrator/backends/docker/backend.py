@@ -1,21 +1,26 @@
 """Runs jobs as containers on one Docker engine. Inputs and results travel through the engine, so it may be remote."""
 
 import contextlib
+import shutil
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from docker.errors import APIError, NotFound
 from docker.types import LogConfig
 
+from orchestrator.backends.checks import Check, driver_check, failed, listed
 from orchestrator.backends.docker.gpus import container_gpus, gpu_request
 from orchestrator.backends.protocol import (
     ANY_DRIVER,
     CAPABILITIES,
+    LOCAL_HOST,
     Attempt,
+    Backend,
     GpuSurvey,
+    ImageHost,
     Phase,
     Say,
     State,
@@ -26,13 +31,15 @@ from orchestrator.config.hosts import HostTable
 from orchestrator.config.settings import Config
 from orchestrator.environments.images.bases import base_image, obtain, why_missing
 from orchestrator.environments.images.client import DockerClient, Line, archive, in_blocks
-from orchestrator.environments.images.layers import JOB_USER, image_tag, image_variables, prepare_image
+from orchestrator.environments.images.layers import JOB_USER, image_tag, image_variables, prepare_image, push_image
+from orchestrator.environments.images.pruning import ImagePruner
 from orchestrator.environments.resolve.requirements import PAYLOAD_PACKAGES
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.environment import Mode, platform_name
-from orchestrator.model.errors import HostLost, Unavailable
+from orchestrator.model.errors import BadInput, HostLost, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
+from orchestrator.model.records import Pruned
 from orchestrator.payload.layout import CODE_FOLDER, ENTRY, SPARE_FOLDER
 
 ATTEMPT_LABEL = "cuda-farm.attempt"
@@ -44,9 +51,11 @@ _ALIVE = ("running", "paused", "restarting")
 _NOT_FROM_THE_IMAGE = ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME")
 
 
-class DockerBackend:
-    outlives_dispatcher = False
+def hosts(config: Config) -> dict[str, Backend]:
+    return {host.name: DockerBackend(config, host) for host in config.settings.host or [HostTable(name=LOCAL_HOST)]}
 
+
+class DockerBackend(ImageHost):
     def __init__(self, config: Config, host: HostTable) -> None:
         self._config = config
         self._host = host
@@ -120,6 +129,43 @@ class DockerBackend:
     def names(self, prefix: str) -> list[str]:
         with self._engine.doing("list containers"):
             return sorted(name for name in self._containers() if name.startswith(prefix))
+
+    def exec_command(self, attempt: Attempt) -> list[str]:
+        """Docker's own client, because it handles the terminal."""
+        if not shutil.which("docker"):
+            raise BadInput("a shell in a container needs the docker command; install Docker's client")
+        engine = ["-H", self._host.url] if self._host.url else []
+        terminal = ["--tty"] if sys.stdin.isatty() and sys.stdout.isatty() else []
+        return ["docker", *engine, "exec", "--interactive", *terminal, attempt.name, "python", ENTRY]
+
+    def checks(self) -> list[Check]:
+        where = f" on {self._host.name}" if self._config.settings.host else ""
+        try:
+            host = self.survey()
+        except Unavailable as error:
+            return [failed(f"Docker{where}", str(error), "make `docker info` work, or use --backend native")]
+        checks = [Check(f"Docker{where}", True, f"{host.platform} with {host.cores} cores")]
+        if reason := host.missing_modes.get(Mode.WHEEL):
+            return [*checks, failed(f"base image{where}", reason, "set FARM_BASE_IMAGE")]
+        checks.append(Check(f"base image{where}", True, base_image(self._config)))
+        if host.no_gpu_reason:
+            return [*checks, failed(f"GPU runtime{where}", host.no_gpu_reason, "use --no-gpu")]
+        checks.append(Check(f"GPU runtime{where}", True, f"containers get {listed(host.gpus)}"))
+        return [*checks, driver_check(f"driver{where}", host.driver, host.gpus)] if where and host.driver else checks
+
+    def push(self, repository: str, spec: JobSpec, say: Say) -> Lock:
+        return push_image(repository, spec, None, self._config, say)
+
+    def prune(self, in_use: Collection[Lock], before: float, *, dry_run: bool) -> Iterator[Pruned]:
+        with self._engine.doing("remove an image"):
+            yield from self._pruner(before, dry_run).images(set(map(image_tag, in_use)))
+
+    def prune_package_cache(self, before: float, *, dry_run: bool) -> Iterator[Pruned]:
+        with self._engine.doing("remove an image"):
+            yield from self._pruner(before, dry_run).package_cache()
+
+    def _pruner(self, before: float, dry_run: bool) -> ImagePruner:
+        return ImagePruner(self._host.name, self._engine, self._config.home.cache, before, dry_run)
 
     def _gpus(self, image: str) -> GpuSurvey:
         try:

@@ -20,7 +20,7 @@ from orchestrator.backends.kubernetes.jobs import (
     trial_job,
 )
 from orchestrator.backends.kubernetes.nodes import gpu_models
-from orchestrator.backends.protocol import CAPABILITIES, Attempt, Phase, Say, State
+from orchestrator.backends.protocol import CAPABILITIES, Attempt, Backend, Phase, Say, State
 from orchestrator.config.hosts import KubernetesGpu
 from orchestrator.config.settings import Config
 from orchestrator.environments.images.layers import provide_image
@@ -58,9 +58,11 @@ class _Contact:
         return State(Phase.LOST, f"its pod was out of reach ({error})")
 
 
-class KubernetesBackend:
-    outlives_dispatcher = True
+def hosts(config: Config) -> dict[str, Backend]:
+    return {"kubernetes": KubernetesBackend(config)}
 
+
+class KubernetesBackend(Backend):
     def __init__(self, config: Config) -> None:
         if not (table := config.settings.kubernetes):
             raise BadInput("farm.toml has no [kubernetes] table; add one, with registry set to a repository for images")
@@ -84,7 +86,6 @@ class KubernetesBackend:
             driver=common_driver(models),
             labels=self._table.labels,
             no_gpu_reason=None if gpus else "farm.toml declares no GPU; add a [[kubernetes.gpu]] table",
-            schedules=True,
         )
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:

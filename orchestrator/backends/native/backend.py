@@ -12,16 +12,18 @@ from pathlib import Path
 
 import psutil
 
+from orchestrator.backends.checks import Check, driver_check, failed
 from orchestrator.backends.native.gpus import local_gpus
 from orchestrator.backends.native.processes import MARK, Leader, ask_to_end, kill_all
-from orchestrator.backends.protocol import Attempt, Phase, Say, State, state_after
+from orchestrator.backends.protocol import LOCAL_HOST, Attempt, Backend, Phase, Say, State, state_after
 from orchestrator.config.settings import Config
 from orchestrator.environments.indexes import variables_without_toolkit
 from orchestrator.environments.interpreter import interpreter_variables, lock_interpreter
+from orchestrator.environments.prefixes import prepare_prefix
 from orchestrator.environments.toolkit.layout import Layout
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.environment import Mode, platform_name
-from orchestrator.model.errors import HostLost, Unavailable
+from orchestrator.model.errors import BadInput, HostLost, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.payload.staging import ENTRY
@@ -31,9 +33,11 @@ _KILL_SECONDS = 60
 _NEEDS_DOCKER = "{} mode needs a container; use --backend docker, or --python for this machine's own toolkit"
 
 
-class NativeBackend:
-    outlives_dispatcher = False
+def hosts(config: Config) -> dict[str, Backend]:
+    return {LOCAL_HOST: NativeBackend(config)}
 
+
+class NativeBackend(Backend):
     def __init__(self, config: Config) -> None:
         self._config = config
         self._records = config.home.root / "native"
@@ -41,7 +45,7 @@ class NativeBackend:
 
     def survey(self) -> Host:
         return Host(
-            name="local",
+            name=LOCAL_HOST,
             backend="native",
             platform=platform_name(platform.system(), platform.machine()),
             cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
@@ -60,9 +64,6 @@ class NativeBackend:
             return lock or lock_interpreter(spec, spec.interpreter, self._config.home, say)
         if spec.environment.mode in (Mode.SYSTEM, Mode.CUSTOM):
             raise Unavailable(_NEEDS_DOCKER.format(spec.environment.mode))
-        # Imported late, because --python needs none of it.
-        from orchestrator.environments.prefixes import prepare_prefix
-
         return prepare_prefix(spec, lock, self._config, self._prefixes, say)
 
     def start(self, attempt: Attempt) -> None:
@@ -96,6 +97,22 @@ class NativeBackend:
 
     def stop(self, attempt: Attempt) -> None:
         self._end(attempt.name)
+
+    def exec_command(self, attempt: Attempt) -> list[str]:
+        if sys.platform == "win32":
+            raise BadInput("a native job has no shell on Windows; repeat it with --backend docker")
+        # Any Python will do: it only takes on the job's variables and becomes the shell.
+        return [sys.executable, str(attempt.folder / ENTRY)]
+
+    def checks(self) -> list[Check]:
+        tables = self._config.settings.host
+        # A machine that only sends jobs to others needs no driver.
+        if tables and all((table.url or "").startswith("ssh:") for table in tables):
+            return []
+        gpus, driver, reason, _ = local_gpus()
+        if driver and gpus:
+            return [driver_check("driver", driver, gpus)]
+        return [failed("driver", reason or "", "use --no-gpu")]
 
     def remove(self, name: str) -> None:
         self._end(name)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.backends.clusters import model_for
-from orchestrator.backends.protocol import Attempt, Phase, Say, State
+from orchestrator.backends.protocol import Attempt, Backend, Phase, Say, State
 from orchestrator.backends.slurm import commands as slurm
 from orchestrator.backends.slurm import states as folders
 from orchestrator.backends.slurm.commands import Entry, Nodes, QueueFull
@@ -42,9 +42,11 @@ class _Queue:
         return not all(map(is_final, self.jobs.get(name, [])))
 
 
-class SlurmBackend:
-    outlives_dispatcher = True
+def hosts(config: Config) -> dict[str, Backend]:
+    return {"slurm": SlurmBackend(config)}
 
+
+class SlurmBackend(Backend):
     def __init__(self, config: Config) -> None:
         if not (table := config.settings.slurm):
             raise BadInput("farm.toml has no [slurm] table; add one, with folder set to a folder that the nodes share")

@@ -53,7 +53,6 @@ def describe(table: SlurmTable, nodes: Sequence[Nodes]) -> Host:
         labels=tuple(dict.fromkeys([*table.labels, *_common_features(table, models, nodes)])),
         no_gpu_reason=None if gpus else _why_no_gpu(table, nodes),
         missing_modes={mode: reason for mode, reason in _NEEDS.items() if mode not in provided},
-        schedules=True,
     )
 
 

@@ -141,11 +141,11 @@ def shell(
     if others:
         choices = "; ".join(f"--suite {each.suite} --env {each.environment.name}" for each in jobs[:MAX_JOBS_NAMED])
         raise BadInput(f"{len(jobs)} jobs of {found.title} fit; choose one, such as: {choices}")
-    with opened(farm, job, lambda line: say(line, stderr=True)) as entrance:
-        for problem in entrance.problems:
+    with opened(farm, job, lambda line: say(line, stderr=True)) as job_shell:
+        for problem in job_shell.problems:
             say(problem, stderr=True)
         if command is None:
             say(f"{job.suite} in {job.environment.name}, as in {found.title}. Changes here are lost.", stderr=True)
             say(f"{PYTEST_COMMAND} [TEST] [PYTEST ARGS] runs the tests; exit leaves.", stderr=True)
-        status = subprocess.run([*entrance.command, *([] if command is None else [command])]).returncode
+        status = subprocess.run([*job_shell.command, *([] if command is None else [command])]).returncode
     raise typer.Exit(status if status >= 0 else 128 - status)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt, Phase, State
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
 from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, move_in, settled_counts, store_attempt
 from orchestrator.dispatch.disk import require_space
@@ -156,7 +157,7 @@ class AttemptPoller:
     def _judge_host(self, live: _LiveAttempt, journal: Journal, state: State) -> None:
         host_state = self._host_state
         # Pre-emption and failed nodes are normal on a cluster, and not its fault.
-        fault = None if self._backend.outlives_dispatcher else host_fault(live.ticket.spec, journal, state)
+        fault = None if BACKENDS[host_state.backend].is_cluster else host_fault(live.ticket.spec, journal, state)
         if not fault:
             health.note_success(self._farm, host_state.backend, host_state.name)
         # One mishap counts once, however many attempts it took along.

@@ -6,15 +6,16 @@ from contextlib import suppress
 from functools import partial
 
 from orchestrator.backends.protocol import Phase, State
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, clear_unused_folders, store_attempt
 from orchestrator.dispatch.disk import is_out_of_space
 from orchestrator.dispatch.endings import CANCELLED, Ending, end_unstarted, ending_of, stopped
 from orchestrator.dispatch.farm import Farm, as_owner, forget, is_alive
 from orchestrator.ingest.journal import JournalReader
-from orchestrator.model.errors import BadInput, FarmError, Unavailable
+from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord, Run, RunKind
-from orchestrator.store import attempts, hosts, jobs, runs
+from orchestrator.store import attempts, jobs, runs
 from orchestrator.store.database import StoreError
 
 SETTLING = "settling-"
@@ -54,20 +55,10 @@ def take_over(farm: Farm, run: Run, owner: str) -> bool:
 def goes_on_alone(farm: Farm, run_id: int) -> bool:
     """A cluster's jobs keep running, and wait there for `farm resume`."""
     with farm.database.read() as connection:
-        places = {(record.backend, record.host) for record in attempts.open_attempts(connection, run_id)}
+        records = attempts.open_attempts(connection, run_id)
         run = runs.get_run(connection, run_id)
     resumable = not run.cancel_requested and run.kind is not RunKind.SCRATCH
-    return resumable and any(_outlives_dispatcher(farm, *place) for place in places)
-
-
-def _outlives_dispatcher(farm: Farm, backend: str, host: str) -> bool:
-    try:
-        return farm.fleet.backend(backend, host).outlives_dispatcher
-    except FarmError:
-        # Any command may get here, also from a folder without the farm.toml that names the cluster.
-        with farm.database.read() as connection:
-            survey = hosts.get_host(connection, backend, host).survey
-        return bool(survey and survey.schedules)
+    return resumable and any(BACKENDS[record.backend].is_cluster for record in records)
 
 
 def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:

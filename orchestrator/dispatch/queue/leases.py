@@ -34,7 +34,7 @@ class Leaser:
         cores = cores_needed(ticket.spec, host)
         with self._database.read() as connection:
             gpus = self._turn(connection, ticket, host)
-        if gpus is None or (cores > free_cores and not host.schedules):
+        if gpus is None or (cores > free_cores and not host.is_cluster):
             self._run_state.activity[ticket.job_id] = "waiting for a GPU" if gpus is None else "waiting for cores"
             self._hold_place(ticket, host)
             return None
@@ -66,7 +66,7 @@ class Leaser:
             del self._renewed[ticket]
 
     def _turn(self, connection: Connection, ticket: Ticket, host: Host) -> tuple[str, ...] | None:
-        if host.schedules or not ticket.spec.gpus:
+        if host.is_cluster or not ticket.spec.gpus:
             return ()
         taken = spoken_for(attempts.leased_gpus(connection), hosts.waiting_line(connection), self._wait(ticket, host))
         return free_gpus(ticket.spec, host, taken)

@@ -52,15 +52,15 @@ def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequen
     return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local)
 
 
-def check_wishes(spec: JobSpec) -> None:
-    """Refuses, before a run is stored, what no index could make sense of."""
+def check_wishes(spec: JobSpec, origin: str) -> None:
+    """Refuses, before a run is stored, what no index could make sense of. `origin` names the suite or its file."""
     install = spec.suite.install
     entries = chain(filterfalse(_is_path, install.packages), *install.releases.values())
     try:
         for entry in () if spec.interpreter else entries:
             _parse(entry)
     except Unavailable as error:
-        raise BadInput(f"suite {spec.suite.name}: packages: {error}") from error
+        raise BadInput(f"{origin}: packages: {error}") from error
     for name in spec.without_packages:
         try:
             canonicalize_name(name, validate=True)

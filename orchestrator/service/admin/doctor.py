@@ -3,20 +3,19 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import psutil
 
-from orchestrator.backends.native.gpus import local_gpus
-from orchestrator.backends.protocol import Backend
-from orchestrator.backends.registry import BACKENDS
+from orchestrator.backends.checks import Check, failed
+from orchestrator.backends.protocol import open_hosts
+from orchestrator.backends.registry import automatic
 from orchestrator.config.settings import Config
 from orchestrator.config.suites import built_in_suites, load_suite
-from orchestrator.environments.images.bases import base_image
 from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.resolve.conda import solve_conda
 from orchestrator.environments.resolve.wheels import resolve_wheels
@@ -25,11 +24,9 @@ from orchestrator.environments.toolkit.recipes import DEFAULT_PYTHON, Target
 from orchestrator.environments.tools import redact
 from orchestrator.model.environment import Mode
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.hosts import Gpu
 
 MIN_FREE_GIB = 10
 
-_CUDA_13_DRIVER = 580
 _NETWORK_FILE_SYSTEMS = frozenset(
     {"nfs", "nfs4", "cifs", "smb3", "smbfs", "lustre", "gpfs", "beegfs", "ceph", "afs", "9p", "wekafs", "panfs"}
     | {"fuse.sshfs", "fuse.glusterfs", "fuse.ceph", "fuse.s3fs", "fuse.gcsfuse"}
@@ -40,65 +37,11 @@ _NETWORK_FIX = (
 _ANY_TARGET = Target(Mode.WHEEL, "13.0", "linux-64", DEFAULT_PYTHON)
 
 
-@dataclass(frozen=True)
-class Check:
-    name: str
-    ok: bool
-    detail: str
-    fix: str = ""
-
-
 def examine(config: Config) -> list[Check]:
-    hosts = BACKENDS["docker"].hosts(config)
-    examinations: list[Callable[[], list[Check]]] = [
-        partial(_docker_host, backend, f" on {name}" if config.settings.host else "", config)
-        for name, backend in hosts.items()
-    ]
-    # A machine that only sends jobs to others needs no driver.
-    if not config.settings.host or any(not (host.url or "").startswith("ssh:") for host in config.settings.host):
-        examinations.append(_local_driver)
+    examinations = [host.checks for backend in automatic() for host in open_hosts(backend, config).values()]
     examinations += [partial(_disk, config), partial(_indexes, config), partial(_git, config)]
     with ThreadPoolExecutor(len(examinations)) as threads:
         return [check for checks in threads.map(lambda examination: examination(), examinations) for check in checks]
-
-
-def _failed(name: str, sentence: str, general_fix: str) -> Check:
-    """The farm's messages end in their fix, after a semicolon."""
-    problem, _, fix = sentence.rpartition("; ")
-    return Check(name, False, problem, fix) if problem else Check(name, False, sentence, general_fix)
-
-
-def _docker_host(backend: Backend, where: str, config: Config) -> list[Check]:
-    try:
-        host = backend.survey()
-    except Unavailable as error:
-        return [_failed(f"Docker{where}", str(error), "make `docker info` work, or use --backend native")]
-    checks = [Check(f"Docker{where}", True, f"{host.platform} with {host.cores} cores")]
-    if reason := host.missing_modes.get(Mode.WHEEL):
-        return [*checks, _failed(f"base image{where}", reason, "set FARM_BASE_IMAGE")]
-    checks.append(Check(f"base image{where}", True, base_image(config)))
-    if host.no_gpu_reason:
-        return [*checks, _failed(f"GPU runtime{where}", host.no_gpu_reason, "use --no-gpu")]
-    checks.append(Check(f"GPU runtime{where}", True, f"containers get {_listed(host.gpus)}"))
-    return [*checks, driver_check(f"driver{where}", host.driver, host.gpus)] if where and host.driver else checks
-
-
-def _local_driver() -> list[Check]:
-    gpus, driver, reason, _ = local_gpus()
-    return [
-        driver_check("driver", driver, gpus) if driver and gpus else _failed("driver", reason or "", "use --no-gpu")
-    ]
-
-
-def driver_check(name: str, driver: str, gpus: Iterable[Gpu]) -> Check:
-    if int(driver.partition(".")[0]) < _CUDA_13_DRIVER:
-        fix = f"install driver {_CUDA_13_DRIVER} or later, or use --cu 12"
-        return Check(name, False, f"{driver} can't run CUDA 13", fix)
-    return Check(name, True, f"{driver}, with {_listed(gpus)}")
-
-
-def _listed(gpus: Iterable[Gpu]) -> str:
-    return ", ".join(gpu.name + " (exclusive mode: one worker)" * gpu.exclusive for gpu in gpus)
 
 
 def _disk(config: Config) -> list[Check]:
@@ -134,7 +77,7 @@ def _indexes(config: Config) -> list[Check]:
     try:
         configured = Indexes.of(config)
     except Unavailable as error:
-        return [_failed("CA bundle", str(error), "")]
+        return [failed("CA bundle", str(error), "")]
     # An empty cache, so that only the index itself can give the answer.
     with tempfile.TemporaryDirectory(prefix="farm-doctor-") as scratch:
         indexes = replace(configured, cache=Path(scratch))

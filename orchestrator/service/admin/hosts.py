@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from orchestrator.backends.registry import BACKENDS
+from orchestrator.backends.registry import AUTO, clusters
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import clear_leftovers
 from orchestrator.dispatch.health import cleared, remembered_pool, update_host
@@ -14,7 +14,7 @@ from orchestrator.model.errors import BadInput, HostLost
 from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.model.records import AttemptRecord, Job
 from orchestrator.service.farm import Farm
-from orchestrator.service.runs.planning import AUTO, backends_for
+from orchestrator.service.runs.planning import backends_for
 from orchestrator.store import attempts, hosts, jobs
 
 
@@ -71,8 +71,8 @@ def forget_host(farm: Farm, name: str) -> None:
 def _backends(farm: Farm) -> list[str]:
     """Those that a run would use by default, and the clusters that farm.toml has a table for."""
     settings = farm.config.settings
-    clusters = [name for name in BACKENDS if getattr(settings, name, None)]
-    return list(dict.fromkeys([*backends_for(farm, AUTO), *backends_for(farm, settings.defaults.backend), *clusters]))
+    tables = [name for name in clusters() if getattr(settings, name)]
+    return list(dict.fromkeys([*backends_for(farm, AUTO), *backends_for(farm, settings.defaults.backend), *tables]))
 
 
 def _places(farm: Farm) -> dict[str, list[str]]:

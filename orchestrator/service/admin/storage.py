@@ -10,9 +10,8 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from orchestrator.backends.registry import LOCAL_HOST
+from orchestrator.backends.protocol import ImageHost, image_hosts
 from orchestrator.config.folders import Home
-from orchestrator.config.hosts import HostTable
 from orchestrator.environments.cache import CachePruner, is_building
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.job import JobSpec, Lock
@@ -56,8 +55,9 @@ def collect_garbage(farm: Farm, keep: Retention, now: datetime, *, dry_run: bool
             _choose_runs(farm, keep, now, harvest)
         with _noting_errors(harvest, "cache"):
             harvest.removed += _prune_cache(farm, cutoff, harvest)
-        for host in _builders(farm):
-            with _noting_errors(harvest, f"host {host.name}"):
+        has_images = (farm.config.home.cache / "images").is_dir()
+        for name, host in image_hosts(farm.config).items() if has_images else ():
+            with _noting_errors(harvest, f"host {name}"):
                 harvest.removed += _prune_images(farm, host, cutoff, harvest)
         if is_building(farm.config.home.cache):
             harvest.notes.append("A build is under way, so images and package caches were left alone")
@@ -116,23 +116,11 @@ def _prune_cache(farm: Farm, cutoff: datetime, harvest: Harvest) -> Iterator[Pru
         yield from pruner.package_caches()
 
 
-def _builders(farm: Farm) -> Sequence[HostTable]:
-    if not (farm.config.home.cache / "images").is_dir():
-        return ()
-    return farm.config.settings.host or [HostTable(name=LOCAL_HOST)]
-
-
-def _prune_images(farm: Farm, host: HostTable, cutoff: datetime, harvest: Harvest) -> Iterator[Pruned]:
-    from orchestrator.environments.images.client import DockerClient
-    from orchestrator.environments.images.layers import image_tag
-    from orchestrator.environments.images.pruning import ImagePruner
-
-    engine = DockerClient(host.url)
-    pruner = ImagePruner(host.name, engine, farm.config.home.cache, cutoff.timestamp(), harvest.dry_run)
-    with engine.doing("remove an image"):
-        yield from pruner.images({image_tag(lock) for _, lock in _inputs_in_use(farm, cutoff, harvest) if lock})
-        if not _is_busy(farm):
-            yield from pruner.package_cache()
+def _prune_images(farm: Farm, host: ImageHost, cutoff: datetime, harvest: Harvest) -> Iterator[Pruned]:
+    in_use = [lock for _, lock in _inputs_in_use(farm, cutoff, harvest) if lock]
+    yield from host.prune(in_use, cutoff.timestamp(), dry_run=harvest.dry_run)
+    if not _is_busy(farm):
+        yield from host.prune_package_cache(cutoff.timestamp(), dry_run=harvest.dry_run)
 
 
 def _inputs_in_use(farm: Farm, cutoff: datetime, harvest: Harvest) -> Inputs:

@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch.attempts.records import attempt_of
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.ingest.journal import JournalReader
-from orchestrator.investigate.exec_commands import Door, door_of
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.records import LOCAL, ArtifactKind, Job, Run, RunKind
@@ -93,7 +93,7 @@ def _notes(farm: Farm, job: Job) -> dict[str, list[Any]]:
 
 
 @dataclass(frozen=True)
-class Entrance:
+class JobShell:
     command: list[str]
     """Starts the shell. One more word is a command line for it to run."""
     problems: list[str]
@@ -101,41 +101,44 @@ class Entrance:
 
 
 @contextmanager
-def opened(farm: Farm, job: Job, say: Callable[[str], None]) -> Iterator[Entrance]:
+def opened(farm: Farm, job: Job, say: Callable[[str], None]) -> Iterator[JobShell]:
     spec, lock = origin_of(farm, job)
-    door, closed = door_of(spec.backend), threading.Event()
+    if not BACKENDS[spec.backend].has_shell:
+        able = " or ".join(name for name, traits in BACKENDS.items() if traits.has_shell)
+        raise BadInput(f"the job ran on {spec.backend}, and a shell needs {able}; repeat it with such a --backend")
+    closed = threading.Event()
     # Without workers, a debugger gets the terminal.
     suite = spec.suite.model_copy(update={"pytest": spec.suite.pytest.model_copy(update={"workers": 0})})
     spec = spec.model_copy(update={"suite": suite, "only": None, "instruments": {SHELL: None}})
-    entrances: list[Entrance] = []
+    shells: list[JobShell] = []
     said: set[str] = set()
 
     def look(jobs: Sequence[Job], activity: Mapping[int, str]) -> None:
-        if not entrances:
+        if not shells:
             for line in set(activity.values()) - said:
                 said.add(line)
                 say(line)
-            entrances.extend(_entrances(farm, jobs[0], door))
+            shells.extend(_shells(farm, jobs[0]))
 
     watcher = Watcher(look, lambda run_id: _CLOSED if closed.is_set() else None)
     scratch_run = in_background(lambda: run_scratch(farm, [(spec, lock)], watcher))
     try:
-        while not entrances:
+        while not shells:
             if wait([scratch_run], 0.1).done:
                 raise FarmError(
                     f"the shell couldn't be opened: {scratches_of(farm, scratch_run.result())[0].job.detail}"
                 )
-        yield entrances[0]
+        yield shells[0]
     finally:
         closed.set()
         wait([scratch_run])
 
 
-def _entrances(farm: Farm, job: Job, door: Door) -> Iterator[Entrance]:
+def _shells(farm: Farm, job: Job) -> Iterator[JobShell]:
     """None until the job has been set up."""
     with farm.database.read() as connection:
         records = attempts.open_attempts(connection, job.run_id)
     for record in records:
         attempt = attempt_of(farm, record)
         for problems in JournalReader(attempt.journal).finish().notes.get(SHELL, []):
-            yield Entrance([*door(farm.config, record.host, attempt), SHELL], problems)
+            yield JobShell([*farm.fleet.backend(record.backend, record.host).exec_command(attempt), SHELL], problems)

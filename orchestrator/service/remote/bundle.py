@@ -117,7 +117,8 @@ def _job(connection: Connection, job: Job, parcel: ZipFile) -> str:
     listed = [
         it._asdict() | {"cause": it.cause and it.cause._asdict()} for it in results.results_of(connection, job.id)
     ]
-    return json.dumps(packed.model_dump(mode="json") | {"results": listed})
+    # Servers of the first release refuse that key, and later ones derive it.
+    return json.dumps(packed.model_dump(mode="json", exclude={"spec": {"gpu_model"}}) | {"results": listed})
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from orchestrator.backends.protocol import Say
-from orchestrator.environments.images.layers import push_image
+from orchestrator.backends.protocol import Say, image_hosts
+from orchestrator.backends.registry import IMAGE_BUILDER, clusters
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
@@ -50,19 +50,21 @@ def push_request(farm: Farm, request: Request, say: Say) -> Iterator[Built]:
     if request.choices.python:
         raise BadInput("--push doesn't go with --python, which has no image; drop one of them")
     asked = request.choices.over(farm.config.settings.defaults)
+    builder, *_ = image_hosts(farm.config).values()
     for backend, (repository, platform) in _destinations(farm, asked.backend).items():
-        choices = request.choices.model_copy(update={"backend": "docker", "platform": asked.platform or (platform,)})
+        choices = request.choices.model_copy(
+            update={"backend": IMAGE_BUILDER, "platform": asked.platform or (platform,)}
+        )
         for job in plan_request(farm, replace(request, choices=choices)).jobs:
             try:
-                yield Built(job.spec, backend, repository, push_image(repository, job.spec, None, farm.config, say))
+                yield Built(job.spec, backend, repository, builder.push(repository, job.spec, say))
             except Unavailable as error:
                 yield Built(job.spec, backend, repository, problem=str(error))
 
 
 def _destinations(farm: Farm, backend: str) -> dict[str, tuple[str, str]]:
     """The repository and platform of the cluster that was asked for, or else of each."""
-    settings = farm.config.settings
-    tables = {"slurm": settings.slurm, "kubernetes": settings.kubernetes}
+    tables = {name: getattr(farm.config.settings, name) for name in clusters()}
     names = [backend] if backend in tables else list(tables)
     found = {name: (it.registry, str(it.platform)) for name in names if (it := tables[name]) and it.registry}
     if not found:

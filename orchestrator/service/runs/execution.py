@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from orchestrator.backends.registry import AUTO
 from orchestrator.config.folders import SUITES
 from orchestrator.dispatch.attempts.recovery import (
     SETTLING,
@@ -22,7 +23,7 @@ from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.waivers import read_waivers
-from orchestrator.service.runs.planning import AUTO, Request, chosen_suites, plan_again, plan_request, source_folders
+from orchestrator.service.runs.planning import Request, chosen_suites, plan_again, plan_request, source_folders
 from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import Connection
 

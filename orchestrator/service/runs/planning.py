@@ -5,12 +5,14 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from orchestrator.audit.claims import check_meanings
+from orchestrator.backends.registry import AUTO, automatic
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import path_from, suggest
 from orchestrator.config.folders import Home
@@ -27,8 +29,6 @@ from orchestrator.model.suite import Suite
 from orchestrator.payload.staging import probe
 from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_again, plan_jobs
 from orchestrator.service.farm import Farm
-
-AUTO = "auto"
 
 _PRINT_VERSION = "import sys, importlib.metadata as m; print(m.version(sys.argv[1]))"
 
@@ -48,8 +48,7 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     choices = request.choices.over(farm.config.settings.defaults)
     suites = chosen_suites(farm, request)
     for suite in suites:
-        with _naming_changes(farm, suite):
-            _check_suite(suite)
+        _check_suite(suite, _origin(farm, suite))
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
         if name is not None:
             checked_name(option, name)
@@ -60,8 +59,7 @@ def plan_request(farm: Farm, request: Request) -> Plan:
     folders = source_folders(request, suites)
     plan = plan_jobs(choices.model_copy(update=frozen), suites, _pools(farm, choices))
     for job in plan.jobs:
-        with _naming_changes(farm, job.spec.suite):
-            check_wishes(job.spec)
+        check_wishes(job.spec, _origin(farm, job.spec.suite))
     jobs = _with_local_sources(plan.jobs, folders, request, home)
     return replace(plan, jobs=jobs)
 
@@ -75,11 +73,11 @@ def plan_again(farm: Farm, specs: Sequence[JobSpec]) -> list[PlannedJob]:
     return [place_again(spec, pools[spec.backend, spec.hosts]) for spec in specs]
 
 
-def backends_for(farm: Farm, asked: str) -> list[str]:
+def backends_for(farm: Farm, asked: str, *, interpreter: bool = False) -> list[str]:
     """In order of preference."""
     if asked != AUTO:
         return [asked]
-    return ["docker"] if farm.config.settings.host else ["docker", "native"]
+    return automatic(host_tables=bool(farm.config.settings.host), interpreter=interpreter)
 
 
 def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
@@ -104,26 +102,16 @@ def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:
     return folders
 
 
-def _check_suite(suite: Suite) -> None:
-    if suite.skips.meaning:
-        # Imported late, because the grammar of claims takes a while to compile.
-        from orchestrator.audit.claims import check_meanings
-
-        check_meanings(suite.skips, f"suite {suite.name}")
+def _check_suite(suite: Suite, origin: str) -> None:
+    check_meanings(suite.skips, origin)
     if NO_VARIANT in suite.variants:
-        raise BadInput(f"suite {suite.name}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
+        raise BadInput(f"{origin}: variants.{NO_VARIANT} stands for the suite as it is; rename the variant")
 
 
-@contextmanager
-def _naming_changes(farm: Farm, suite: Suite) -> Iterator[None]:
-    """A built-in suite is sound as shipped, so a fault in it comes from farm.toml."""
+def _origin(farm: Farm, suite: Suite) -> str:
+    """Where a fault in the suite was written. A built-in suite is sound as shipped, so there it is farm.toml."""
     changes = farm.config.suite_changes
-    try:
-        yield
-    except BadInput as error:
-        if suite.name in changes.tables and str(error).startswith(f"suite {suite.name}"):
-            raise BadInput(f"{changes.file}: suite.{str(error).removeprefix('suite ')}") from error
-        raise
+    return f"{changes.file}: suite.{suite.name}" if suite.name in changes.tables else f"suite {suite.name}"
 
 
 def _with_local_sources(
@@ -167,7 +155,7 @@ def find_interpreter(python: str, folder: Path) -> str:
 
 
 def _pools(farm: Farm, choices: Choices) -> list[Pool]:
-    backends = ["native"] if choices.python and choices.backend == AUTO else backends_for(farm, choices.backend)
+    backends = backends_for(farm, choices.backend, interpreter=bool(choices.python))
     known = {host for backend in backends for host in farm.fleet.hosts_of(backend)}
     for host in choices.host:
         if host not in known:

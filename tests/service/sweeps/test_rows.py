@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.backends.registry import BACKENDS, BackendKind
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.environment import Environment
@@ -19,7 +18,7 @@ from orchestrator.service.sweeps.scheduler import scheduler, sweep_states
 from orchestrator.store import sweeps
 from tests.store.test_drivers import on
 from tests.support.farm import eventually
-from tests.support.hosts_scripted import ScriptedHost
+from tests.support.hosts_scripted import ScriptedHost, stand_in
 from tests.support.nights import Nights
 
 EXAMPLE = Path(__file__).parents[3] / "examples/farm.toml"
@@ -34,7 +33,7 @@ def example(farm, opened, monkeypatch):
         ScriptedHost("grace", "NVIDIA GH200 480GB", driver="580.65.06", platform="linux-aarch64"),
         ScriptedHost("desk", "NVIDIA GeForce RTX 4090", driver="581.15"),
     ]
-    monkeypatch.setitem(BACKENDS, "docker", BackendKind(lambda _: {host.name: host for host in hosts}, 1, 1))
+    stand_in(monkeypatch, hosts)
     farm.write("farm.toml", EXAMPLE.read_text())
     return opened(), hosts
 

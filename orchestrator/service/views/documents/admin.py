@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
+from orchestrator.backends.checks import Check
 from orchestrator.model.environment import Mode
 from orchestrator.model.hosts import Gpu
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.admin.doctor import Check
 from orchestrator.service.admin.hosts import Health, HostReport, Lease
 from orchestrator.service.admin.storage import Harvest
 from orchestrator.service.views.documents.runs import Document
