@@ -16,7 +16,7 @@ from orchestrator.service.runs.planning import Request
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 RunName = Annotated[str | None, typer.Argument(metavar="[RUN]", help="An id or a label. Default: the newest run.")]
-Label = Annotated[str | None, typer.Option(metavar="LABEL", help="A unique name for the run.")]
+Label = Annotated[str | None, typer.Option(metavar="LABEL", help="A unique name for the run; not a number.")]
 OnlySuite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="Only this suite.")]
 OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="NAME", help="Only this environment.")]
 
@@ -41,7 +41,7 @@ def _switch(flag: str, help: str) -> Any:
     return Annotated[bool | None, typer.Option(flag, help=help)]
 
 
-_CHOICES = {
+CHOICES = {
     "mode": _many("--mode", "M,...", "wheel, conda, system, custom or all. Default: wheel."),
     "cu": _many("--cu", "N,...", "12, 13, a release such as 13.0 or 12.9.1, or all. Default: 13."),
     "suites": _many("--suite", "NAME|FILE", "A built-in suite or a suite file; repeatable. Default: all built in."),
@@ -49,13 +49,15 @@ _CHOICES = {
     "source": _many("--source", "SUITE=PATH", "Take that suite's tests from a local checkout."),
     "with_": _many("--with", "REQUIREMENT", "Also install a pin, a wheel, a folder of wheels or a source folder."),
     "without": _many("--without", "PACKAGE", "Remove an optional dependency."),
-    "python": _one("--python", "PATH", "Use this interpreter as it is, and install nothing."),
+    "python": _one("--python", "PATH", "Use this interpreter as it is, and install nothing. Needs --env."),
     "env": _one("--env", "NAME", "The name of the --python environment."),
     "python_version": _many("--python-version", "3.N,...", "3.14t is free-threaded. Default: 3.12."),
     "platform": _many("--platform", "P,...", "linux-64, linux-aarch64, win-64 or all. Default: the first host's."),
-    "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100. Default: the first that fits."),
-    "gpus": _many("--gpus", "N,...", "How many GPUs a job gets. Default: as its suite says."),
-    "driver": _many("--driver", "D,...", "A branch such as 580, a version, latest, earliest or all."),
+    "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100,L4. Default: the first that fits."),
+    "gpus": _many("--gpus", "N,...", "How many GPUs a job gets, if it needs any. Default: as its suite says."),
+    "driver": _many(
+        "--driver", "D,...", "A branch such as 580, a version, latest, earliest or all. Default: the first that fits."
+    ),
     "variable": _many("--variable", "NAME=VALUE", "Set it in the jobs, as an environment of its own."),
     "pin": _many("--pin", "REQUIREMENT", "Install that version, as an environment of its own."),
     "variant": _many("--variant", "NAME,...", "Variants from the suite files; `plain` is the suite as it is."),
@@ -72,12 +74,12 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(context: typer.Context, **options: Any) -> None:
-        choices = {name: options.pop(name) for name in _CHOICES} | {"args": context.args or None}
+        choices = {name: options.pop(name) for name in CHOICES} | {"args": context.args or None}
         command(context, _request({name: value for name, value in choices.items() if value is not None}), **options)
 
     context, _, *own = inspect.signature(command).parameters.values()
     keyword = inspect.Parameter.KEYWORD_ONLY
-    shared = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in _CHOICES.items()]
+    shared = [inspect.Parameter(name, keyword, default=None, annotation=kind) for name, kind in CHOICES.items()]
     parameters = [context, *shared, *(parameter.replace(kind=keyword) for parameter in own)]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

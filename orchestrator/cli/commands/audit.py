@@ -95,8 +95,12 @@ def waive(
     expires: Annotated[str, typer.Option(metavar="DATE", help="Its last day, such as 2027-03-01; or 30d from now.")],
     keys: Annotated[list[str] | None, typer.Argument(metavar="[KEY]...", help=_KEYS_HELP)] = None,
     run: InRun = None,
-    suite: Annotated[str | None, typer.Option(metavar="PATTERN", help="Required without a key.")] = None,
-    environment: Annotated[str | None, typer.Option("--env", metavar="PATTERN", help="Only * is special.")] = None,
+    suite: Annotated[
+        str | None, typer.Option(metavar="PATTERN", help="Of the suite's name. Required without a key.")
+    ] = None,
+    environment: Annotated[
+        str | None, typer.Option("--env", metavar="PATTERN", help="Of the environment; only * is special.")
+    ] = None,
     tests: Annotated[list[str] | None, typer.Option(metavar="PATTERN", help="Of test ids; repeatable.")] = None,
     rule: Annotated[str | None, typer.Option("--rule", metavar="RULE", help="Such as new-skip.")] = None,
     reason: Annotated[str | None, typer.Option(metavar="PATTERN", help="Of the skip's or failure's reason.")] = None,
