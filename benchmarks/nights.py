@@ -6,15 +6,15 @@ from pathlib import Path
 
 from benchmarks.suites import SUITE, Reports
 from benchmarks.weeks import traceback_like, write_report
+from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.model.audits import Audit
-from orchestrator.model.findings import Rule
 from orchestrator.model.records import MAIN, Run
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm, open_farm
 from orchestrator.service.findings.audits import audit_run
-from orchestrator.service.findings.refresh import RULES_VERSION, refresh_audits
+from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.service.runs.imports import Destination, import_report
 from orchestrator.store import jobs, lineage, outcomes, results, runs
@@ -88,7 +88,7 @@ def _change(farm: Farm, reports: Reports, week: int, time: datetime) -> Week:
     tried = {ENVIRONMENTS[-1]: files[ENVIRONMENTS[-1]]}
     pull_request = add_run(farm, tried, reports.facts, f"pull{week}", time - timedelta(hours=8))
     night = add_run(farm, files, reports.facts, time=time)
-    if vanished := [finding for finding in night.findings if finding.rule is Rule.VANISHED]:
+    if vanished := [finding for finding in night.findings if finding.rule == "vanished"]:
         accept_findings(farm, night.run, vanished, "renamed", "benchmark")
     return Week(night, pull_request)
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 
 from benchmarks.nights import ENVIRONMENTS, Week
 from benchmarks.suites import SUITE
-from orchestrator.model.findings import Finding, Rule
+from orchestrator.model.findings import Finding
 from orchestrator.service.farm import Farm
 from orchestrator.service.lookup import files_of
 
@@ -30,8 +30,8 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
     old, new, env = first.night.run.id, last.night.run.id, ENVIRONMENTS[-1]
     job = last.night.jobs[-1].job
     ((file, _),) = files_of(farm, job)
-    skip, never_runs = (_finding(last, rule) for rule in (Rule.NEW_SKIP, Rule.NEVER_RUNS))
-    deleted = _finding(first, Rule.VANISHED)
+    skip, never_runs = (_finding(last, rule) for rule in ("new-skip", "never-runs"))
+    deleted = _finding(first, "vanished")
     branches: Asked = _PLAIN | {
         "a branch": {"branch": last.pull_request.run.branch},
         "an old branch": {"branch": first.pull_request.run.branch},
@@ -47,7 +47,7 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
         "/findings": searches | {"filtered": {"severity": "high", "rule": "new-skip", "waived": False}},
         "/findings/{key}": {
             "": {"key": skip.key},
-            "an old run": {"key": _finding(first, Rule.NEVER_RUNS).key, "run": old},
+            "an old run": {"key": _finding(first, "never-runs").key, "run": old},
         },
         "/tests": searches | {"failures": {"outcome": "failing"}, "a reason": {"reason": skip.reason}},
         "/history": {case: {**test, **given} for case, given in lines.items()}
@@ -77,8 +77,8 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
     }
 
 
-def _finding(week: Week, rule: Rule) -> Finding:
-    return next(finding for finding in week.night.findings if finding.rule is rule)
+def _finding(week: Week, rule: str) -> Finding:
+    return next(finding for finding in week.night.findings if finding.rule == rule)
 
 
 def _address(route: str, given: Mapping[str, object]) -> str:

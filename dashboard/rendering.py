@@ -16,9 +16,10 @@ from starlette.exceptions import HTTPException
 
 from dashboard import charts
 from dashboard.access import site_of
+from orchestrator.audit.rules import RULES
 from orchestrator.model.audits import Verdict
 from orchestrator.model.errors import BadInput, FarmError, NotFound
-from orchestrator.model.findings import Rule, Severity, State
+from orchestrator.model.findings import Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.results import FAILING, Outcome
 from orchestrator.service.findings.refresh import has_outdated_audits
@@ -96,7 +97,7 @@ _templates.globals |= {
     "charts": charts,
     "ACTIVE": ACTIVE,
     "OUTCOMES": list(Outcome),
-    "RULES": list(Rule),
+    "RULES": list(RULES),
     "SEVERITIES": list(Severity),
     "STATES": list(State),
     "VERDICTS": list(Verdict),

@@ -13,7 +13,7 @@ from orchestrator.model.results import Outcome
 from orchestrator.service import lookup
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.baselines import run_baselines
-from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
+from orchestrator.service.remote.client import BaselineAnswer, SlottedAnswer, baseline_answer
 from orchestrator.service.views.documents.audits import AuditDocument, audit_document
 from orchestrator.service.views.documents.runs import RunDocument, RunsDocument, run_document, runs_document
 from orchestrator.service.views.parts import Paged
@@ -71,9 +71,11 @@ def show(
 
 
 @router.get("/api/baseline")
-def get_baseline(farm: TheFarm, suite: str, env: str, branch: str = MAIN) -> BaselineAnswer:
-    """What a branch knows of a suite in an environment, for `farm audit --baseline`."""
-    return baseline_answer(farm, suite, env, branch)
+def get_baseline(
+    farm: TheFarm, suite: str, env: str, branch: str = MAIN, named: bool = False
+) -> BaselineAnswer | SlottedAnswer:
+    """What a branch knows of a suite in an environment, for `farm audit --baseline`. `named` gives all of it."""
+    return baseline_answer(farm, suite, env, branch, named=named)
 
 
 @router.get("/runs", include_in_schema=False)

@@ -19,7 +19,7 @@ from orchestrator.model.names import checked_name
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.findings.settlements import accept_findings, find_findings
 from orchestrator.service.lookup import find_run
-from orchestrator.service.remote.bundle import receive_parcel
+from orchestrator.service.remote.bundle import receive_bundle
 from orchestrator.service.remote.client import PushAnswer
 from orchestrator.service.runs.execution import request_cancel
 from orchestrator.service.runs.imports import Destination, import_report
@@ -89,7 +89,7 @@ def import_a_report(
 def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
     """Store a whole run that `farm push` sends."""
     with _one_upload:
-        received = receive_parcel(farm, parcel.file)
+        received = receive_bundle(farm, parcel.file)
     run = received.run
     return PushAnswer(format=FORMAT_VERSION, id=run.id, label=run.label, branch=run.branch, changed=received.changed)
 

@@ -16,6 +16,20 @@ from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome, Result
 
 NO_WORD = frozenset({Outcome.DESELECTED, Outcome.NOT_RUN})
+# Not KeyError or IndexError: `os.environ[name]` and `devices[1]` are ordinary ways to ask what is there.
+PROGRAMMING_ERRORS = frozenset(
+    {
+        "AttributeError",
+        "IndentationError",
+        "NameError",
+        "RecursionError",
+        "SyntaxError",
+        "TabError",
+        "TypeError",
+        "UnboundLocalError",
+        "ZeroDivisionError",
+    }
+)
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from orchestrator.audit.context import PROGRAMMING_ERRORS
 from orchestrator.audit.ids import collector_hiding
-from orchestrator.audit.rules.swallowed_error import PROGRAMMING_ERRORS
 from orchestrator.model.findings import Handled
 from orchestrator.model.investigations import Caught, Excerpt, Explanation
 from orchestrator.model.job import JobSpec

@@ -4,14 +4,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrator.audit.context import PROGRAMMING_ERRORS
 from orchestrator.audit.ids import collector_hiding
-from orchestrator.audit.rules.swallowed_error import PROGRAMMING_ERRORS
-from orchestrator.model.findings import Finding, Rule
+from orchestrator.audit.rules import rule_of
+from orchestrator.audit.rules.rule import OutcomeRule
+from orchestrator.model.findings import Finding
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
 
 _CUDA_SUFFIX = re.compile(r"-cu(da)?\d+x?$")
-_CHANGES = (Rule.NEW_SKIP, Rule.SILENCED_FAILURE, Rule.NEW_FAILURE)
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def removal_in(job: Job, packages: Sequence[str], results: Sequence[Result], fin
     """A test needs a package if it names it, fails on an import, or has done otherwise at its baseline."""
     own = [each for each in findings if (each.suite, each.environment) == (job.suite, job.environment.name)]
     collectors = {result.id: result for result in results if result.collector}
-    changed = {test for finding in own if finding.rule in _CHANGES for test in finding.tests}
+    changed = {test for finding in own if isinstance(rule_of(finding), OutcomeRule) for test in finding.tests}
     changed |= {hiding.id for test in changed if (hiding := collector_hiding(test, collectors))}
     names = re.compile("|".join(map(_spellings, packages)), re.IGNORECASE)
 

@@ -1,11 +1,15 @@
 """What the audit remembers from job to job, so that it never has to scan history."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import NamedTuple
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
-from orchestrator.model.findings import Rule, RunRef
-from orchestrator.model.value import FORMAT_VERSION
+from pydantic import BeforeValidator, JsonValue, PlainSerializer
+
+from orchestrator.model.findings import RunRef
+from orchestrator.model.value import FORMAT_VERSION, known_fields
 
 FlatFacts = dict[str, str | None]
 """A job's facts and lock by dotted name. None is absent; a missing name is unknown."""
@@ -15,28 +19,33 @@ Definitions = dict[str, dict[str, str] | None]
 
 
 class Flagged(NamedTuple):
-    rule: Rule
+    rule: str
     key: str
     since: RunRef
+
+
+class Kept(NamedTuple):
+    """A baseline that one rule keeps for itself."""
+
+    run: RunRef
+    seen: JsonValue = None
+    """What the rule saw in that run. None after an acceptance."""
 
 
 class Past(NamedTuple):
     """One test's history on one branch, as far as any rule needs it."""
 
     passed: RunRef | None = None
-    """Its baseline."""
+    """The baseline of its outcome."""
     failed: RunRef | None = None
     """Set where it failed when it last ran unmarked."""
     ran: RunRef | None = None
-    xfailed: RunRef | None = None
-    xfail_type: str | None = None
-    """The exception with which it began to xfail, last seen in `xfailed`."""
     passed_on: str | None = None
     """The lock on which it last passed."""
     failed_on: str | None = None
     body: str | None = None
     """The digest of its definition; empty where its file is in the source but doesn't spell it out."""
-    flagged: tuple[Flagged, ...] = ()
+    flagged: tuple[Annotated[Flagged, BeforeValidator(partial(known_fields, Flagged._fields))], ...] = ()
     settled: bool = False
     """A change was accepted, so main's baseline doesn't stand in for the missing one."""
     unplaced: bool = False
@@ -46,9 +55,41 @@ class Past(NamedTuple):
     moved_to: str | None = None
     former_ids: tuple[str, ...] = ()
     """An acceptance names its tests as they were called then."""
+    kept: dict[str, Annotated[Kept, BeforeValidator(partial(known_fields, Kept._fields))]] = {}  # noqa: RUF012
+    """By the name that the rule gives its baseline."""
 
 
-Pasts = dict[str, Past]
+NO_PAST = Past()
+XFAIL_BASELINE = "xfail"
+_SLOTS = (
+    *("passed", "failed", "ran", "xfailed", "xfail_type", "passed_on", "failed_on"),
+    *("body", "flagged", "settled", "unplaced", "gone", "moved_to", "former_ids"),
+)
+"""A past as the first release stores, sends and reads it: an array that can't grow."""
+
+
+def as_slots(past: Past, rules: Collection[str]) -> list[Any]:
+    """For a reader that takes only the array, and knows only these rules."""
+    xfailed, xfail_type = past.kept.get(XFAIL_BASELINE, (None, None))
+    flagged = [each for each in past.flagged if each.rule in rules]
+    named = past._asdict() | {"xfailed": xfailed, "xfail_type": xfail_type, "flagged": flagged}
+    return [named[slot] for slot in _SLOTS]
+
+
+def _read_past(record: Any) -> Any:
+    if isinstance(record, list):
+        record = known_fields(_SLOTS, record)
+        if record.get("xfailed"):
+            record["kept"] = {XFAIL_BASELINE: [record["xfailed"], record.get("xfail_type")]}
+    return known_fields(Past._fields, record)
+
+
+def _by_name(past: Past) -> dict[str, Any]:
+    return {name: value for name, value, default in zip(Past._fields, past, NO_PAST, strict=True) if value != default}
+
+
+Pasts = dict[str, Annotated[Past, BeforeValidator(_read_past), PlainSerializer(_by_name)]]
+"""Written by name, so that a past can gain fields. Readers ignore those that they don't know."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +108,7 @@ class Inheritance:
 @dataclass(frozen=True)
 class Acceptance:
     key: str
-    rule: Rule
+    rule: str
     run: RunRef
     branch: str
     tests: tuple[str, ...]
@@ -96,5 +137,6 @@ class Baseline:
 def runs_named(pasts: Pasts) -> set[RunRef]:
     """Those from which a finding's evidence can come."""
     live = [past for past in pasts.values() if not past.gone]
-    changes = {run for past in live for run in (past.passed, past.failed, past.ran, past.xfailed) if run}
+    changes = {run for past in live for run in (past.passed, past.failed, past.ran) if run}
+    changes |= {kept.run for past in live for kept in past.kept.values()}
     return changes | {flagged.since for past in live if past.ran for flagged in past.flagged}

@@ -1,29 +1,13 @@
 """What an audit reports: findings with their evidence, and the problems that they fold into."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+from pydantic import BeforeValidator
+
+from orchestrator.model.job import Status
 from orchestrator.model.records import Run
-
-
-class Rule(StrEnum):
-    """In the order in which displays list them."""
-
-    INCOMPLETE = "incomplete"
-    NEW_SKIP = "new-skip"
-    SILENCED_FAILURE = "silenced-failure"
-    NEW_XFAIL = "new-xfail"
-    NEW_FAILURE = "new-failure"
-    VANISHED = "vanished"
-    CONTRADICTED = "contradicted"
-    SWALLOWED_ERROR = "swallowed-error"
-    MODE_GAP = "mode-gap"
-    STALE_XFAIL = "stale-xfail"
-    XFAIL_CHANGED = "xfail-changed"
-    NEVER_RUNS = "never-runs"
-    MOVED = "moved"
-    FLAKY = "flaky"
 
 
 class Severity(StrEnum):
@@ -75,6 +59,8 @@ class Handled:
 
 @dataclass(frozen=True)
 class Evidence:
+    """What the audit gathers for every rule, and the details that the rule itself adds."""
+
     baseline_run: RunRef | None = None
     """The last run before the change."""
     first_run: RunRef | None = None
@@ -91,33 +77,44 @@ class Evidence:
     """`file:line` of the skip or the failure."""
     handled: tuple[Handled, ...] = ()
     """The skip's own cause, and what an explanation of the finding added."""
-    claim: str | None = None
-    fact: str | None = None
-    unlock: str | None = None
-    passes_in: tuple[str, ...] = ()
-    exception_before: str | None = None
-    exception_now: str | None = None
-    moved_from: dict[str, str] = field(default_factory=dict)
-    """The old id of each new one."""
+    details: dict[str, Any] = field(default_factory=dict)
+    """Of the type that the rule declares. In documents they stand beside the fields above."""
+
+
+_EVIDENCE_FIELDS = frozenset(each.name for each in fields(Evidence))
+
+
+def _with_details(stored: Any) -> Any:
+    """Audits of rules' version 3 and before hold every rule's details beside the common fields."""
+    if not isinstance(stored, dict) or "details" in stored:
+        return stored
+    return stored | {"details": {name: it for name, it in stored.items() if it and name not in _EVIDENCE_FIELDS}}
 
 
 @dataclass(frozen=True)
 class Finding:
     key: str
     """`PROBLEM-SUFFIX`. The waived, the known and the open tests of a finding share it."""
-    rule: Rule
+    rule: str
     severity: Severity
     state: State
     suite: str
     environment: str
     reason: str
     tests: tuple[str, ...]
-    evidence: Evidence = field(default_factory=Evidence)
+    evidence: Annotated[Evidence, BeforeValidator(_with_details)] = field(default_factory=Evidence)
     summary: str = ""
     waiver: int | None = None
     """The number of the waiver that covers it, from 1."""
     known: str | None = None
     """Why its tests fail, where the suite lists them as known failures. Its severity is then info."""
+    job_status: Status | None = None
+    """Set where the finding is about the job itself."""
+
+    @property
+    def about_job(self) -> bool:
+        """Then it can't be accepted or waived, and its tests only show what the job left undone."""
+        return self.job_status is not None
 
     @property
     def waived(self) -> bool:
@@ -158,7 +155,7 @@ class Problem:
         return State.NEW if any(finding.state is State.NEW for finding in self.grave) else State.ONGOING
 
     @property
-    def rules(self) -> list[Rule]:
+    def rules(self) -> list[str]:
         return list(dict.fromkeys(finding.rule for finding in self.findings))
 
     @property

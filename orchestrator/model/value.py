@@ -1,5 +1,8 @@
 """The base of every validated value."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 FORMAT_VERSION = 1
@@ -10,3 +13,10 @@ class Value(BaseModel):
     """Immutable, and refuses unknown keys so that a typo is an error and not a silent default."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", populate_by_name=True, defer_build=True)
+
+
+def known_fields(names: Sequence[str], record: Any) -> Any:
+    """A named tuple's JSON, by name or by position, without the fields that a later version added."""
+    if isinstance(record, list):
+        return dict(zip(names, record, strict=False))
+    return {name: record[name] for name in names if name in record} if isinstance(record, dict) else record

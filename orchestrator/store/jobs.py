@@ -77,6 +77,11 @@ def update_job(connection: Connection, job_id: int, **changes: Unpack[JobChanges
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(**changes, audited=0))
 
 
+def mark_for_audit(connection: Connection, job_id: int) -> None:
+    """For a change that bears on the job's audit and isn't in its row, such as an acceptance."""
+    connection.execute(update(jobs).where(jobs.c.id == job_id).values(audited=0))
+
+
 def set_environment(connection: Connection, job_id: int, environment: Environment) -> None:
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(environment=environment.model_dump(mode="json")))
 

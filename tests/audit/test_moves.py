@@ -25,7 +25,7 @@ def test_an_import_follows_files_folders_and_classes_by_the_rest_of_the_id(night
     }
     nights.add(dict.fromkeys([*moves.values(), "test_c.py::test_x[2]", "test_c.py::test_lost"], "passed"))
     run = nights.add(dict.fromkeys([*moves, "test_d.py::test_unrelated"], "passed"))
-    assert nights.finding(run, "moved").evidence.moved_from == moves
+    assert nights.finding(run, "moved").evidence.details["moved_from"] == moves
     assert nights.flagged(run)["vanished"] == {"test_c.py::test_x[2]", "test_c.py::test_lost"}
 
 

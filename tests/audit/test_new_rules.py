@@ -3,10 +3,10 @@
 import pytest
 from sqlalchemy import update
 
-from orchestrator.audit.rules import RULES
-from orchestrator.model.findings import Rule, State
+from orchestrator.audit.rules import RULES, RULES_VERSION
+from orchestrator.model.findings import State
 from orchestrator.service.findings.audits import audit_at_hand
-from orchestrator.service.findings.refresh import RULES_VERSION, audit_next, has_outdated_audits, refresh_audits
+from orchestrator.service.findings.refresh import audit_next, has_outdated_audits, refresh_audits
 from orchestrator.service.sweeps.scheduler import scheduler
 from orchestrator.store import lineage
 from orchestrator.store.schema import jobs
@@ -22,7 +22,7 @@ def history(nights, monkeypatch):
     """Audited by an earlier release, which knew no `new-skip`."""
     runs = [nights.add(outcomes) for outcomes in ({"x": "passed"}, SKIPPING, SKIPPING, SKIPPING)]
     with monkeypatch.context() as earlier:
-        earlier.setattr(RULES[Rule.NEW_SKIP], "flags", lambda _: ())
+        earlier.setattr(RULES["new-skip"], "flags", lambda _: ())
         refresh_audits(nights.farm)
     with nights.farm.database.write() as connection:
         connection.execute(update(jobs).values(audited=RULES_VERSION - 1))
@@ -35,7 +35,7 @@ def next_due(nights):
 
 
 def new_skips(audit):
-    return [(it.state, it.evidence.first_run.id) for it in audit.findings if it.rule is Rule.NEW_SKIP]
+    return [(it.state, it.evidence.first_run.id) for it in audit.findings if it.rule == "new-skip"]
 
 
 def test_pages_leave_the_backlog_alone_and_say_so(nights, history):

@@ -62,7 +62,7 @@ def test_a_false_reason_needs_no_history(nights):
     skips = {"x": "skipped: requires compute capability 9.0", "y": "skipped: requires compute capability 10.0"}
     run = nights.add(skips, facts=H100)
     assert nights.flagged(run) == {"contradicted": {"x"}}
-    assert "9.0" in nights.finding(run, "contradicted").evidence.fact
+    assert "9.0" in nights.finding(run, "contradicted").evidence.details["fact"]
     assert nights.audit(run).jobs[0].lacks_history
 
 
@@ -96,8 +96,10 @@ def test_environments_of_a_run_are_compared_where_the_device_is_the_same(nights)
     nights.add_job(run, lacking, env="narrowed", device="H100", partial=True, suite=suite)
     assert nights.flagged(run, without=()) == {"mode-gap": {"x", "absent"}, "never-runs": {"idle"}}
     findings = nights.audit(run).findings
-    assert {(f.environment, f.evidence.passes_in) for f in findings if f.rule == "mode-gap"} == {("conda", ("wheel",))}
-    assert "a second GPU" in {finding.evidence.unlock for finding in findings}
+    assert {(f.environment, *f.evidence.details["passes_in"]) for f in findings if f.rule == "mode-gap"} == {
+        ("conda", "wheel")
+    }
+    assert "a second GPU" in {finding.evidence.details.get("unlock") for finding in findings}
 
 
 def test_flaky_needs_the_same_lock(nights):

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.config.waivers import Waiver, append_waivers, load_waivers
+from orchestrator.audit.findings.waiver_file import Waiver, append_waivers, load_waivers
 from orchestrator.model.errors import BadInput
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
 from orchestrator.service.findings.settlements import add_waivers, find_findings, waiver_scopes

@@ -15,9 +15,10 @@ from benchmarks.pages import addresses
 from benchmarks.suites import FEWEST_TESTS, Reports, write_reports
 from dashboard.access import Access, Site
 from dashboard.app import create_app
+from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.service.comparisons import find_test, history_of
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import RULES_VERSION, refresh_audits
+from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.service.remote.launcher import Launcher
 from orchestrator.store import attempts, jobs, lineage
 from tests.support.dashboard import Stocked

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from orchestrator.service.remote.bundle import write_parcel
+from orchestrator.service.remote.bundle import write_bundle
 from tests.support.dashboard import BEARER, FACTS, Stocked, report
 
 TEST = "t.py::test_a"
@@ -19,7 +19,7 @@ def upload(client, content, name="report.json", **fields):
 
 def parcel_of(stocked, run, label=None):
     file = io.BytesIO()
-    write_parcel(stocked.farm, run, file, label=label, branch=None)
+    write_bundle(stocked.farm, run, file, label=label, branch=None)
     return file.getvalue()
 
 
@@ -48,7 +48,7 @@ def test_bad_writes_name_the_cause_and_store_nothing(stocked):
         (upload(client, "not a report"), "report/report.json"),
         (upload(client, report({TEST: "passed"}), label="12"), "label"),
         (upload(client, report({TEST: "passed"}), time="yesterday"), "time"),
-        (push(client, b"not a zip"), "parcel"),
+        (push(client, b"not a zip"), "bundle"),
         (client.post("/api/runs", json={"mode": "floppy"}, headers=BEARER), "floppy"),
         (client.post("/api/runs", json={"suite": "none"}, headers=BEARER), "none"),
         (client.post("/api/runs", json={"suite": "a\0.toml"}, headers=BEARER), "NUL"),

@@ -11,7 +11,7 @@ from orchestrator.model.environment import Environment
 from orchestrator.service.findings.baselines import branch_baseline, run_baselines
 from orchestrator.service.findings.refresh import rebuild_audits
 from orchestrator.service.lookup import find_jobs, find_run
-from orchestrator.service.remote.bundle import receive_parcel, write_parcel
+from orchestrator.service.remote.bundle import receive_bundle, write_bundle
 from orchestrator.store import lineage
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights
@@ -124,9 +124,9 @@ def test_a_name_without_a_driver_gets_the_newest_baseline_under_its_own_keys(nig
     assert RELEASED_KEY in {it.key for it in baseline.pasts["tests/test_a.py::lost"].flagged}
 
     client, parcel = Nights(tmp_path / "client"), io.BytesIO()
-    write_parcel(client.farm, client.add(WORSE, day=4, **on(None)), parcel, label=None, branch=None)
+    write_bundle(client.farm, client.add(WORSE, day=4, **on(None)), parcel, label=None, branch=None)
     client.farm.database.close()
-    pushed = receive_parcel(nights.farm, parcel).run
+    pushed = receive_bundle(nights.farm, parcel).run
     assert new_skips(nights, pushed)["kept"].evidence.baseline_run.id == newest.id
 
 

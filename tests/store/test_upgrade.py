@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from sqlalchemy import create_engine
 
 from orchestrator.model.baselines import Acceptance
-from orchestrator.model.findings import Rule, RunRef
+from orchestrator.model.findings import RunRef
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store import audits, results
 from orchestrator.store.database import Database, upgrade
@@ -38,7 +38,7 @@ def test_tracebacks_and_acceptances_survive_from_format_5(tmp_path):
             for number, traceback in enumerate(TRACEBACKS)
         ]
         when = datetime(2026, 1, 1, tzinfo=UTC)
-        acceptance = Acceptance("abc-12", Rule.NEW_SKIP, RunRef(5.0, 7, "night"), "main", ("t0",), "meant", "me", when)
+        acceptance = Acceptance("abc-12", "new-skip", RunRef(5.0, 7, "night"), "main", ("t0",), "meant", "me", when)
         assert audits.acceptances_of(connection, 3) == [acceptance]
         assert connection.exec_driver_sql("SELECT run_id, key FROM acceptances").all() == [(7, "abc-12")]
         assert connection.exec_driver_sql("SELECT max(length(traceback)) < 200 FROM remarks").scalar()

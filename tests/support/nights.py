@@ -85,7 +85,7 @@ class Nights:
         for finding in self.audit(run, baselines).findings:
             if finding.rule not in without and not finding.waived:
                 names = (test.removeprefix(full_id("")) for test in finding.tests)
-                flagged.setdefault(finding.rule.value, set()).update(names)
+                flagged.setdefault(finding.rule, set()).update(names)
         return flagged
 
     def accept(self, run, rule):

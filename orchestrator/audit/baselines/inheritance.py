@@ -1,18 +1,16 @@
-"""Brings what earlier jobs knew to a job: under its ids, and with accepted changes reset."""
+"""Brings what earlier jobs knew to a job: under its ids and keys, and with accepted changes reset."""
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import product
 
 from orchestrator.audit.baselines.moves import find_moves
 from orchestrator.audit.context import Subject
-from orchestrator.model.baselines import Acceptance, Inheritance, Past, Pasts
-from orchestrator.model.findings import Rule
-from orchestrator.model.results import Outcome
-
-BASELINE_RULES = frozenset(
-    {Rule.NEW_SKIP, Rule.SILENCED_FAILURE, Rule.NEW_XFAIL, Rule.NEW_FAILURE, Rule.VANISHED, Rule.XFAIL_CHANGED}
-)
-NO_PAST = Past()
+from orchestrator.audit.keys import key_ending
+from orchestrator.audit.rules import KEEPING_RULES, RULES, rule_named
+from orchestrator.model.baselines import NO_PAST, Acceptance, Inheritance, Past, Pasts
+from orchestrator.model.findings import Severity
+from orchestrator.model.results import Outcome, Result
 
 
 def follow_moves(earlier: Inheritance, subject: Subject) -> Inheritance:
@@ -40,8 +38,9 @@ def follow_moves(earlier: Inheritance, subject: Subject) -> Inheritance:
 def with_resets(taken: Inheritance, subject: Subject, acceptances: Iterable[Acceptance]) -> Inheritance:
     own = dict(taken.own)
     for acceptance in acceptances:
-        if acceptance.run == subject.run and acceptance.rule in BASELINE_RULES:
-            own |= {test: _reset(own.get(test, NO_PAST), acceptance.rule, subject) for test in acceptance.tests}
+        rule = rule_named(acceptance.rule)
+        if acceptance.run == subject.run and rule.baseline:
+            own |= {test: rule.reset(own.get(test, NO_PAST), subject.run) for test in acceptance.tests}
     return replace(taken, own=own)
 
 
@@ -58,20 +57,21 @@ def combined(taken: Inheritance, subject: Subject) -> Pasts:
 
 
 def worth_storing(taken: Inheritance, subject: Subject) -> Inheritance:
-    """No rule asks for the past of a test that passes, which keeps what is stored small."""
-
-    def needed(pasts: Pasts) -> Pasts:
-        return {
-            test: past
-            for test, past in sorted(pasts.items())
-            if past.failed_on or past.unplaced or not _passes(test, subject)
-        }
-
-    return replace(taken, own=needed(taken.own), main=needed(taken.main))
+    """Without the pasts that a pass replaces whole, which keeps what is stored small."""
+    # A test keeps both of its pasts or neither, since its own may be what overrides main's.
+    both = (*taken.own.items(), *taken.main.items())
+    needed = sorted({test for test, past in both if not _is_replaced(past, subject.results.get(test), subject)})
+    own, main = ({test: pasts[test] for test in needed if test in pasts} for pasts in (taken.own, taken.main))
+    return replace(taken, own=own, main=main)
 
 
-def _passes(test: str, subject: Subject) -> bool:
-    return test in subject.results and subject.results[test].outcome is Outcome.PASSED
+def _is_replaced(past: Past, result: Result | None, subject: Subject) -> bool:
+    if not result or result.outcome is not Outcome.PASSED or past.failed_on or past.unplaced:
+        return False
+    return not past.kept or all(
+        rule.remember(past.kept.get(rule.baseline), result, subject) == rule.remember(None, result, subject)
+        for rule in KEEPING_RULES
+    )
 
 
 def _renamed(pasts: Pasts, moves: dict[str, str]) -> Pasts:
@@ -86,15 +86,15 @@ def _renamed(pasts: Pasts, moves: dict[str, str]) -> Pasts:
 
 def _over(near: Past, far: Past) -> Past:
     """`near`, with what it doesn't know taken from `far`."""
+    if far.kept:
+        inherited = {rule.baseline for rule in KEEPING_RULES if rule.inherits(near)}
+        near = near._replace(kept={name: it for name, it in far.kept.items() if name in inherited} | near.kept)
     if near.settled:
         return near
-    xfail = near if near.xfailed or near.passed else far
     return near._replace(
         passed=near.passed or far.passed,
         failed=near.failed if near.failed or near.passed else far.failed,
         ran=near.ran or (None if far.gone else far.ran),
-        xfailed=xfail.xfailed,
-        xfail_type=xfail.xfail_type,
         passed_on=near.passed_on or far.passed_on,
         failed_on=near.failed_on or far.failed_on,
         body=far.body if near.body is None else near.body,
@@ -103,7 +103,24 @@ def _over(near: Past, far: Past) -> Past:
     )
 
 
-def _reset(past: Past, rule: Rule, subject: Subject) -> Past:
-    if rule is Rule.XFAIL_CHANGED:
-        return past._replace(xfailed=subject.run, xfail_type=None)
-    return past._replace(passed=None, failed=None, ran=None, settled=True)
+class Rekeying:
+    """Turns the keys of one environment into those that the same findings have in another."""
+
+    def __init__(self, old: str, new: str) -> None:
+        kinds = product(RULES, Severity) if old != new else ()
+        self._endings = {key_ending(*kind, old): key_ending(*kind, new) for kind in kinds}
+
+    def key(self, key: str) -> str:
+        problem, _, ending = key.partition("-")
+        return f"{problem}-{self._endings.get(ending, ending)}"
+
+    def acceptance(self, acceptance: Acceptance) -> Acceptance:
+        return replace(acceptance, key=self.key(acceptance.key))
+
+    def pasts(self, pasts: Pasts) -> Pasts:
+        if not self._endings:
+            return pasts
+        return {
+            test: past._replace(flagged=tuple(it._replace(key=self.key(it.key)) for it in past.flagged))
+            for test, past in pasts.items()
+        }

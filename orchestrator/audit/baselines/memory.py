@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import timedelta
 
-from orchestrator.audit.baselines.definitions import body_of
-from orchestrator.audit.baselines.inheritance import NO_PAST, combined
+from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.context import NO_WORD, Subject
-from orchestrator.model.baselines import Flagged, Inheritance, Past, Pasts
-from orchestrator.model.findings import Finding, Rule, Severity
+from orchestrator.audit.definitions import body_of
+from orchestrator.audit.rules import KEEPING_RULES, rule_named, rule_of
+from orchestrator.model.baselines import NO_PAST, Flagged, Inheritance, Kept, Past, Pasts
+from orchestrator.model.findings import Finding
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import FAILING, PASSING, Outcome, Result, is_strict_xpass
 
@@ -24,7 +25,8 @@ def remember(subject: Subject, taken: Inheritance, findings: Iterable[Finding]) 
     for test in taken.own.keys() | results.keys() | flags.keys():
         past, result = taken.own.get(test, NO_PAST), results.get(test)
         if result and result.outcome not in NO_WORD:
-            pasts[test] = _after(past, result, subject, tuple(flags.get(test, ())))
+            kept = _kept_after(past, before.get(test, NO_PAST), result, subject)
+            pasts[test] = _after(past, result, subject, tuple(flags.get(test, ())), kept)
         elif test in deleted:
             pasts[test] = past._replace(gone=subject.run, flagged=())
         elif not subject.is_full:
@@ -38,10 +40,10 @@ def _flags(findings: Iterable[Finding], before: Pasts, subject: Subject) -> tupl
     flags: dict[str, list[Flagged]] = defaultdict(list)
     deleted: set[str] = set()
     for finding in findings:
-        if finding.rule is Rule.VANISHED and finding.severity is not Severity.HIGH:
-            deleted.update(finding.tests)
-        for test in finding.tests if finding.rule is not Rule.MOVED else ():
-            earlier = (flagged.since for flagged in before.get(test, NO_PAST).flagged if flagged.rule is finding.rule)
+        rule = rule_of(finding)
+        deleted.update(rule.deleted(finding))
+        for test in finding.tests if rule.stays_open else ():
+            earlier = (flagged.since for flagged in before.get(test, NO_PAST).flagged if flagged.rule == rule.name)
             flags[test].append(Flagged(finding.rule, finding.key, next(earlier, subject.run)))
     return flags, deleted
 
@@ -52,11 +54,9 @@ def _is_owed(past: Past, subject: Subject) -> bool:
     return bool(past.ran) or (past.settled and subject.branch != MAIN)
 
 
-def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged, ...]) -> Past:
+def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged, ...], kept: dict[str, Kept]) -> Past:
     run, lock = subject.run, subject.lock
-    if not subject.is_full:
-        # Such a job looks for no gaps, so it closes none.
-        flagged += tuple(gap for gap in past.flagged if gap.rule is Rule.MODE_GAP and result.outcome not in PASSING)
+    flagged += tuple(each for each in past.flagged if rule_named(each.rule).outlasts(result, subject))
     past = past._replace(
         failed_on=past.failed_on if past.failed_on == lock else None,
         body=body_of(result.id, subject.definitions),
@@ -64,13 +64,12 @@ def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged,
         unplaced=past.unplaced and not subject.is_full,
         gone=None,
         moved_to=None,
+        kept=kept,
     )
     if result.outcome in PASSING:
-        return past._replace(
-            passed=run, ran=run, passed_on=lock, failed=None, xfailed=None, xfail_type=None, settled=False
-        )
+        return past._replace(passed=run, ran=run, passed_on=lock, failed=None, settled=False)
     if result.outcome is Outcome.XFAILED:
-        return _after_xfail(past._replace(ran=run), result, subject)
+        return past._replace(ran=run)
     if result.outcome not in FAILING:
         return past
     if not result.collector:
@@ -80,8 +79,12 @@ def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged,
     return past._replace(failed=run) if was_unmarked or result.id in subject.collectors else past
 
 
-def _after_xfail(past: Past, result: Result, subject: Subject) -> Past:
-    """Another exception type isn't remembered until it is accepted, which keeps its finding open."""
-    if result.cause and past.xfail_type in (None, result.cause.type):
-        return past._replace(xfailed=subject.run, xfail_type=result.cause.type)
-    return past
+def _kept_after(own: Past, with_main: Past, result: Result, subject: Subject) -> dict[str, Kept]:
+    """A baseline that stands in from main isn't copied, so the branch goes on following main's."""
+    kept = {}
+    for rule in KEEPING_RULES:
+        before = with_main.kept.get(rule.baseline)
+        after = rule.remember(before, result, subject)
+        if after and (after != before or rule.baseline in own.kept):
+            kept[rule.baseline] = after
+    return kept

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple
 
-from orchestrator.audit.baselines.definitions import TRIVIAL, body_of
 from orchestrator.audit.context import Subject
+from orchestrator.audit.definitions import TRIVIAL, body_of
 from orchestrator.audit.ids import Parts, collector_hiding, parts_of
 from orchestrator.model.baselines import Pasts
 from orchestrator.model.results import PASSING

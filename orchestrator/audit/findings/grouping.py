@@ -5,15 +5,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
-from orchestrator.audit.baselines.inheritance import BASELINE_RULES, NO_PAST, combined
+from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.context import Subject
 from orchestrator.audit.facts import PACKAGES, differences
 from orchestrator.audit.ids import parts_of
 from orchestrator.audit.keys import finding_key, shapes_of, steady, wording
-from orchestrator.audit.rules import RULES, summarised
-from orchestrator.audit.rules.case import Case, Flag
-from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance
-from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, Rule, RunRef, Severity, State
+from orchestrator.audit.rules import RULES, rule_named, summarised
+from orchestrator.audit.rules.rule import Case, Flag
+from orchestrator.model.baselines import NO_PAST, Acceptance, FlatFacts, Inheritance
+from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, RunRef, Severity, State
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Cause, Outcome, Result
 
@@ -26,7 +26,6 @@ FactsAt = Callable[[RunRef], FlatFacts]
 AcceptancesWith = Callable[[Collection[str]], Iterable[Acceptance]]
 """At least those of this suite and environment that have one of these keys."""
 _SEVERITIES = list(Severity)
-_RULES = list(Rule)
 
 
 def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Difference]) -> str | None:
@@ -63,18 +62,18 @@ def examine(
     case = Case(subject, combined(taken, subject), taken.moves, siblings)
     shapes = shapes_of(case.results.values())
     flagged = []
-    for rule, module in RULES.items():
-        for flag in sorted(module.flags(case), key=lambda flag: flag.test):
+    for name, rule in RULES.items():
+        for flag in sorted(rule.flags(case), key=lambda flag: flag.test):
             shape = flag.reason if isinstance(flag.reason, str) else shapes.get(flag.test, steady(_wording(flag)))
-            key = finding_key(rule, flag.severity, subject.job.suite, subject.job.key_name, shape)
-            flagged.append((rule, key, shape, flag))
+            key = finding_key(name, flag.severity, subject.job.suite, subject.job.key_name, shape or rule.topic or name)
+            flagged.append((name, key, shape, flag))
     # On main, accepting a change only resets baselines, so years of such acceptances stay unread.
-    keys = {key for rule, key, _, _ in flagged if subject.branch != MAIN or rule not in BASELINE_RULES}
+    keys = {key for name, key, _, _ in flagged if subject.branch != MAIN or not RULES[name].baseline}
     settled = _settled(case, taken, acceptances_with(keys))
-    groups: dict[tuple[Rule, str, str], list[Flag]] = defaultdict(list)
-    for rule, key, shape, flag in flagged:
+    groups: dict[tuple[str, str, str], list[Flag]] = defaultdict(list)
+    for name, key, shape, flag in flagged:
         if (key, flag.test) not in settled:
-            groups[rule, key, shape].append(flag)
+            groups[name, key, shape].append(flag)
     return [_finding(case, *group, flags, facts_at) for group, flags in groups.items()]
 
 
@@ -87,18 +86,17 @@ def _settled(case: Case, taken: Inheritance, acceptances: Iterable[Acceptance]) 
         tests: Iterable[str] = acceptance.tests
         if acceptance.run > subject.run or acceptance.branch not in (subject.branch, MAIN):
             continue
-        if acceptance.rule in BASELINE_RULES:
+        rule = rule_named(acceptance.rule)
+        if rule.baseline:
             if acceptance.branch == subject.branch:
                 continue
             # A branch that takes over a change from main needn't accept it again, unless main has taken it back.
-            tests = (
-                test for test in tests if (taken.main.get(test, NO_PAST).passed or acceptance.run) <= acceptance.run
-            )
+            tests = (test for test in tests if not rule.taken_back(taken.main.get(test, NO_PAST), acceptance.run))
         settled.update((acceptance.key, new_ids.get(test, test)) for test in tests)
     return settled
 
 
-def _finding(case: Case, rule: Rule, key: str, shape: str, flags: list[Flag], facts_at: FactsAt) -> Finding:
+def _finding(case: Case, rule: str, key: str, shape: str, flags: list[Flag], facts_at: FactsAt) -> Finding:
     wordings = {_wording(flag) for flag in flags}
     tests = tuple(flag.test for flag in flags)
     new = tuple(test for test in tests if all(each.key != key for each in case.pasts.get(test, NO_PAST).flagged))
@@ -116,11 +114,11 @@ def _finding(case: Case, rule: Rule, key: str, shape: str, flags: list[Flag], fa
     return summarised(finding)
 
 
-def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> Evidence:
+def _evidence(case: Case, rule: str, flags: list[Flag], facts_at: FactsAt) -> Evidence:
     subject = case.subject
 
     def since(flag: Flag) -> RunRef:
-        earlier = (flagged.since for flagged in case.pasts.get(flag.test, NO_PAST).flagged if flagged.rule is rule)
+        earlier = (flagged.since for flagged in case.pasts.get(flag.test, NO_PAST).flagged if flagged.rule == rule)
         return next(earlier, subject.run)
 
     # Where tests joined the finding at different times, the latest change is the one to look into.
@@ -132,8 +130,7 @@ def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> E
     results = [flag.reason for flag in flags if isinstance(flag.reason, Result)]
     locations = Counter(result.location for result in results if result.location)
     causes = Counter(result.cause for result in results if result.cause and result.outcome is Outcome.SKIPPED)
-    return replace(
-        latest.evidence,
+    return Evidence(
         baseline_run=baseline,
         first_run=first_run,
         differences=changes,
@@ -141,8 +138,7 @@ def _evidence(case: Case, rule: Rule, flags: list[Flag], facts_at: FactsAt) -> E
         rerun=rerun_command(subject, [flag.test for flag in flags], changes),
         location=locations.most_common(1)[0][0] if locations else None,
         handled=tuple(_handled(cause) for cause, _ in causes.most_common(MAX_CAUSES)),
-        passes_in=tuple(sorted({name for flag in flags for name in flag.evidence.passes_in})),
-        moved_from={new: old for flag in flags for new, old in flag.evidence.moved_from.items()},
+        details=dict(RULES[rule].merged(latest.details, [flag.details for flag in flags])),
     )
 
 
@@ -169,5 +165,5 @@ def fold(findings: Iterable[Finding]) -> list[Problem]:
 
 
 def _rank(finding: Finding) -> tuple[bool, int, int, int, str]:
-    severity, rule = _SEVERITIES.index(finding.severity), _RULES.index(finding.rule)
+    severity, rule = _SEVERITIES.index(finding.severity), list(RULES).index(finding.rule)
     return finding.waived, severity, rule, -len(finding.tests), finding.key

@@ -8,14 +8,14 @@ from datetime import date
 from packaging.utils import canonicalize_name
 
 from orchestrator.audit.facts import PACKAGES, is_known
+from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.audit.ids import collector_hiding
 from orchestrator.audit.keys import wording
-from orchestrator.audit.rules import summarised
-from orchestrator.config.waivers import Waiver
+from orchestrator.audit.rules import RULES, rule_of, summarised
 from orchestrator.model.audits import WaiverStatus, WaiverUse
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, fits, why_by_test
-from orchestrator.model.findings import Finding, Rule, Severity, State
+from orchestrator.model.findings import Finding, Severity, State
 from orchestrator.model.job import Status
 from orchestrator.model.names import matches
 from orchestrator.model.records import Job
@@ -46,20 +46,21 @@ class Waiving:
 
     def split(self, finding: Finding, waivers: dict[int, Waiver]) -> Iterator[Finding]:
         """Its open tests, and those of each waiver, in findings of their own."""
-        if finding.rule is Rule.INCOMPLETE or not waivers:
+        if finding.about_job or not waivers:
             yield finding
             return
         parts: dict[int | None, list[str]] = defaultdict(list)
         for test in finding.tests:
-            parts[self._cover(waivers, finding.rule, finding.reason, test)].append(test)
+            parts[self._cover(waivers, [finding.rule], finding.reason, test)].append(test)
         for number, tests in parts.items():
             yield replace(narrowed(finding, tests), waiver=number)
 
     def open_failures(self, failures: Iterable[Result], findings: Iterable[Finding], waivers: dict[int, Waiver]) -> int:
         """A failure needs no baseline, and so no finding, to be covered."""
-        waived = {test for found in findings if found.rule is Rule.NEW_FAILURE and found.waived for test in found.tests}
+        rules = [name for name, rule in RULES.items() if rule.about_failures]
+        waived = {test for found in findings if found.rule in rules and found.waived for test in found.tests}
         return sum(
-            self._cover(waivers, Rule.NEW_FAILURE, wording(failure), failure.id) is None and failure.id not in waived
+            self._cover(waivers, rules, wording(failure), failure.id) is None and failure.id not in waived
             for failure in failures
         )
 
@@ -84,11 +85,11 @@ class Waiving:
         known = any(_is_for(waiver, suite, environment) for suite, environment in series)
         return None if known else WaiverStatus.UNUSED
 
-    def _cover(self, waivers: dict[int, Waiver], rule: Rule, reason: str, test: str) -> int | None:
+    def _cover(self, waivers: dict[int, Waiver], rules: Sequence[str], reason: str, test: str) -> int | None:
         covering = [
             number
             for number, waiver in waivers.items()
-            if waiver.rule in (None, rule)
+            if waiver.rule in (None, *rules)
             and matches(waiver.reason, reason)
             and any(matches(pattern, test) for pattern in waiver.tests)
         ]
@@ -141,7 +142,7 @@ def uses_of(entries: Iterable[KnownFailure], job: Job, results: Sequence[Result]
 
 def split_known(finding: Finding, uses: Iterable[KnownFailureUse], failures: Iterable[Result]) -> Iterator[Finding]:
     """The known tests of a new failure go to findings of their own, which only inform."""
-    if finding.rule is not Rule.NEW_FAILURE or finding.waived or not (whys := why_by_test(uses)):
+    if not rule_of(finding).about_failures or finding.waived or not (whys := why_by_test(uses)):
         yield finding
         return
     collectors = {failure.id: failure for failure in failures if failure.collector}

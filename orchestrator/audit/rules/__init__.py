@@ -1,12 +1,15 @@
-"""The rules, a file each: `flags` picks a case's tests, and `summary` words a finding of them."""
+"""The table of rules. Each is one file, and the rest of the farm asks it what it declares, never its name."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Protocol
+from typing import Annotated, Any
+
+from pydantic import GetPydanticSchema
+from pydantic_core import core_schema
 
 from orchestrator.audit.rules import (
     contradicted,
     flaky,
+    incomplete,
     mode_gap,
     moved,
     never_runs,
@@ -19,40 +22,61 @@ from orchestrator.audit.rules import (
     vanished,
     xfail_changed,
 )
-from orchestrator.audit.rules.case import Case, Flag
-from orchestrator.model.findings import Finding, Rule
+from orchestrator.audit.rules.rule import KeepingRule, Rule
+from orchestrator.model.findings import Finding
+
+RULES_VERSION = 4
+"""Raise it when a rule is added, or a rule or a claim improves: stored audits are then computed again.
+
+Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.
+"""
+
+_TABLE: tuple[Rule[Any], ...] = (
+    incomplete.Incomplete(),
+    new_skip.NewSkip(),
+    silenced_failure.SilencedFailure(),
+    new_xfail.NewXfail(),
+    new_failure.NewFailure(),
+    vanished.Vanished(),
+    contradicted.Contradicted(),
+    swallowed_error.SwallowedError(),
+    mode_gap.ModeGap(),
+    stale_xfail.StaleXfail(),
+    xfail_changed.XfailChanged(),
+    never_runs.NeverRuns(),
+    moved.Moved(),
+    flaky.Flaky(),
+)
+RULES = {rule.name: rule for rule in _TABLE}
+"""In the order in which displays list them."""
+KEEPING_RULES = [rule for rule in _TABLE if isinstance(rule, KeepingRule)]
+
+RELEASED_RULES = frozenset(
+    {
+        *("incomplete", "new-skip", "silenced-failure", "new-xfail", "new-failure", "vanished", "contradicted"),
+        *("swallowed-error", "mode-gap", "stale-xfail", "xfail-changed", "never-runs", "moved", "flaky"),
+    }
+)
+"""A client of the first release refuses a baseline that names any other, so never add to these."""
+
+RuleName = Annotated[str, GetPydanticSchema(lambda *_: core_schema.literal_schema(list(RULES)))]
+"""For queries and documents: Pydantic checks it against the table, and lists the table in the schema."""
 
 MAX_REASON_QUOTED = 200
 
 
-class TestRule(Protocol):
-    def flags(self, case: Case) -> Iterator[Flag]: ...
-
-    def summary(self, finding: Finding) -> str: ...
+def rule_of(finding: Finding) -> Rule[Any]:
+    return RULES[finding.rule]
 
 
-RULES: dict[Rule, TestRule] = {
-    Rule.NEW_SKIP: new_skip,
-    Rule.SILENCED_FAILURE: silenced_failure,
-    Rule.NEW_XFAIL: new_xfail,
-    Rule.NEW_FAILURE: new_failure,
-    Rule.VANISHED: vanished,
-    Rule.CONTRADICTED: contradicted,
-    Rule.SWALLOWED_ERROR: swallowed_error,
-    Rule.MODE_GAP: mode_gap,
-    Rule.STALE_XFAIL: stale_xfail,
-    Rule.XFAIL_CHANGED: xfail_changed,
-    Rule.NEVER_RUNS: never_runs,
-    Rule.MOVED: moved,
-    Rule.FLAKY: flaky,
-}
+def rule_named(name: str) -> Rule[Any]:
+    """A newer farm's baseline may name a rule that this one lacks. That rule declares nothing."""
+    return RULES.get(name) or Rule()
 
 
 def headline(finding: Finding) -> str:
     """The summary without the reason, for displays that show the reason by itself."""
-    if finding.rule is Rule.INCOMPLETE:
-        return finding.summary.partition(":")[0]
-    return RULES[finding.rule].summary(finding)
+    return rule_of(finding).headline(finding)
 
 
 def summarised(finding: Finding) -> Finding:

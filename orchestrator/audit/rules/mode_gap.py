@@ -1,32 +1,47 @@
 """Passes in one environment, but is skipped or absent in another with the same device, for no confirmed reason."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
 from orchestrator.audit.context import Subject
-from orchestrator.audit.rules.case import ABSENT, DESELECTED, Case, Flag, tests_phrase
+from orchestrator.audit.rules.rule import ABSENT, DESELECTED, SKIPS, Case, Flag, Rule, tests_phrase
 from orchestrator.model.audits import Verdict
-from orchestrator.model.findings import Evidence, Finding, Severity
+from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import PASSING, Outcome, Result
 
 MAX_ENVIRONMENTS_NAMED = 2
 
 
-def flags(case: Case) -> Iterator[Flag]:
-    subject = case.subject
-    if not subject.is_full:
-        return
-    device = subject.job.environment.device
-    peers = [peer for peer in case.siblings if peer.is_full and peer.job.environment.device == device]
-    for test in {test for peer in peers for test in peer.executed - subject.executed}:
-        passes_in = sorted(peer.job.environment.name for peer in peers if _passes(test, peer))
-        if passes_in and (reason := _unexplained(test, subject)):
-            yield Flag(test, Severity.MEDIUM, reason, evidence=Evidence(passes_in=tuple(passes_in)))
+class Peers(TypedDict):
+    passes_in: list[str]
 
 
-def summary(finding: Finding) -> str:
-    others = finding.evidence.passes_in
-    where = " and ".join(others) if len(others) <= MAX_ENVIRONMENTS_NAMED else f"{len(others)} other environments"
-    return tests_phrase(finding, f"passes in {where} but doesn't", f"pass in {where} but don't") + " run here"
+class ModeGap(Rule[Peers]):
+    name = "mode-gap"
+    topic = SKIPS
+
+    def flags(self, case: Case) -> Iterator[Flag]:
+        subject = case.subject
+        if not subject.is_full:
+            return
+        device = subject.job.environment.device
+        peers = [peer for peer in case.siblings if peer.is_full and peer.job.environment.device == device]
+        for test in {test for peer in peers for test in peer.executed - subject.executed}:
+            passes_in = sorted(peer.job.environment.name for peer in peers if _passes(test, peer))
+            if passes_in and (reason := _unexplained(test, subject)):
+                yield Flag(test, Severity.MEDIUM, reason, details=Peers(passes_in=passes_in))
+
+    def headline(self, finding: Finding) -> str:
+        others = self.details(finding)["passes_in"]
+        where = " and ".join(others) if len(others) <= MAX_ENVIRONMENTS_NAMED else f"{len(others)} other environments"
+        return tests_phrase(finding, f"passes in {where} but doesn't", f"pass in {where} but don't") + " run here"
+
+    def merged(self, latest: Peers, every: Sequence[Peers]) -> Peers:
+        return Peers(passes_in=sorted({name for each in every for name in each["passes_in"]}))
+
+    def outlasts(self, result: Result, subject: Subject) -> bool:
+        """A job that isn't full looks for no gaps, so only a pass closes one."""
+        return not subject.is_full and result.outcome not in PASSING
 
 
 def _passes(test: str, peer: Subject) -> bool:

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator
 
-from orchestrator.audit.rules.case import Case, Flag, tests_phrase
+from orchestrator.audit.rules.rule import Case, Flag, NoDetails, Rule, tests_phrase
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import Outcome, is_strict_xpass
 
 
-def flags(case: Case) -> Iterator[Flag]:
-    for result, _ in case.having(Outcome.XPASSED, Outcome.FAILED):
-        if result.outcome is Outcome.XPASSED or is_strict_xpass(result):
-            yield Flag(result.id, Severity.MEDIUM, result)
+class StaleXfail(Rule[NoDetails]):
+    name = "stale-xfail"
 
+    def flags(self, case: Case) -> Iterator[Flag]:
+        for result, _ in case.having(Outcome.XPASSED, Outcome.FAILED):
+            if result.outcome is Outcome.XPASSED or is_strict_xpass(result):
+                yield Flag(result.id, Severity.MEDIUM, result)
 
-def summary(finding: Finding) -> str:
-    return f"{tests_phrase(finding, 'passes', 'pass')} under an xfail mark that can go"
+    def headline(self, finding: Finding) -> str:
+        return f"{tests_phrase(finding, 'passes', 'pass')} under an xfail mark that can go"

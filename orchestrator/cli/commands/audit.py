@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
+from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.cli.options import Json, RunName, farm_of
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
 from orchestrator.config.files import suggest, validate_options
-from orchestrator.config.waivers import Waiver
 from orchestrator.model.errors import BadInput
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+from orchestrator.audit.rules import rule_of
 from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.jobs import print_known
 from orchestrator.cli.output.terminal import Cell, say, shortened, styled
 from orchestrator.model.audits import Audit
-from orchestrator.model.findings import Problem, Rule, Severity
+from orchestrator.model.findings import Problem, Severity
 from orchestrator.model.records import RunKind
 from orchestrator.payload.ids import file_of
 from orchestrator.service.findings.audits import fold, headline
@@ -24,9 +25,9 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
     problems, names = fold(audit.findings), words.environment_names(audit)
     title = "Audit" if under_job_table else f"R{audit.run.title[1:]} on {audit.run.branch}"
     say(styled(title, "bold"), f"{words.compared_with(audit)}: ", styled(words.verdict(audit, problems), "bold"))
-    if under_job_table and any(problem.lead.rule is Rule.INCOMPLETE for problem in problems):
+    if under_job_table and any(problem.lead.about_job for problem in problems):
         say(styled("high", STYLES[Severity.HIGH]), " incomplete: not every job has a full account, as listed above")
-        problems = [problem for problem in problems if problem.lead.rule is not Rule.INCOMPLETE]
+        problems = [problem for problem in problems if not problem.lead.about_job]
     high = [problem for problem in problems if problem.lead.alarming]
     in_full = problems if everything else high[:MAX_IN_FULL]
     # Several problems have to share one screen.
@@ -46,7 +47,7 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         say(styled("accepted", "dim"), f" by {acceptance.by}: {acceptance.why}")
     for caveat in words.caveats(audit):
         say(caveat)
-    if audit.run.kind is not RunKind.SCRATCH and any(problem.lead.rule is not Rule.INCOMPLETE for problem in high):
+    if audit.run.kind is not RunKind.SCRATCH and any(not problem.lead.about_job for problem in high):
         run = audit.run.id
         say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
 
@@ -65,7 +66,7 @@ def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int | None
     tests = problem.tests
     if lines is None or len(tests) <= max(lines, FEW_TESTS):
         for test in tests:
-            old = lead.evidence.moved_from.get(test)
+            old = rule_of(lead).former_ids(lead).get(test)
             say(f"  - {test}", styled(f" was {old}" if old else "", "dim"))
     else:
         for line in _by_file(tests, lines):
@@ -99,11 +100,8 @@ def _print_lesser(audit: Audit, problems: Sequence[Problem], names: Mapping[str,
         _print_briefly(problem, names)
     if len(notable) > MAX_LESSER:
         say(f"and {len(notable) - MAX_LESSER:,} more: farm audit {audit.run.id} --all")
-    if count := words.never_run(audit):
-        say(
-            styled("medium", STYLES[Severity.MEDIUM]),
-            f" never-runs: {count} ran nowhere; see farm coverage {audit.run.id}",
-        )
+    for severity, rule, tally in words.tallies(audit):
+        say(styled(severity, STYLES[severity]), f" {rule}: {tally}; see farm coverage {audit.run.id}")
 
 
 def _label(problem: Problem) -> tuple[Cell, ...]:

@@ -10,7 +10,7 @@ from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.terminal import shortened, visible
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.expectations import KnownFailureUse
-from orchestrator.model.findings import Finding, Problem, Rule, Severity, State
+from orchestrator.model.findings import Finding, Problem, Severity, State
 from orchestrator.service.findings.audits import fold, headline
 
 MAX_TESTS = 10
@@ -35,8 +35,8 @@ def markdown(audit: Audit) -> str:
             blocks.append(f"And {len(notable) - shown:,} more: `farm audit {audit.run.id} --all` lists them.")
             break
         blocks.append(block)
-    if count := words.never_run(audit):
-        blocks.append(f"In all, {count} ran in no environment: `farm coverage {audit.run.id}` says why.")
+    for _, _, tally in words.tallies(audit):
+        blocks.append(f"In all, {tally}: `farm coverage {audit.run.id}` says why.")
     return "\n\n".join(blocks) + "\n"
 
 
@@ -171,7 +171,7 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
     case = ElementTree.Element("testcase", classname=suite, name=name)
     details = "\n".join(map(_xml, [finding.summary, *_evidence_and_tests(Problem((finding,)))]))
     if finding.alarming or finding.waived:
-        tag = "skipped" if finding.waived else "error" if finding.rule is Rule.INCOMPLETE else "failure"
+        tag = "skipped" if finding.waived else "error" if finding.about_job else "failure"
         ElementTree.SubElement(case, tag, message=_xml(finding.summary)).text = details
     else:
         ElementTree.SubElement(case, "system-out").text = details

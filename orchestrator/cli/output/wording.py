@@ -4,11 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from orchestrator.audit.rules import RULES, rule_of
 from orchestrator.cli.output.terminal import counted, shortened
 from orchestrator.model.audits import Audit, WaiverStatus
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
-from orchestrator.model.findings import Difference, Finding, Problem, Rule, Severity, State
+from orchestrator.model.findings import Difference, Finding, Problem, Severity, State
 from orchestrator.model.records import Job
 
 MAX_NAMED = 3
@@ -55,18 +56,21 @@ def where(problem: Problem, names: Mapping[str, str]) -> str:
 def by_rule(findings: Sequence[Finding]) -> Iterator[tuple[str, Finding]]:
     """The largest finding of each rule, with the key that names it, or it and its like in other environments."""
     for rule in dict.fromkeys(finding.rule for finding in findings):
-        first, *others = (finding for finding in findings if finding.rule is rule)
+        first, *others = (finding for finding in findings if finding.rule == rule)
         yield first.problem if others else first.key, first
 
 
 def is_routine(problem: Problem) -> bool:
-    """Only tests that run nowhere: most suites have dozens of such reasons, which `farm coverage` lists."""
-    return problem.rules == [Rule.NEVER_RUNS]
+    """Reports only count its tests: most suites have dozens of such problems, which `farm coverage` lists."""
+    return all(rule_of(finding).tally for finding in problem.findings)
 
 
-def never_run(audit: Audit) -> str | None:
-    idle = [finding for finding in audit.findings if finding.rule is Rule.NEVER_RUNS and not finding.waived]
-    return counted(len({(finding.suite, test) for finding in idle for test in finding.tests}), "test") if idle else None
+def tallies(audit: Audit) -> Iterator[tuple[Severity, str, str]]:
+    """For each rule whose open findings are only counted: their severity, its name, and `3 tests ran nowhere`."""
+    for name, rule in RULES.items():
+        if rule.tally and (found := [it for it in audit.findings if it.rule == name and not it.waived]):
+            tests = {(finding.suite, test) for finding in found for test in finding.tests}
+            yield found[0].severity, name, f"{counted(len(tests), 'test')} {rule.tally}"
 
 
 def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:

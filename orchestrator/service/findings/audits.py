@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from functools import cache
 
 from orchestrator.audit.findings.grouping import by_gravity, fold
+from orchestrator.audit.findings.waiver_file import Waiver, load_waivers, waivers_path
 from orchestrator.audit.findings.waivers import Waiving, conditions_hold, split_known, uses_of
-from orchestrator.audit.rules import headline
-from orchestrator.audit.rules.incomplete import incomplete_finding
+from orchestrator.audit.rules import RULES, headline
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
@@ -20,7 +20,6 @@ from orchestrator.model.results import FAILING, PASSING, Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import audits_against
 from orchestrator.service.findings.refresh import Subjects, audit_changes, flat_facts_of, refresh_audits
-from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.store import audits, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
@@ -28,6 +27,10 @@ from orchestrator.store.database import Connection
 __all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline"]
 
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
+
+
+def read_waivers(farm: Farm) -> tuple[Waiver, ...]:
+    return load_waivers(waivers_path(farm.config.folder))
 
 
 def audit_exit_code(audit: Audit) -> int:
@@ -131,7 +134,7 @@ def _read(
     if job.status is not Status.COMPLETE:
         unfinished = tuple(result.id for result in outcomes.results_having(connection, job.id, [Outcome.NOT_RUN]))
         previous = lineage.job_before(connection, job.series_id, run.branch, RunRef.of(run))
-        findings.append(incomplete_finding(job, unfinished, previous))
+        findings += [found for rule in RULES.values() for found in rule.job_findings(job, unfinished, previous)]
     return AuditedJob(job, audit.compared_with, audit.is_history, failures, known), findings
 
 

@@ -4,11 +4,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
 
-from orchestrator.audit.baselines.inheritance import follow_moves, with_resets
+from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, with_resets
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.grouping import examine
-from orchestrator.audit.keys import Rekeying
 from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheritance, runs_named
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import RunRef

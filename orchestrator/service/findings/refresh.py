@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from orchestrator.audit.baselines.definitions import read_definitions
-from orchestrator.audit.baselines.inheritance import follow_moves, with_resets, worth_storing
+from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, with_resets, worth_storing
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
+from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.facts import flatten
 from orchestrator.audit.findings.grouping import examine
-from orchestrator.audit.keys import Rekeying
+from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.environments.toolkit.verification import broken_promises
 from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
@@ -29,12 +29,6 @@ from orchestrator.service.farm import Farm
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
-
-RULES_VERSION = 3
-"""Raise it when a rule or a claim improves: stored audits are then computed again.
-
-Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.
-"""
 
 
 class Subjects:

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from orchestrator.audit.findings.waiver_file import Waiver, append_waivers, waivers_path
 from orchestrator.audit.keys import MAX_LENGTH, steady, without_numbers
-from orchestrator.config.waivers import Waiver, append_waivers, waivers_path
+from orchestrator.audit.rules import rule_of
 from orchestrator.ingest.text import storable
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.errors import BadInput, NotFound
-from orchestrator.model.findings import Finding, Rule, RunRef
+from orchestrator.model.findings import Finding, RunRef
 from orchestrator.model.records import Run
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_run
@@ -47,7 +48,7 @@ def accept_findings(farm: Farm, run: Run, findings: Sequence[Finding], why: str,
             job = its_jobs[finding.suite, finding.environment]
             acceptance = Acceptance(finding.key, finding.rule, RunRef.of(run), run.branch, finding.tests, why, by, now)
             audits.add_acceptance(connection, job.series_id, acceptance)
-            jobs.update_job(connection, job.id)
+            jobs.mark_for_audit(connection, job.id)
     refresh_audits(farm)
     return chosen
 
@@ -77,13 +78,13 @@ def add_waivers(farm: Farm, waivers: list[Waiver]) -> Path:
 
 def _reason_pattern(finding: Finding) -> str:
     """It has to match tomorrow's wording too."""
-    shape = (without_numbers if finding.rule is Rule.NEW_FAILURE else steady)(finding.reason)
+    shape = (without_numbers if rule_of(finding).about_failures else steady)(finding.reason)
     return f"{shape}*" if len(finding.reason) >= MAX_LENGTH else shape
 
 
 def _settleable(findings: Sequence[Finding]) -> list[Finding]:
     """Where some of the tests are waived or known failures, the key stands for the others."""
-    if any(finding.rule is Rule.INCOMPLETE for finding in findings):
+    if any(finding.about_job for finding in findings):
         raise BadInput("an incomplete job can't be accepted or waived; fix its cause, then `farm resume` the run")
     still_open = [finding for finding in findings if not (finding.waived or finding.known)]
     open_problems = {finding.problem for finding in still_open}

@@ -18,16 +18,15 @@ from orchestrator.investigate.check import Base, changed_checkout, checkout_of, 
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, FarmError
-from orchestrator.model.findings import Rule, State
+from orchestrator.model.findings import State
 from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import Plan
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.audits import audit_exit_code, audit_run
+from orchestrator.service.findings.audits import audit_exit_code, audit_run, read_waivers
 from orchestrator.service.findings.baselines import run_baselines
-from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.service.investigations.scratch import run_scratch, run_scratch_plan, was_stopped
 from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
@@ -79,7 +78,7 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
 def audit_check(farm: Farm, check: Check) -> Audit:
     """Without the findings that the base has too."""
     audit = audit_run(farm, check.change, check.baselines)
-    findings = [each for each in audit.findings if each.state is State.NEW or each.rule is Rule.INCOMPLETE]
+    findings = [each for each in audit.findings if each.state is State.NEW or each.about_job]
     return replace(audit, findings=findings)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 
+from orchestrator.audit.rules import rule_of
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.endings import Ending
 from orchestrator.investigate.explain import (
@@ -19,7 +20,7 @@ from orchestrator.investigate.removals import Removal, removal_in
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, FarmError, NotFound
-from orchestrator.model.findings import Finding, Rule, State
+from orchestrator.model.findings import Finding, State
 from orchestrator.model.investigations import Explanation
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
@@ -101,7 +102,7 @@ def _explain_findings(farm: Farm, audit: Audit, watcher: Watcher) -> list[str]:
 
 def _unexplained(farm: Farm, audit: Audit) -> list[tuple[Finding, Skipped]]:
     """One environment of every problem comes before the second of any."""
-    findings = [finding for finding in audit.findings if finding.rule is Rule.NEW_SKIP and finding.alarming]
+    findings = [finding for finding in audit.findings if rule_of(finding).explained and finding.alarming]
     first_runs = {finding.key: finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
     with farm.database.read() as connection:
         known = audits.explanations_of(connection, set(first_runs.values()))

@@ -5,10 +5,10 @@ import json
 import zlib
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import IO, Annotated, TypeVar
+from typing import IO, Annotated, Any, TypeVar
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-from pydantic import AwareDatetime, BaseModel, Field, ValidationError
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError
 
 from orchestrator.ingest.text import MIB, REPORT_BYTES, UNPACKED_BYTES
 from orchestrator.model.baselines import Definitions
@@ -18,8 +18,8 @@ from orchestrator.model.facts import Facts
 from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
-from orchestrator.model.results import Result
-from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.model.results import Cause, Result
+from orchestrator.model.value import FORMAT_VERSION, known_fields
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits, source_key
 from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
@@ -32,6 +32,14 @@ MAX_FILES = 2000
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_TEST_SECONDS = 10**9
+
+
+def _known_result(record: Any) -> Any:
+    """Pydantic can't be told to ignore a named tuple's unknown keys."""
+    known = known_fields(Result._fields, record)
+    if isinstance(known, dict) and known.get("cause"):
+        known["cause"] = known_fields(Cause._fields, known["cause"])
+    return known
 
 
 class PackedFile(BaseModel):
@@ -55,7 +63,7 @@ class PackedJob(BaseModel):
     definitions: Definitions | None
     """What the audit read of its source, which the other farm doesn't have."""
     files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
-    results: list[Result]
+    results: list[Annotated[Result, BeforeValidator(_known_result)]]
 
 
 class Manifest(BaseModel):
@@ -71,15 +79,15 @@ class Manifest(BaseModel):
     """The members that each hold one."""
 
 
-def write_parcel(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, branch: str | None) -> None:
+def write_bundle(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, branch: str | None) -> None:
     """`label` and `branch` replace the run's own."""
     refresh_audits(farm)
-    with farm.database.read() as connection, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=3) as parcel:
+    with farm.database.read() as connection, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=3) as bundle:
         members = {f"jobs/{job.id}.json": job for job in jobs.jobs_of(connection, run.id)}
         if any(job.status in ACTIVE for job in members.values()):
             raise BadInput(f"{run.title} is still running; push it when it has ended")
         for member, job in members.items():
-            parcel.writestr(member, _job(connection, job, parcel))
+            bundle.writestr(member, _job(connection, job, bundle))
         manifest = Manifest(
             format=FORMAT_VERSION,
             origin=hashlib.sha256(runs.farm_token(connection).encode()).hexdigest()[:10],
@@ -90,14 +98,14 @@ def write_parcel(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, br
             notes=run.notes,
             jobs=list(members),
         )
-        parcel.writestr(MANIFEST, manifest.model_dump_json())
+        bundle.writestr(MANIFEST, manifest.model_dump_json())
 
 
-def _job(connection: Connection, job: Job, parcel: ZipFile) -> str:
+def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
     files = []
     for artifact in attempts.artifacts_of(connection, job.id):
         member = f"files/{artifact.id}"
-        parcel.writestr(member, attempts.artifact_content(connection, artifact.id))
+        bundle.writestr(member, attempts.artifact_content(connection, artifact.id))
         files.append(PackedFile(member=member, kind=artifact.kind, name=artifact.name, attempt=artifact.attempt))
     spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
     source = source_key(spec, lock)
@@ -127,7 +135,7 @@ class Received:
     changed: bool
 
 
-class _Parcel:
+class _Bundle:
     """Counts what is unpacked as it is asked for, since one member may be named many times."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -138,40 +146,41 @@ class _Parcel:
         try:
             size = self._zip.getinfo(member).file_size
         except KeyError:
-            raise BadInput(f"the parcel lacks {member!r:.80}; make it with `farm push`") from None
+            raise BadInput(f"the bundle lacks {member!r:.80}; make it with `farm push`") from None
         self._allowance -= size
         if size > REPORT_BYTES or self._allowance < 0:
             limits = f"{REPORT_BYTES // MIB} MiB a file and {UNPACKED_BYTES // MIB} MiB in all"
-            raise BadInput(f"unpacked, the parcel is past the limits of {limits}")
+            raise BadInput(f"unpacked, the bundle is past the limits of {limits}")
         with self._zip.open(member) as unpacking:
             return unpacking.read(size)
 
     def value(self, member: str, model: type[Model]) -> Model:
+        """Keys that a later version added are left out, at every depth."""
         try:
-            return model.model_validate_json(self.content(member))
+            return model.model_validate_json(self.content(member), extra="ignore")
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
             raise BadInput(f"{member}: {place}: {first['msg']}; do both farms run the same version?") from None
 
 
-def receive_parcel(farm: Farm, file: IO[bytes]) -> Received:
+def receive_bundle(farm: Farm, file: IO[bytes]) -> Received:
     """All of it or nothing."""
     try:
-        parcel = _Parcel(file)
-        manifest = _checked(parcel.value(MANIFEST, Manifest))
+        bundle = _Bundle(file)
+        manifest = _checked(bundle.value(MANIFEST, Manifest))
         with farm.database.write() as connection:
             run = _run_for(connection, manifest)
-            changes = [_store_job(connection, run, parcel, member) for member in manifest.jobs]
+            changes = [_store_job(connection, run, bundle, member) for member in manifest.jobs]
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
-        raise BadInput(f"not a parcel that `farm push` made: {error}") from error
+        raise BadInput(f"not a bundle that `farm push` made: {error}") from error
     refresh_audits(farm)
     return Received(run, any(changes))
 
 
 def _checked(manifest: Manifest) -> Manifest:
     if manifest.format > FORMAT_VERSION:
-        raise BadInput(f"the parcel's format is newer than {FORMAT_VERSION}; upgrade the server's cuda-farm")
+        raise BadInput(f"the bundle's format is newer than {FORMAT_VERSION}; upgrade the server's cuda-farm")
     if not EARLIEST <= manifest.started_at <= datetime.now(UTC) + CLOCK_SKEW:
         raise BadInput(f"the run began at {manifest.started_at.isoformat()}; check the clocks of both machines")
     checked_label(manifest.label)
@@ -193,14 +202,14 @@ def _run_for(connection: Connection, manifest: Manifest) -> Run:
     )
 
 
-def _store_job(connection: Connection, run: Run, parcel: _Parcel, member: str) -> bool:
-    packed = parcel.value(member, PackedJob)
+def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -> bool:
+    packed = bundle.value(member, PackedJob)
     _check_job(member, packed)
     job, is_new = _job_for(connection, run, packed)
     known = attempts.artifact_digests(connection, job.id)
     has_new_files = False
     for file in packed.files:
-        content = attempts.pack(file.kind, file.name, parcel.content(file.member))
+        content = attempts.pack(file.kind, file.name, bundle.content(file.member))
         if content.digest not in known:
             attempts.add_artifacts(connection, job.id, file.attempt, [content])
             has_new_files = True

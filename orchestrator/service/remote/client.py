@@ -4,19 +4,21 @@ import os
 import ssl
 import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from orchestrator.model.baselines import Baseline
+from orchestrator.audit.rules import RELEASED_RULES
+from orchestrator.model.baselines import Baseline, as_slots
 from orchestrator.model.errors import BadInput, NotFound, Unavailable
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import Job, Run
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import branch_baseline
-from orchestrator.service.remote.bundle import write_parcel
+from orchestrator.service.remote.bundle import write_bundle
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _TIMEOUT = httpx.Timeout(600, connect=15)
@@ -29,6 +31,20 @@ class BaselineAnswer(BaseModel):
     """Null where the branch has no history of the suite in that environment."""
 
 
+@dataclass(frozen=True)
+class SlottedBaseline(Baseline):
+    """With each past as an array of 14 slots, and without what later rules added."""
+
+    pasts: dict[str, list[Any]]  # type: ignore[assignment]
+
+
+class SlottedAnswer(BaseModel):
+    """For clients that don't ask for names. Those of the first release can read nothing else."""
+
+    format: int
+    baseline: SlottedBaseline | None
+
+
 class PushAnswer(BaseModel):
     format: int
     id: int
@@ -38,12 +54,21 @@ class PushAnswer(BaseModel):
     changed: bool
 
 
-def baseline_answer(farm: Farm, suite: str, environment: str, branch: str) -> BaselineAnswer:
+def baseline_answer(
+    farm: Farm, suite: str, environment: str, branch: str, *, named: bool
+) -> BaselineAnswer | SlottedAnswer:
     """No history is an answer, so that a client can't take a wrong address for it."""
     try:
-        return BaselineAnswer(format=FORMAT_VERSION, baseline=branch_baseline(farm, suite, environment, branch))
+        baseline = branch_baseline(farm, suite, environment, branch)
     except NotFound:
         return BaselineAnswer(format=FORMAT_VERSION, baseline=None)
+    if named:
+        return BaselineAnswer(format=FORMAT_VERSION, baseline=baseline)
+    older: dict[str, Any] = {
+        "pasts": {test: as_slots(past, RELEASED_RULES) for test, past in baseline.pasts.items()},
+        "acceptances": tuple(each for each in baseline.acceptances if each.rule in RELEASED_RULES),
+    }
+    return SlottedAnswer(format=FORMAT_VERSION, baseline=SlottedBaseline(**vars(baseline) | older))
 
 
 class Remote:
@@ -67,11 +92,11 @@ class Remote:
             checked_name("--branch", branch)
         if not self._token:
             raise BadInput("pushing needs the server's token; set FARM_TOKEN to it")
-        with tempfile.TemporaryFile() as parcel:
-            write_parcel(farm, run, parcel, label=label, branch=branch)
-            parcel.seek(0)
+        with tempfile.TemporaryFile() as bundle:
+            write_bundle(farm, run, bundle, label=label, branch=branch)
+            bundle.seek(0)
             return self._ask(
-                "POST", "/api/pushes", PushAnswer, files={"parcel": ("run.zip", parcel, "application/zip")}
+                "POST", "/api/pushes", PushAnswer, files={"parcel": ("run.zip", bundle, "application/zip")}
             )
 
     def baselines(self, its_jobs: Sequence[Job]) -> list[Baseline]:
@@ -79,7 +104,7 @@ class Remote:
         return list(filter(None, map(self._baseline, its_jobs)))
 
     def _baseline(self, job: Job) -> Baseline | None:
-        asked = ({"suite": job.suite, "env": name} for name in job.environment.names)
+        asked = ({"suite": job.suite, "env": name, "named": "true"} for name in job.environment.names)
         answers = (self._ask("GET", "/api/baseline", BaselineAnswer, params=params) for params in asked)
         return next((answer.baseline for answer in answers if answer.baseline), None)
 

@@ -22,7 +22,7 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.service.findings.audits import read_waivers
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_again, plan_request, source_folders
 from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import Connection

@@ -18,7 +18,7 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, coinciding
 from orchestrator.service.farm import Farm, recover
-from orchestrator.service.findings.waivers import read_waivers
+from orchestrator.service.findings.audits import read_waivers
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs, stale_skips
 from orchestrator.service.investigations.explain import explain_new_skips
 from orchestrator.service.investigations.scratch import was_stopped

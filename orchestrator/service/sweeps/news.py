@@ -7,10 +7,11 @@ so a finding that somebody's `farm run` met first is still announced.
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from orchestrator.audit.keys import Rekeying
+from orchestrator.audit.baselines.inheritance import Rekeying
+from orchestrator.audit.rules import rule_of
 from orchestrator.config.sweeps import Sweep
 from orchestrator.model.audits import Audit
-from orchestrator.model.findings import Finding, Rule, RunRef, Severity
+from orchestrator.model.findings import Finding, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
@@ -102,7 +103,7 @@ def _compared(
     news: News, findings: Sequence[Finding], told: Sequence[Announcement], checks: Checks, lowest: Severity
 ) -> tuple[News, list[Announcement]]:
     """The news with its problems and recoveries, and what stands announced after it."""
-    about_tests = [finding for finding in findings if finding.rule is not Rule.INCOMPLETE]
+    about_tests = [finding for finding in findings if not finding.about_job]
     notable = [finding for finding in about_tests if finding.severity in (Severity.HIGH, lowest) and not finding.waived]
     known = {announcement.key: set(announcement.tests) for announcement in told}
     fresh = [finding for finding in notable if not known.get(finding.key, set()).issuperset(finding.tests)]
@@ -159,9 +160,5 @@ def _has_recovered(announcement: Announcement, findings: Sequence[Finding], chec
     if not announcement.recovery or (place in checks and announcement.key in checks[place].accepted):
         return False
     there = (finding for finding in findings if (finding.suite, finding.environment) == place)
-    graver = (
-        finding
-        for finding in there
-        if finding.severity is Severity.HIGH or finding.rule in (Rule.VANISHED, Rule.NEW_FAILURE)
-    )
+    graver = (finding for finding in there if finding.severity is Severity.HIGH or rule_of(finding).bars_recovery)
     return not any(tests.intersection(finding.tests) for finding in graver)

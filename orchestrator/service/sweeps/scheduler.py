@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 
+from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import RULES_VERSION, audit_next, has_outdated_audits
+from orchestrator.service.findings.refresh import audit_next, has_outdated_audits
 from orchestrator.service.sweeps.execution import see_through
 from orchestrator.service.sweeps.firings import SweepState, claim, keeper_prefix, sweep_states
 from orchestrator.service.sweeps.messages import describe, settings_message

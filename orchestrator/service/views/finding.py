@@ -8,15 +8,15 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator.audit.ids import parts_of
+from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.config.suites import built_in_suites
 from orchestrator.model.errors import NotFound
-from orchestrator.model.findings import Finding, Handled, Rule
+from orchestrator.model.findings import Finding, Handled
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.audits import fold, headline
+from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
-from orchestrator.service.findings.waivers import read_waivers
 from orchestrator.service.views.documents.audits import FindingKeys, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Scope, Scoped, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
@@ -85,7 +85,7 @@ class FlaggedTest:
     id: str
     job: int
     """That of its gravest finding."""
-    rules: list[Rule]
+    rules: list[RuleName]
     environments: list[str]
     moved_from: str | None
 
@@ -146,12 +146,12 @@ def _part(farm: Farm, job: JobBrief, finding: Finding) -> Part:
 
 def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
     """Those of the gravest finding first."""
-    found: dict[str, tuple[int, dict[Rule, None], dict[str, None]]] = {}
+    found: dict[str, tuple[int, dict[str, None], dict[str, None]]] = {}
     for (_, finding), job in zip(placed, briefs, strict=True):
         for test in finding.tests:
             _, rules, environments = found.setdefault(test, (job.id, {}, {}))
             rules[finding.rule] = environments[job.short_environment] = None
-    moves = {new: old for _, finding in placed for new, old in finding.evidence.moved_from.items()}
+    moves = {new: old for _, finding in placed for new, old in rule_of(finding).former_ids(finding).items()}
     return [
         FlaggedTest(test, job_id, list(rules), list(names), moves.get(test))
         for test, (job_id, rules, names) in found.items()
@@ -180,7 +180,7 @@ def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[F
 def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Commands:
     spec = jobs.spec_of(subjects.connection, job.id)
     in_run = f"--run {job.run_id}"
-    if lead.rule is Rule.INCOMPLETE:
+    if lead.about_job:
         return Commands(resume=f"farm resume {job.run_id}" if spec else None)
     subject = subjects.load(job)
     # One function shows it as well as all would, and its parameter cases may be what vanished.

@@ -11,7 +11,7 @@ from statistics import median
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.expectations import KnownFailureUse
-from orchestrator.model.findings import Finding, Rule, Severity, State
+from orchestrator.model.findings import Finding, Severity, State
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
@@ -142,7 +142,7 @@ def is_stale(starts: Sequence[datetime], now: datetime) -> bool:
 
 def _cell(farm: Farm, line: Line, audited: AuditedJob, placed: Sequence[Placed], row: str, now: datetime) -> Cell:
     job, points = audited.job, line.ended or line.points
-    alarming = [finding for _, finding in placed if finding.alarming and finding.rule is not Rule.INCOMPLETE]
+    alarming = [finding for _, finding in placed if finding.alarming and not finding.about_job]
     stale = is_stale([point.started_at for point in points], now)
     return Cell(
         suite=line.suite,

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import short_names
-from orchestrator.model.findings import Finding, Handled, Rule, Severity, State
+from orchestrator.model.findings import Finding, Handled, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
@@ -21,7 +22,7 @@ Placed = tuple[Job, Finding]
 
 class FindingsQuery(Scope, Searched):
     severity: Severity | None = None
-    rule: Rule | None = None
+    rule: RuleName | None = None
     state: State | None = None
     waived: bool | None = None
 
@@ -37,7 +38,7 @@ class ProblemBrief:
     suite: str
     headline: str
     reason: str
-    rules: list[Rule]
+    rules: list[RuleName]
     environments: list[str]
     """By their short names."""
     test_count: int
@@ -72,7 +73,7 @@ class Audits:
         for age, point in enumerate(line.ended):
             audited, findings = self.of(point.run, point.job)
             for finding in findings:
-                lives_on = finding.rule is not Rule.INCOMPLETE and not seen.issuperset(finding.tests)
+                lives_on = not finding.about_job and not seen.issuperset(finding.tests)
                 if not age or (lives_on and finding.key not in keys):
                     yield audited.job, finding
             if point.is_full:
@@ -134,7 +135,7 @@ def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
             test_count=len(problem.tests),
             first_run=_first_run(problem.grave),
             handled=next(iter(problem.handled), None),
-            fact=next((it.evidence.fact for it in problem.findings if it.rule is Rule.CONTRADICTED), None),
+            fact=next(filter(None, (rule_of(it).refutation(it) for it in problem.findings)), None),
         )
         for problem in fold(finding for _, finding in placed)
     ]

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.dispatch.farm import as_owner
-from orchestrator.service.findings.refresh import RULES_VERSION
 from orchestrator.service.sweeps.firings import claim
 from orchestrator.service.sweeps.notifications import undelivered
 from orchestrator.service.sweeps.scheduler import scheduler, sweep_states

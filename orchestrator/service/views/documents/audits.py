@@ -5,9 +5,10 @@ from dataclasses import asdict
 from typing_extensions import TypedDict
 
 from orchestrator.audit.findings.grouping import fold
+from orchestrator.audit.rules import RuleName
 from orchestrator.model.audits import Audit, AuditedJob, WaiverStatus, WaiverUse
 from orchestrator.model.baselines import Acceptance
-from orchestrator.model.findings import Evidence, Finding, Problem, Rule, RunRef, Severity, State
+from orchestrator.model.findings import Evidence, Finding, Problem, RunRef, Severity, State
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.findings.audits import audit_exit_code
 from orchestrator.service.views.documents.runs import (
@@ -26,7 +27,7 @@ from orchestrator.service.views.documents.runs import (
 class FindingKeys(TypedDict):
     key: str
     problem: str
-    rule: Rule
+    rule: RuleName
     severity: Severity
     state: State
     suite: str
@@ -51,7 +52,7 @@ class ProblemEntry(TypedDict):
     suite: str
     reason: str
     summary: str
-    rules: list[Rule]
+    rules: list[RuleName]
     environments: list[str]
     test_count: int
     findings: list[str]
@@ -78,7 +79,7 @@ class WaiverEntry(TypedDict):
 
 class AcceptanceEntry(TypedDict):
     key: str
-    rule: Rule
+    rule: RuleName
     tests: list[str]
     why: str
     by: str
@@ -134,6 +135,7 @@ def _evidence(evidence: Evidence) -> dict[str, object]:
     """Leaves out what is empty."""
     runs = {name: run_reference(value) for name, value in vars(evidence).items() if isinstance(value, RunRef)}
     document = asdict(evidence) | runs
+    document |= document.pop("details")
     return {name: list(value) if isinstance(value, tuple) else value for name, value in document.items() if value}
 
 

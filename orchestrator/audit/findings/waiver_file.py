@@ -7,10 +7,10 @@ from typing import Annotated, Any
 import tomli_w
 from pydantic import BeforeValidator
 
+from orchestrator.audit.rules import RULES, RuleName
 from orchestrator.config.files import load_toml, suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import Conditions, Patterns, Text
-from orchestrator.model.findings import Rule
 from orchestrator.model.value import Value
 
 FILE_NAME = "waivers.toml"
@@ -25,10 +25,11 @@ def _date(value: Any) -> date:
 
 
 def _waivable(rule: Any) -> Any:
-    if rule == Rule.INCOMPLETE:
-        raise ValueError("an incomplete job can't be waived; remove this waiver")
-    if isinstance(rule, str) and rule not in set(Rule):
-        raise ValueError(f"no rule {rule!r:.80}; {suggest(rule, set(Rule) - {Rule.INCOMPLETE})}")
+    waivable = [name for name, each in RULES.items() if not each.about_jobs]
+    if isinstance(rule, str) and rule not in waivable:
+        if rule in RULES:
+            raise ValueError("an incomplete job can't be waived; remove this waiver")
+        raise ValueError(f"no rule {rule!r:.80}; {suggest(rule, waivable)}")
     return rule
 
 
@@ -37,7 +38,7 @@ class Waiver(Value):
 
     suite: Text
     environment: Text = "*"
-    rule: Annotated[Rule | None, BeforeValidator(_waivable)] = None
+    rule: Annotated[RuleName | None, BeforeValidator(_waivable)] = None
     reason: str = "*"
     tests: Patterns = ("*",)
     when: Conditions = {}  # noqa: RUF012
