@@ -1,5 +1,6 @@
 """Sees one run through: a thread for each host, until every job has ended or the run is stopped."""
 
+import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -15,7 +16,7 @@ from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.host_loop import HostLoop
 from orchestrator.dispatch.state import HostState, RunState, Ticket
 from orchestrator.model.job import ACTIVE
-from orchestrator.model.records import Job
+from orchestrator.model.records import Job, Run
 from orchestrator.plan.matrix import no_host
 from orchestrator.store import attempts, jobs, runs
 from orchestrator.store.database import Connection, StoreError
@@ -27,6 +28,8 @@ SHUTDOWN_SECONDS = 10
 
 Working = dict[HostLoop, Future[None]]
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Watcher:
@@ -34,9 +37,13 @@ class Watcher:
 
     show: Callable[[Sequence[Job], Mapping[int, str]], None] = lambda jobs, activity: None
     """Gets the jobs, and what the queued ones are waiting for."""
-    stop: Callable[[int], Ending | None] = lambda run_id: None
+    stop: Callable[[], Ending | None] = lambda: None
     detach: Callable[[], bool] = lambda: False
     """True once the caller shuts down: a cluster's jobs then go on until the run is resumed, and others are stopped."""
+    stored: Callable[[Run], object] = lambda run: None
+    """Gets a new run once it is stored, before any of its jobs starts."""
+    say: Callable[[str], None] = log.info
+    """Gets remarks on what follows a run."""
 
 
 def dispatch(farm: Farm, run_id: int, watcher: Watcher) -> None:
@@ -127,7 +134,7 @@ def _supervise(run_state: RunState, working: Working, watcher: Watcher) -> Endin
             current = jobs.jobs_of(connection, run_id)
             cancelled = runs.get_run(connection, run_id).cancel_requested
         watcher.show(current, run_state.activity)
-        if stop := CANCELLED if cancelled else watcher.stop(run_id):
+        if stop := CANCELLED if cancelled else watcher.stop():
             return stop
         if watcher.detach() or not any(job.status in ACTIVE for job in current):
             return stopped("The farm was shut down")

@@ -7,7 +7,7 @@ from orchestrator.dispatch import dispatcher, health, host_loop
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.service.admin.hosts import forget_host, report_hosts, set_drained
-from orchestrator.service.runs.execution import resume_run
+from orchestrator.service.runs.execution import resume_jobs
 from orchestrator.service.views.documents.admin import hosts_document
 from tests.support.farm import eventually
 from tests.support.hosts_scripted import ScriptedHost
@@ -24,7 +24,7 @@ def listed(scripted):
 
 
 def resume(scripted, label):
-    resume_run(scripted.open(), scripted.find(label), Watcher())
+    resume_jobs(scripted.open(), scripted.find(label), Watcher())
     return scripted.jobs(label)
 
 

@@ -10,7 +10,7 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
 from orchestrator.payload.layout import ENTRY
 from orchestrator.payload.order import Order
-from orchestrator.service.runs.execution import detached_runs, request_cancel, resume_run, wait_until_ended
+from orchestrator.service.runs.execution import detached_runs, request_cancel, resume_jobs, wait_until_ended
 from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import StoreError
 from tests.support.farm import eventually
@@ -242,7 +242,7 @@ def test_a_cluster_gets_200_jobs_once_each_across_a_restart(scripted):
 
     scripted.use(cluster, poll_seconds=1)
     began = time.monotonic()
-    resume_run(scripted.open(), run, Watcher())
+    resume_jobs(scripted.open(), run, Watcher())
     assert sorted(cluster.started) == sorted(suites)
     assert cluster.polls <= 1 + time.monotonic() - began
     assert all((job["counts"], len(job["attempts"])) == ({"passed": 2}, 1) for job in scripted.jobs("burst"))

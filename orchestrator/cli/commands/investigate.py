@@ -7,21 +7,19 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.commands.audit import require_format
-from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, RunName, farm_of, with_choices
+from orchestrator.cli.options import ExplainSeconds, Json, OnlyEnvironment, OnlySuite, RunName, farm_of, with_choices
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.investigations import print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
-from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.investigate.lint import LintReport, lint_paths
 from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.audits import Audit
-from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.investigations import Challenge, TrialVerdict
-from orchestrator.model.records import Run, total_counts
+from orchestrator.model.records import total_counts
 from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs
 from orchestrator.service.investigations.check import Check, audit_check, check_exit_code, run_check
@@ -36,10 +34,6 @@ from orchestrator.service.views.documents.investigations import (
 )
 
 MAX_REASON_LENGTH = 120
-ExplainSeconds = Annotated[
-    int | None,
-    typer.Option(metavar="N", min=0, max=10**6, help="Time for explaining new skips; 0 for none. Default: 180."),
-]
 
 
 def challenge(
@@ -76,8 +70,7 @@ def challenge(
         raise typer.Exit(FarmError.exit_code)
 
 
-def _print_challenge(found: "Challenge", *, everything: bool) -> None:
-
+def _print_challenge(found: Challenge, *, everything: bool) -> None:
     passes, fails, untried = map(found.count, TrialVerdict)
     say(
         styled(f"{found.suite} in {found.environment}", "bold"),
@@ -121,23 +114,10 @@ def explain(
         print_explanation(explanation)
 
 
-def explain_run(
-    farm: "Farm", run: "Run", watcher: "Watcher", seconds: int | None, baselines: "list[Baseline] | None" = None
-) -> None:
-    """Between a run's last job and its report."""
-    from dataclasses import replace
-    from functools import cache
-
-    announce = cache(lambda: say("Tracing the new skips to their causes", stderr=True))
-    quiet = replace(watcher, show=lambda jobs, activity: announce())
-    for line in explain_new_skips(farm, run, quiet, seconds, baselines):
-        say(line, stderr=True)
-
-
 @with_choices
 def check(
     context: typer.Context,
-    request: "Request",
+    request: Request,
     base: Annotated[str, typer.Option(metavar="REF", help="The branch that the change is to be merged into.")],
     everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
     form: Annotated[
@@ -154,7 +134,7 @@ def check(
     farm = farm_of(context)
     with watching() as watcher:
         done = run_check(farm, request, base, watcher)
-        explain_run(farm, done.change, watcher, explain_seconds, done.baselines)
+        explain_new_skips(farm, done.change, watcher, explain_seconds, done.baselines)
     audit = audit_check(farm, done)
     status = check_exit_code(done, audit)
     if as_json:
@@ -168,8 +148,7 @@ def check(
     raise typer.Exit(status)
 
 
-def _print_check(farm: "Farm", done: "Check", audit: "Audit", ref: str, *, everything: bool) -> None:
-
+def _print_check(farm: Farm, done: Check, audit: Audit, ref: str, *, everything: bool) -> None:
     jobs = [audited.job for audited in audit.jobs]
     if done.base:
         counts = describe_counts(total_counts(find_jobs(farm, done.base))) or "no results"
@@ -199,8 +178,7 @@ def lint(
     raise typer.Exit(BadInput.exit_code if report.problems else int(bool(report.findings)))
 
 
-def _print(report: "LintReport") -> None:
-
+def _print(report: LintReport) -> None:
     for finding in report.findings:
         say(styled(f"{finding.file}:{finding.line}: ", "bold"), styled(finding.rule, "yellow"), f": {finding.message}")
     summary = f"{counted(len(report.findings), 'finding')} in {counted(report.checked, 'file')}"

@@ -1,12 +1,21 @@
 """`farm run`, `plan`, `build`, `resume`, `cancel` and `shell`."""
 
+import subprocess
 from functools import partial
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli.commands.investigate import ExplainSeconds, explain_run
-from orchestrator.cli.options import Json, Label, OnlyEnvironment, OnlySuite, RunName, farm_of, with_choices
+from orchestrator.cli.options import (
+    ExplainSeconds,
+    Json,
+    Label,
+    OnlyEnvironment,
+    OnlySuite,
+    RunName,
+    farm_of,
+    with_choices,
+)
 from orchestrator.cli.output.conclusion import conclude
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import print_json, print_table, say, styled
@@ -17,9 +26,10 @@ from orchestrator.model.names import checked_label
 from orchestrator.model.records import overall_status
 from orchestrator.payload.shell import PYTEST_COMMAND
 from orchestrator.service.investigations.scratch import opened
+from orchestrator.service.lifecycle import resume_run, run_request
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.runs.builds import build_plan, push_request
-from orchestrator.service.runs.execution import request_cancel, resume_run, run_request, wait_until_ended
+from orchestrator.service.runs.execution import request_cancel, wait_until_ended
 from orchestrator.service.runs.planning import Request, plan_request
 from orchestrator.service.sweeps.execution import find_sweep, plan_sweep
 from orchestrator.service.views.documents.execution import build_document, plan_document
@@ -31,7 +41,7 @@ MAX_JOBS_NAMED = 8
 @with_choices
 def run(
     context: typer.Context,
-    request: "Request",
+    request: Request,
     label: Label = None,
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
@@ -39,10 +49,7 @@ def run(
     """Arguments after -- go to pytest; a path or node id among them replaces the suite's paths."""
     farm = farm_of(context)
     with watching() as watcher:
-        finished = run_request(farm, request, label, watcher)
-        explain_run(farm, finished, watcher, explain_seconds)
-    # Only now, because it loads the audit, which no job should wait for.
-
+        finished = run_request(farm, request, label, watcher, explain_seconds)
     conclude(farm, finished, as_json=as_json)
 
 
@@ -53,8 +60,7 @@ def resume(
     found = find_run(farm, run)
     was_complete = overall_status(find_jobs(farm, found)) is Status.COMPLETE
     with watching() as watcher:
-        resume_run(farm, found, watcher)
-        explain_run(farm, found, watcher, explain_seconds)
+        resume_run(farm, found, watcher, explain_seconds)
     if was_complete:
         say(f"Nothing to resume: every test of {found.title} has an outcome. `farm run` runs them again.", stderr=True)
     conclude(farm, found, as_json=as_json)
@@ -73,7 +79,7 @@ def cancel(context: typer.Context, run: RunName = None) -> None:
 
 @with_choices
 def plan(
-    context: typer.Context, request: "Request", sweep: SweepName = None, label: Label = None, as_json: Json = False
+    context: typer.Context, request: Request, sweep: SweepName = None, label: Label = None, as_json: Json = False
 ) -> None:
     checked_label(label)
     if sweep is None:
@@ -109,7 +115,7 @@ Push = Annotated[bool, typer.Option("--push", help="Build images and push them t
 
 
 @with_choices
-def build(context: typer.Context, request: "Request", push: Push = False, as_json: Json = False) -> None:
+def build(context: typer.Context, request: Request, push: Push = False, as_json: Json = False) -> None:
     farm, tell = farm_of(context), partial(say, stderr=True)
     outcomes = []
     for built in push_request(farm, request, tell) if push else build_plan(farm, plan_request(farm, request), tell):
@@ -133,8 +139,6 @@ def shell(
     ] = None,
 ) -> None:
     """There, farm-pytest is the job's pytest command."""
-    import subprocess
-
     farm = farm_of(context)
     found = find_run(farm, run)
     job, *others = jobs = find_jobs(farm, found, suite, environment)

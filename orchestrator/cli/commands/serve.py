@@ -1,8 +1,14 @@
 """`farm serve`, `demo` and `sweep`."""
 
+import logging
 import os
+import signal
+import tempfile
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from socket import socket
+from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 
@@ -24,10 +30,6 @@ from orchestrator.service.sweeps.notifications import deliver, undelivered, unus
 from orchestrator.service.sweeps.scheduler import scheduler
 from orchestrator.service.views.documents.execution import sweeps_document
 
-if TYPE_CHECKING:
-    from socket import socket
-
-
 LOOPBACK = "127.0.0.1"
 Host = Annotated[str, typer.Option(metavar="H", help="The address to listen on; 0.0.0.0 for all.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, metavar="P", help="0 takes any free one.")]
@@ -46,10 +48,6 @@ def serve(context: typer.Context, host: Host = LOOPBACK, port: Port = 8000, allo
 
 def demo(host: Host = LOOPBACK, port: Port = 8000) -> None:
     """Its data lives in a temporary folder, which goes when you stop it."""
-    import signal
-    import tempfile
-    from pathlib import Path
-
     os.environ.pop("FARM_CACHE", None)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with listen(host, port) as listener, tempfile.TemporaryDirectory(prefix="farm-demo-") as folder:
@@ -59,13 +57,11 @@ def demo(host: Host = LOOPBACK, port: Port = 8000) -> None:
         _serve(farm, listener, None, frozenset(), is_demo=True)
 
 
-def _tell(night: "Night") -> None:
-
+def _tell(night: Night) -> None:
     say(f"  {night.run.label}, in {len(night.jobs)} environments: {describe_counts(total_counts(night.jobs))}")
 
 
 def _host_names(given: list[str]) -> frozenset[str]:
-
     names = {word: host_name(word.strip()) for words in given for word in words.split(",") if word.strip()}
     for word, name in names.items():
         if not name or "*" in name:
@@ -73,9 +69,7 @@ def _host_names(given: list[str]) -> frozenset[str]:
     return frozenset(names.values())
 
 
-def _serve(farm: "Farm", listener: "socket", token: str | None, names: frozenset[str], is_demo: bool = False) -> None:
-    import logging
-
+def _serve(farm: Farm, listener: socket, token: str | None, names: frozenset[str], is_demo: bool = False) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
     public = farm.config.settings.notify.dashboard_url
@@ -102,8 +96,7 @@ def sweep(
         raise BadInput("give either a sweep's NAME or --list")
 
 
-def _fire(farm: "Farm", name: str, label: str | None, as_json: bool) -> None:
-
+def _fire(farm: Farm, name: str, label: str | None, as_json: bool) -> None:
     chosen = find_sweep(farm, name)
     try:
         with watching() as watcher:
@@ -114,8 +107,7 @@ def _fire(farm: "Farm", name: str, label: str | None, as_json: bool) -> None:
     conclude(farm, run, as_json=as_json)
 
 
-def _list(farm: "Farm", as_json: bool) -> None:
-
+def _list(farm: Farm, as_json: bool) -> None:
     states, waiting = foresee(farm, sweep_states(farm)), undelivered(farm)
     for complaint in unusable_receivers(farm.config.settings.notify):
         say(complaint, stderr=True)
@@ -138,9 +130,7 @@ def _list(farm: "Farm", as_json: bool) -> None:
         say(f"Not delivered yet: {message.title}" + (f" ({message.error})" if message.error else ""))
 
 
-def _row(state: "SweepState") -> list[str]:
-    from zoneinfo import ZoneInfo
-
+def _row(state: SweepState) -> list[str]:
     def local(moment: datetime | None) -> str:
         return f"{moment.astimezone(ZoneInfo(state.zone)):%Y-%m-%d %H:%M}" if moment else "-"
 

@@ -37,7 +37,7 @@ class _Signals:
             # A second Ctrl-C doesn't wait for a host that hangs. The next command stores what had finished.
             signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    def stop(self, run_id: int) -> Ending | None:
+    def stop(self) -> Ending | None:
         self._dispatching = True
         if self.received is signal.SIGINT:
             return stopped("Interrupted", Status.CANCELLED)
@@ -58,7 +58,7 @@ def watching() -> Iterator[Watcher]:
             live = stack.enter_context(Live(console=console(stderr=True), transient=True, auto_refresh=False))
             show = partial(_redraw, live)
         try:
-            yield Watcher(show, signals.stop)
+            yield Watcher(show, signals.stop, say=partial(say, stderr=True))
         except KeyboardInterrupt:
             raise FarmError("stopped before any job had started") from None
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
+from functools import cache
 
 from orchestrator.audit.rules import rule_of
 from orchestrator.dispatch.dispatcher import Watcher
@@ -70,20 +71,24 @@ def explain_skip(farm: Farm, skipped: Skipped, watcher: Watcher) -> Explanation:
 
 def explain_new_skips(
     farm: Farm, run: Run, watcher: Watcher, seconds: float | None = None, baselines: Sequence[Baseline] | None = None
-) -> list[str]:
-    """Explains one test of each new-skip finding within the budget. Never raises; returns a line for what is left."""
+) -> None:
+    """Explains one test of each new-skip finding within the budget. Never raises; tells the watcher what is left."""
     budget = farm.config.settings.investigate.explain_seconds if seconds is None else seconds
+    announce = cache(lambda: watcher.say("Tracing the new skips to their causes"))
+    quiet = replace(watcher, show=lambda jobs, activity: announce())
     try:
         if not budget or was_stopped(farm, run, watcher):
-            return []
-        return _explain_findings(farm, audit_run(farm, run, baselines), _within(budget, watcher))
+            return
+        problems = _explain_findings(farm, audit_run(farm, run, baselines), _within(budget, quiet))
     except Exception as error:
-        return [f"The new skips weren't explained: {error if isinstance(error, FarmError) else repr(error)}"]
+        problems = [f"The new skips weren't explained: {error if isinstance(error, FarmError) else repr(error)}"]
+    for problem in problems:
+        watcher.say(problem)
 
 
 def _explain_findings(farm: Farm, audit: Audit, watcher: Watcher) -> list[str]:
     waiting, problems = _unexplained(farm, audit), []
-    while waiting and not (watcher.stop(audit.run.id) or watcher.detach()):
+    while waiting and not (watcher.stop() or watcher.detach()):
         # A scratch run holds one job for each suite and environment.
         batch = list({skipped.job.id: (finding, skipped) for finding, skipped in reversed(waiting)}.values())
         waiting = [pair for pair in waiting if pair not in batch]
@@ -122,7 +127,7 @@ def _unexplained(farm: Farm, audit: Audit) -> list[tuple[Finding, Skipped]]:
 def _within(seconds: float, watcher: Watcher) -> Watcher:
     deadline = time.monotonic() + seconds
     late = Ending(Status.CANCELLED, f"the {seconds:g} s for explanations ran out; `farm explain TEST` has no limit")
-    return replace(watcher, stop=lambda run_id: watcher.stop(run_id) or (late if time.monotonic() > deadline else None))
+    return replace(watcher, stop=lambda: watcher.stop() or (late if time.monotonic() > deadline else None))
 
 
 def _trace(farm: Farm, tests: Sequence[Skipped], watcher: Watcher) -> list[Scratch]:

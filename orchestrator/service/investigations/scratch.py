@@ -66,14 +66,14 @@ def run_scratch_plan(farm: Farm, plan: Plan, watcher: Watcher, locks: Sequence[L
             for job, lock in zip(jobs.jobs_of(connection, run.id), locks, strict=False):
                 jobs.set_lock(connection, job.id, lock)
         # Nobody takes up a scratch run again, so it is stopped where another run would be left to its cluster.
-        dispatch(farm, run.id, Watcher(watcher.show, lambda run_id: watcher.stop(run_id) or _detached(watcher)))
+        dispatch(farm, run.id, Watcher(watcher.show, lambda: watcher.stop() or _detached(watcher)))
     return run
 
 
 def was_stopped(farm: Farm, run: Run, watcher: Watcher) -> bool:
     """Whoever stops a run doesn't want more jobs on its account."""
     with farm.database.read() as connection:
-        return runs.get_run(connection, run.id).cancel_requested or bool(watcher.stop(run.id)) or watcher.detach()
+        return runs.get_run(connection, run.id).cancel_requested or bool(watcher.stop()) or watcher.detach()
 
 
 def scratches_of(farm: Farm, run: Run) -> list[Scratch]:
@@ -120,7 +120,7 @@ def opened(farm: Farm, job: Job, say: Callable[[str], None]) -> Iterator[JobShel
                 say(line)
             shells.extend(_shells(farm, jobs[0]))
 
-    watcher = Watcher(look, lambda run_id: _CLOSED if closed.is_set() else None)
+    watcher = Watcher(look, lambda: _CLOSED if closed.is_set() else None)
     scratch_run = in_background(lambda: run_scratch(farm, [(spec, lock)], watcher))
     try:
         while not shells:

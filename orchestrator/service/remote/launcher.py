@@ -16,8 +16,8 @@ from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import FarmError
 from orchestrator.model.records import Run, RunKind
 from orchestrator.service.farm import Farm
-from orchestrator.service.investigations.explain import explain_new_skips
-from orchestrator.service.runs.execution import detached_runs, resume_run, run_request
+from orchestrator.service.lifecycle import resume_run, run_request
+from orchestrator.service.runs.execution import detached_runs
 from orchestrator.service.runs.planning import Request
 
 STOP_SECONDS = 15.0
@@ -37,7 +37,7 @@ class Launcher:
         for run in detached_runs(self._farm):
             # A sweep's run is the scheduler's, which also owes its message.
             if run.kind is not RunKind.SWEEP:
-                self._take_up(run)
+                self._spawn(partial(self._resume, run))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
@@ -50,41 +50,35 @@ class Launcher:
         """The run's id, once it is planned and stored. Raises whatever kept it from getting that far."""
         config = self._farm.config.reloaded()
         farm = Farm(config, self._farm.database, Fleet(config))
-        stored: Future[int] = Future()
+        stored: Future[Run] = Future()
+        watcher = Watcher(detach=self._stopping.is_set, stored=stored.set_result)
 
-        def announce(run_id: int) -> None:
-            if not stored.done():
-                stored.set_result(run_id)
+        def work() -> None:
+            try:
+                run_request(farm, Request(choices, config.folder), label, watcher)
+            except Exception as error:
+                if stored.done():
+                    _log_failure(stored.result(), error)
+                else:
+                    stored.set_exception(error)
 
-        watcher = Watcher(stop=announce, detach=self._stopping.is_set)
-        self._spawn(farm, partial(run_request, farm, Request(choices, config.folder), label, watcher), stored)
-        return stored.result()
+        self._spawn(work)
+        return stored.result().id
 
-    def _take_up(self, run: Run) -> None:
+    def _resume(self, run: Run) -> None:
+        log.info("Taking up %s, whose jobs went on in the cluster", run.title)
         farm = Farm(self._farm.config, self._farm.database, Fleet(self._farm.config))
-        stored: Future[int] = Future()
-        stored.set_result(run.id)
-
-        def resume() -> Run:
-            log.info("Taking up %s, whose jobs went on in the cluster", run.title)
+        try:
             resume_run(farm, run, Watcher(detach=self._stopping.is_set))
-            return run
+        except Exception as error:
+            _log_failure(run, error)
 
-        self._spawn(farm, resume, stored)
-
-    def _spawn(self, farm: Farm, work: Callable[[], Run], stored: Future[int]) -> None:
+    def _spawn(self, work: Callable[[], None]) -> None:
         # A thread that waits for a silent host mustn't hold up the exit; its run is then recovered as if killed.
-        thread = threading.Thread(target=self._see_through, args=(farm, work, stored), daemon=True)
+        thread = threading.Thread(target=work, daemon=True)
         thread.start()
         self._threads.add(thread)
 
-    def _see_through(self, farm: Farm, work: Callable[[], Run], stored: Future[int]) -> None:
-        try:
-            run = work()
-            if run.kind is not RunKind.SCRATCH:
-                explain_new_skips(farm, run, Watcher(detach=self._stopping.is_set))
-        except Exception as error:
-            if stored.done():
-                log.error("Run %s: %s", stored.result(), error, exc_info=not isinstance(error, FarmError))
-            else:
-                stored.set_exception(error)
+
+def _log_failure(run: Run, error: Exception) -> None:
+    log.error("Run %s: %s", run.id, error, exc_info=not isinstance(error, FarmError))

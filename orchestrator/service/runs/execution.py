@@ -1,11 +1,10 @@
-"""Starts, resumes and cancels runs."""
+"""Queues, resumes and cancels the jobs of runs."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from orchestrator.backends.registry import AUTO
-from orchestrator.config.folders import SUITES
 from orchestrator.dispatch.attempts.recovery import (
     SETTLING,
     abandoned_runs,
@@ -15,29 +14,17 @@ from orchestrator.dispatch.attempts.recovery import (
 )
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.farm import as_owner
-from orchestrator.environments.sources.snapshots import is_experiment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import ACTIVE, Status
-from orchestrator.model.names import checked_label
-from orchestrator.model.records import LOCAL, MAIN, Run, RunKind
+from orchestrator.model.records import Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import read_waivers
-from orchestrator.service.runs.planning import Request, chosen_suites, plan_again, plan_request, source_folders
+from orchestrator.service.runs.planning import plan_again
 from orchestrator.store import attempts, hosts, jobs, runs
 from orchestrator.store.database import Connection
 
 CANCEL_WAIT_SECONDS = 120
-
-
-def run_request(farm: Farm, request: Request, label: str | None, watcher: Watcher) -> Run:
-    with farm.database.read() as connection:
-        runs.require_free_label(connection, checked_label(label))
-    plan = plan_request(farm, request)
-    branch = request.choices.branch or _default_branch(farm, request)
-    with queued(farm, plan, RunKind.RUN, label, branch) as run:
-        dispatch(farm, run.id, watcher)
-    return run
 
 
 @contextmanager
@@ -66,7 +53,7 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
         yield run
 
 
-def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
+def resume_jobs(farm: Farm, run: Run, watcher: Watcher) -> None:
     """Runs the tests that have no outcome yet, on each job's own lock and source."""
     if run.kind is RunKind.SCRATCH:
         stop = f"stop it with `farm cancel {run.id}` and " if run.owner else ""
@@ -89,7 +76,7 @@ def resume_run(farm: Farm, run: Run, watcher: Watcher) -> None:
 
 
 def detached_runs(farm: Farm) -> list[Run]:
-    """The runs whose jobs go on in a cluster with no process to follow them. `resume_run` takes them up."""
+    """The runs whose jobs go on in a cluster with no process to follow them. `farm resume` takes them up."""
     return [run for run in abandoned_runs(farm) if run.kind is not RunKind.SCRATCH and goes_on_alone(farm, run.id)]
 
 
@@ -144,12 +131,3 @@ def wait_until_ended(farm: Farm, run: Run) -> bool:
                 return True
         time.sleep(0.2)
     return False
-
-
-def _default_branch(farm: Farm, request: Request) -> str:
-    """An experiment must never move the baseline that everyone's runs are compared with."""
-    choices = request.choices
-    if choices.with_ or choices.without or choices.source or choices.args:
-        return LOCAL
-    folders = source_folders(request, chosen_suites(farm, request)).values()
-    return LOCAL if any(is_experiment(folder) for folder in folders if not folder.is_relative_to(SUITES)) else MAIN

@@ -10,7 +10,7 @@ from typing import Unpack
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.config.sweeps import Sweep
-from orchestrator.dispatch.dispatcher import Watcher, dispatch
+from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 from orchestrator.model.investigations import Challenge
@@ -20,10 +20,9 @@ from orchestrator.plan.matrix import Plan, PlannedJob, coinciding
 from orchestrator.service.farm import Farm, recover
 from orchestrator.service.findings.audits import read_waivers
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs, stale_skips
-from orchestrator.service.investigations.explain import explain_new_skips
 from orchestrator.service.investigations.scratch import was_stopped
+from orchestrator.service.lifecycle import resume_run, run_plan
 from orchestrator.service.lookup import find_jobs
-from orchestrator.service.runs.execution import queued, resume_run
 from orchestrator.service.runs.planning import Request, plan_request
 from orchestrator.service.sweeps.cron import local_time
 from orchestrator.service.sweeps.firings import SweepState, claim
@@ -39,13 +38,11 @@ MAX_KILLS = 3
 """A sweep that brings its machine down mustn't do so for ever."""
 
 
-def investigate(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
+def _challenge(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
     """Lines for the sweep's message. Any line makes it send one, so only news gets a line.
 
     It runs again if the farm is stopped in the middle of it.
     """
-    for line in explain_new_skips(farm, run, watcher):
-        log.warning("%s: %s", run.title, line)
     ended = [job for job in find_jobs(farm, run) if job.counts]
     if not sweep.challenge or not ended or was_stopped(farm, run, watcher):
         return []
@@ -101,7 +98,7 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
     """None where the watcher detached, which leaves the firing to the next scheduler. An error is announced too."""
     try:
         run = _resume(farm, firing, watcher) if firing.run_id else _start(farm, sweep, firing, watcher, label)
-        remarks = [] if watcher.detach() else investigate(farm, sweep, run, watcher)
+        remarks = [] if watcher.detach() else _challenge(farm, sweep, run, watcher)
     except KeyboardInterrupt:
         # Concluded, or a server would take it for killed and run what somebody has just stopped.
         announce(farm, sweep, _record(farm, firing, error="It was stopped by a signal"))
@@ -179,12 +176,13 @@ def _require_ended(farm: Farm, sweep: Sweep, firing: Firing) -> None:
 def _start(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: str | None) -> Run:
     if firing.kills > MAX_KILLS:
         raise FarmError(f"the farm's process was killed {firing.kills} times while it planned the sweep")
-    plan = plan_sweep(farm, sweep)
-    with queued(farm, plan, RunKind.SWEEP, label or _free_label(farm, sweep, firing), sweep.branch or MAIN) as run:
+
+    def stored(run: Run) -> None:
         _record(farm, firing, run_id=run.id)
         log.info("Sweep %s: started %s", sweep.name, run.title)
-        dispatch(farm, run.id, watcher)
-    return run
+
+    plan, label = plan_sweep(farm, sweep), label or _free_label(farm, sweep, firing)
+    return run_plan(farm, plan, RunKind.SWEEP, label, sweep.branch or MAIN, replace(watcher, stored=stored))
 
 
 def _resume(farm: Farm, firing: Firing, watcher: Watcher) -> Run:

@@ -96,6 +96,7 @@ def _send(receiver: _Receiver, message: Message) -> None:
 
 
 def _client(receiver: _Receiver) -> "Apprise":
+    # Apprise is slow to import, and most farms notify nobody.
     from apprise import Apprise
 
     # Its complaints quote parts of the URL.
