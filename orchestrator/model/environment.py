@@ -5,6 +5,8 @@ import json
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from itertools import compress
+from typing import NamedTuple
 
 from orchestrator.model.facts import Facts
 from orchestrator.model.value import Value
@@ -35,6 +37,19 @@ _PLATFORM_OF = {
 }
 
 
+class Axes(NamedTuple):
+    """The parts of a built environment's name, in order."""
+
+    mode: str | None
+    cuda: str | None
+    platform: str | None
+    python: str | None
+    device: str | None
+    driver: str | None
+    variant: str | None
+    extras: str | None
+
+
 class Environment(Value):
     """An axis is None where the farm didn't build the environment and the facts don't tell."""
 
@@ -55,7 +70,7 @@ class Environment(Value):
 
     @property
     def names(self) -> tuple[str, ...]:
-        """Those by which users' patterns may know it."""
+        """The names that users' patterns are matched against."""
         return tuple(dict.fromkeys([self.name, self.family]))
 
     @property
@@ -68,10 +83,10 @@ class Environment(Value):
         return self.cuda and self.cuda.partition(".")[0]
 
     @property
-    def axes(self) -> tuple[str | None, ...]:
+    def axes(self) -> Axes:
         cuda, python = self.cuda and f"cu{self.cuda}", self.python and f"py{self.python}"
         driver = self.driver and f"driver:{self.driver}"
-        return self.mode, cuda, self.platform, python, self.device, driver, self.variant, self.extras
+        return Axes(self.mode, cuda, self.platform, python, self.device, driver, self.variant, self.extras)
 
     @property
     def extras(self) -> str | None:
@@ -129,15 +144,21 @@ def environment_from_facts(name: str, facts: Facts) -> Environment:
     )
 
 
-def short_names(environments: Sequence[Environment]) -> dict[str, str]:
-    """Names for display side by side: mode and CUDA, and of the other axes only those that vary."""
+def short_names(environments: Sequence[Environment], *, only_varying: bool = False) -> dict[str, str]:
+    """Names for display side by side. Platform, Python, device and driver are left out where all share them.
+
+    A variant, labels, variables and pins are never defaults, so they show even then, unless `only_varying` is set.
+    """
     built = [environment for environment in environments if environment.mode]
     # A job without a GPU has no driver, which doesn't make the driver vary.
     drivers = {environment.driver for environment in built if environment.device not in (None, NO_DEVICE, SIMULATOR)}
     one_driver = len(drivers | {environment.driver for environment in built if environment.driver}) < 2
     axes = {it.name: (it.model_copy(update={"driver": None}) if one_driver else it).axes for it in built}
-    varies = [len(set(values)) > 1 for values in zip(*axes.values(), strict=True)]
+    always = {"mode", "cuda"} if only_varying else {"mode", "cuda", "variant", "extras"}
+    shown = [
+        axis in always or len({getattr(its_axes, axis) for its_axes in axes.values()}) > 1 for axis in Axes._fields
+    ]
     names = {environment.name: environment.name for environment in environments}
     for name, its_axes in axes.items():
-        names[name] = "/".join(axis for index, axis in enumerate(its_axes) if axis and (index < 2 or varies[index]))
+        names[name] = "/".join(filter(None, compress(its_axes, shown)))
     return names

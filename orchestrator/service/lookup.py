@@ -2,13 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import attempt_of
 from orchestrator.ingest.journal import JournalReader
-from orchestrator.model.environment import short_names
+from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Artifact, ArtifactKind, Job, Run
 from orchestrator.model.results import FAILING, Result
@@ -44,14 +44,22 @@ def find_jobs(farm: Farm, run: Run, suite: str | None = None, environment: str |
     found = [job for job in every if suite in (None, job.suite)]
     if environment is None:
         return found
-    short = short_names([job.environment for job in every])
-    if named := [job for job in found if environment in (job.environment.name, short[job.environment.name])]:
-        return named
-    families = short_names([job.environment.on_any_driver() for job in every])
-    if named := [job for job in found if environment in (job.environment.family, families[job.environment.family])]:
-        return named
+    exact = {job.id: job.environment for job in every}
+    families = {job.id: job.environment.on_any_driver() for job in every}
+    for environments in (exact, families):
+        ids = _ids_named(environment, environments)
+        if named := [job for job in found if job.id in ids]:
+            return named
+    short = short_names(list(exact.values()))
     known = {short[job.environment.name] for job in found}
     raise NotFound(f"--env {environment}: not in {run.title}; {suggest(environment, known)}")
+
+
+def _ids_named(name: str, environments: Mapping[int, Environment]) -> set[int]:
+    """A variant or a pin that all the jobs share may be left out of a short name."""
+    every = list(environments.values())
+    short, shortest = short_names(every), short_names(every, only_varying=True)
+    return {job_id for job_id, it in environments.items() if name in (it.name, short[it.name], shortest[it.name])}
 
 
 def results_of(farm: Farm, job: Job) -> list[Result]:
