@@ -13,12 +13,13 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
-from dashboard.access import Guard, Site
-from dashboard.rendering import ERRORS, handle_errors
+from dashboard.access import Site
+from dashboard.errors import ERRORS, handle_errors
+from dashboard.guard import Guard
 from dashboard.routes import monitoring, pages, runs, writes
 from orchestrator.model.errors import BadInput
 
-PARTING_SECONDS = 3
+SHUTDOWN_SECONDS = 3
 """How long open requests may take once the server is stopping."""
 
 
@@ -74,7 +75,7 @@ def stoppable_server(app: ASGIApp) -> uvicorn.Server:
         server_header=False,
         lifespan="off",
         ws="none",
-        timeout_graceful_shutdown=PARTING_SECONDS,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     server = uvicorn.Server(config)
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -14,10 +14,10 @@ from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.views.documents.server import HealthDocument
 from orchestrator.service.views.overview import CellState, OverviewView, overview_view
-from orchestrator.service.views.parts import BranchScope
+from orchestrator.service.views.scope import BranchScope
 
 RED, AMBER, GREY, GREEN = "#b42318", "#946200", "#5f6b7a", "#1a7f45"
-_WORDS = {
+_BADGES = {
     CellState.INCOMPLETE: ("incomplete", RED),
     CellState.FAILING: ("failing", RED),
     CellState.STALE: ("stale", AMBER),
@@ -27,12 +27,12 @@ _WORDS = {
     CellState.NO_HISTORY: ("no history", GREY),
     CellState.CLEAN: ("nothing hidden", GREEN),
 }
-CONTENT_TYPE = "text/plain; version=0.0.4"
+_PROMETHEUS = "text/plain; version=0.0.4"
+_SVG = "image/svg+xml"
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 Sample = tuple[Mapping[str, str], float]
 router = APIRouter(tags=["Monitoring"])
-_SVG = "image/svg+xml"
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def badge_of(view: OverviewView) -> Badge:
         return Badge(label, "never ran", GREY)
     if view.state is CellState.FINDINGS:
         return Badge(label, f"{view.problem_counts[Severity.HIGH]} high", RED)
-    return Badge(label, *_WORDS[view.state])
+    return Badge(label, *_BADGES[view.state])
 
 
 def metrics_of(view: OverviewView) -> str:
@@ -93,7 +93,7 @@ async def get_health() -> HealthDocument:
 @router.get("/metrics", response_class=PlainTextResponse)
 def get_metrics(farm: TheFarm, query: Annotated[BranchScope, Query()]) -> Response:
     """The overview of a branch, in Prometheus's text format."""
-    return Response(metrics_of(overview_view(farm, query)), media_type=CONTENT_TYPE)
+    return Response(metrics_of(overview_view(farm, query)), media_type=_PROMETHEUS)
 
 
 @router.get("/badge.svg", response_class=Response, responses={200: {"content": {_SVG: {}}}})

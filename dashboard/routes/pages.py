@@ -9,7 +9,8 @@ from fastapi.responses import HTMLResponse
 from dashboard.access import ShowsRaw, TheFarm
 from dashboard.rendering import render
 from orchestrator.service.views import comparison, environments, finding, grids, overview, problems, results, skips
-from orchestrator.service.views.parts import BranchScope, Scope, View
+from orchestrator.service.views.parts import View
+from orchestrator.service.views.scope import BranchScope, Scope
 
 Shows = TypeVar("Shows", bound=Callable[..., View])
 router = APIRouter(tags=["Twins of the pages"])
@@ -49,7 +50,7 @@ def get_finding(farm: TheFarm, key: str, query: Annotated[finding.FindingQuery, 
 
 @page("/tests", "tests.html")
 def list_tests(farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> results.TestsView:
-    """The tests behind a number."""
+    """The results of the jobs in scope, by outcome, reason or text."""
     return results.tests_view(farm, query)
 
 

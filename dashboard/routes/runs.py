@@ -29,8 +29,8 @@ from orchestrator.service.views.runs import (
 )
 
 router = APIRouter(tags=["Runs"])
-MAX_ROWS = 10**9
 job_router = APIRouter(tags=["Jobs"])
+MAX_ROWS = 10**9
 _BYTES = "application/octet-stream"
 
 

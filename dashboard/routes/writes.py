@@ -29,9 +29,9 @@ from orchestrator.service.views.documents.server import AcceptDocument, CancelDo
 
 router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(description="The server's FARM_TOKEN"))])
 # A report takes many times its size in memory while it is read.
-_one_upload = threading.Lock()
+_upload_lock = threading.Lock()
 MAX_FILE_NAME = 50
-_UNTYPABLE = re.compile(r"[\x00\ud800-\udfff]")
+_NOT_IN_ARGUMENTS = re.compile(r"[\x00\ud800-\udfff]")
 
 
 class RunRequest(Choices):
@@ -43,15 +43,15 @@ class RunRequest(Choices):
 
     @field_validator("*")
     @classmethod
-    def _could_be_typed(cls, value: object) -> object:
-        """JSON can hold what no command line can, and what the options therefore never check for."""
+    def _valid_as_argument(cls, value: object) -> object:
+        """The options don't check for NULs and lone surrogates, which JSON can hold and a command line can't."""
         words = [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, tuple) else [value]
-        if any(isinstance(word, str) and _UNTYPABLE.search(word) for word in words):
+        if any(isinstance(word, str) and _NOT_IN_ARGUMENTS.search(word) for word in words):
             raise ValueError("holds a NUL or half a Unicode character")
         return value
 
 
-class Acceptance(BaseModel):
+class AcceptRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     why: str
@@ -74,7 +74,7 @@ def import_a_report(
 ) -> ImportDocument:
     """Store a report, as `farm import` does. Answers with the run."""
     to = Destination(suite, env, label, branch, partial, time and time.replace(tzinfo=time.tzinfo or UTC))
-    with _one_upload, tempfile.TemporaryDirectory() as scratch:
+    with _upload_lock, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         facts_file = _saved(facts, folder / "facts") if facts else None
         try:
@@ -88,7 +88,7 @@ def import_a_report(
 @router.post("/api/pushes")
 def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
     """Store a whole run that `farm push` sends."""
-    with _one_upload:
+    with _upload_lock:
         received = receive_bundle(farm, parcel.file)
     run = received.run
     return PushAnswer(format=FORMAT_VERSION, id=run.id, label=run.label, branch=run.branch, changed=received.changed)
@@ -110,7 +110,7 @@ def cancel_a_run(farm: TheFarm, run: RunName) -> CancelDocument:
 
 
 @router.post("/api/findings/{key}/accept")
-def accept_a_finding(farm: TheFarm, key: str, acceptance: Acceptance) -> AcceptDocument:
+def accept_a_finding(farm: TheFarm, key: str, acceptance: AcceptRequest) -> AcceptDocument:
     """Record that a change was meant, as `farm accept` does."""
     run, findings = find_findings(farm, [key], find_run(farm, acceptance.run) if acceptance.run else None)
     accepted = accept_findings(farm, run, findings, acceptance.why, checked_name("by", acceptance.by))
@@ -118,7 +118,7 @@ def accept_a_finding(farm: TheFarm, key: str, acceptance: Acceptance) -> AcceptD
 
 
 def _saved(upload: UploadFile, folder: Path) -> Path:
-    """Under its own name, which is stored with it, as far as that is harmless."""
+    """Keeps the upload's file name, which is stored with it, apart from characters that are unsafe in a path."""
     own = (upload.filename or "").replace("\\", "/").rpartition("/")[2][-MAX_FILE_NAME:]
     name = "".join(letter if letter.isalnum() or letter in "._-" else "-" for letter in own).strip(".")
     folder.mkdir()

@@ -104,10 +104,12 @@ def history_of(
         recent = outcomes.recent_jobs(connection, suite, environment=environment, branch=branch, runs=limit)
         its_runs = runs.runs_by_id(connection, [job.run_id for job in recent])
         found = outcomes.results_among(connection, [job.id for job in recent], wanted)
-    return History(suite, ids, [GpuSurvey(its_runs[job.run_id], job, _result(ids, found[job.id])) for job in recent])
+    return History(
+        suite, ids, [GpuSurvey(its_runs[job.run_id], job, _result_or_collector(ids, found[job.id])) for job in recent]
+    )
 
 
-def _result(ids: Sequence[str], found: Sequence[Result]) -> Result | None:
+def _result_or_collector(ids: Sequence[str], found: Sequence[Result]) -> Result | None:
     collectors = {result.id: result for result in found if result.collector}
     own = (result for test in ids for result in found if result.id == test)
     hiding = (collector for test in ids if (collector := collector_hiding(test, collectors)))
@@ -123,11 +125,11 @@ def coverage_of(farm: Farm, run: Run, suite: str | None = None) -> Coverage:
         for name in dict.fromkeys(job.suite for job in jobs):
             loaded = [subjects.load(job) for job in jobs if job.suite == name]
             if usable := [subject for subject in loaded if subject.is_history]:
-                suites.append(suite_coverage(usable, _remembered(connection, usable)))
+                suites.append(suite_coverage(usable, _known_tests(connection, usable)))
     return Coverage(run, suites, [job for job in jobs if job.partial or job.status is not Status.COMPLETE])
 
 
-def _remembered(connection: Connection, subjects: list[Subject]) -> set[str]:
+def _known_tests(connection: Connection, subjects: list[Subject]) -> set[str]:
     hiding = (subject for subject in subjects if subject.collectors)
     every = (combined(audits.inheritance_of(connection, subject.job.id), subject) for subject in hiding)
     return {test for pasts in every for test, past in pasts.items() if not past.gone}

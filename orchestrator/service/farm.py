@@ -29,7 +29,7 @@ def _database(home: Home) -> Database:
 
 
 def recover(farm: Farm) -> None:
-    """Whoever looks next stores what a killed process had finished, so that no dead run reads as running."""
+    """Stores what a killed process had finished, so that its run no longer shows as running."""
     with farm.database.read() as connection:
         if not owned_runs(connection):
             return

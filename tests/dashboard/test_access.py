@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from dashboard import access
+from dashboard import guard
 from tests.support.dashboard import BEARER, SECRET, TOKEN, Stocked, report
 
 TEST = "t.py::test_a"
@@ -94,7 +94,7 @@ def test_other_sites_get_no_permissions(filled):
 
 @pytest.mark.parametrize("announced", [True, False])
 def test_an_upload_past_the_limit_is_refused(filled, monkeypatch, announced):
-    monkeypatch.setitem(access.UPLOAD_BYTES, "/api/imports", 1000)
+    monkeypatch.setitem(guard.UPLOAD_BYTES, "/api/imports", 1000)
     body = b'--b\r\nContent-Disposition: form-data; name="report"; filename="r"\r\n\r\n' + b"x" * 1000
     headers = BEARER | {"Content-Type": "multipart/form-data; boundary=b"}
     response = filled.client().post("/api/imports", content=body if announced else iter([body]), headers=headers)

@@ -6,19 +6,8 @@ from pydantic import Field
 
 from orchestrator.model.facts import Facts, GpuFacts, LibraryFacts
 from orchestrator.service.farm import Farm
-from orchestrator.service.views.parts import (
-    BranchScope,
-    JobBrief,
-    Paged,
-    Paging,
-    Scope,
-    Scoped,
-    View,
-    job_briefs,
-    jobs_in,
-    lines_in,
-    page_of,
-)
+from orchestrator.service.views.parts import JobBrief, Paged, Paging, View, job_briefs, page_of
+from orchestrator.service.views.scope import BranchScope, Scope, Scoped, jobs_in, timelines_in
 from orchestrator.store import jobs, lineage
 from orchestrator.store.lineage import Point
 
@@ -26,7 +15,7 @@ SERIES_ON_A_PAGE = 12
 
 
 @dataclass(frozen=True)
-class Toolkit:
+class ProbedToolkit:
     jobs: list[JobBrief]
     """Those of one environment whose probes agree."""
     driver: str | None
@@ -41,16 +30,16 @@ class Toolkit:
 class ToolkitsView(View):
     scope: Scoped
     libraries: list[str]
-    toolkits: list[Toolkit]
+    toolkits: list[ProbedToolkit]
 
 
 def toolkits_view(farm: Farm, scope: Scope) -> ToolkitsView:
-    alike: dict[tuple[str, str], Toolkit] = {}
+    alike: dict[tuple[str, str], ProbedToolkit] = {}
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, scope)
         for brief in job_briefs(connection, chosen):
             facts = jobs.facts_of(connection, brief.id)
-            found = Toolkit(
+            found = ProbedToolkit(
                 [], facts.get("driver"), facts.get("driver_cuda"), facts.get("gpus"), facts.get("libraries", {})
             )
             alike.setdefault((brief.environment, _signature(facts)), found).jobs.append(brief)
@@ -88,8 +77,10 @@ class TrendsView(View):
 
 def trends_view(farm: Farm, query: TrendsQuery) -> TrendsView:
     with farm.database.read() as connection:
-        scoped, lines = lines_in(connection, query, length=1)
-        shown, paging = page_of(lines, query.page, SERIES_ON_A_PAGE)
-        points = [lineage.timeline(connection, line.series_id, scoped.branch, query.runs) for line in shown]
-    trends = [Trend(line.suite, line.environment, its[::-1]) for line, its in zip(shown, points, strict=True)]
+        scoped, timelines = timelines_in(connection, query, length=1)
+        shown, paging = page_of(timelines, query.page, SERIES_ON_A_PAGE)
+        points = [lineage.timeline(connection, timeline.series_id, scoped.branch, query.runs) for timeline in shown]
+    trends = [
+        Trend(timeline.suite, timeline.environment, its[::-1]) for timeline, its in zip(shown, points, strict=True)
+    ]
     return TrendsView(scoped, trends, paging)

@@ -18,8 +18,9 @@ from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.views.documents.audits import FindingKeys, finding_keys
-from orchestrator.service.views.parts import JobBrief, Paging, Scope, Scoped, Searched, View, job_briefs, page_of
+from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
+from orchestrator.service.views.scope import Scope, Scoped
 from orchestrator.store import jobs
 from orchestrator.store.database import Connection
 
@@ -32,14 +33,14 @@ EXCERPTS_SHOWN = 3
 
 
 @dataclass(frozen=True)
-class Excerpt:
+class SourceLines:
     file: str
     line: int
     first_line: int
     lines: list[str]
 
 
-def excerpt_at(location: str, root: Path, cache: Path) -> Excerpt | None:
+def excerpt_at(location: str, root: Path, cache: Path) -> SourceLines | None:
     """Tests and pushed runs say where things are, so nothing outside a source in the farm's cache is ever read."""
     file, _, number = location.rpartition(":")
     if not number.isdecimal() or len(number) > MAX_LINE_DIGITS:
@@ -54,7 +55,7 @@ def excerpt_at(location: str, root: Path, cache: Path) -> Excerpt | None:
             lines = [text.rstrip()[:MAX_LINE_LENGTH] for text in islice(source, first - 1, line + LINES_AFTER)]
     except (OSError, ValueError):
         return None
-    return Excerpt(file, line, first, lines) if first + len(lines) > line else None
+    return SourceLines(file, line, first, lines) if first + len(lines) > line else None
 
 
 class FindingQuery(Scope, Searched):
@@ -69,7 +70,7 @@ class WaiverBrief:
 
 
 @dataclass(frozen=True)
-class Part:
+class FindingPart:
     """One rule's finding in one job."""
 
     job: JobBrief
@@ -108,10 +109,10 @@ class FindingView(View):
     scope: Scoped
     key: str
     problem: ProblemBrief
-    parts: list[Part]
+    parts: list[FindingPart]
     """The gravest first."""
     handled: list[Handled]
-    excerpts: list[Excerpt]
+    excerpts: list[SourceLines]
     commands: Commands
     tests: list[FlaggedTest]
     paging: Paging
@@ -138,10 +139,10 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
     return FindingView(scoped, key, problem_briefs(placed)[0], parts, problems[0].handled, excerpts, commands, *tests)
 
 
-def _part(farm: Farm, job: JobBrief, finding: Finding) -> Part:
+def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:
     waivers = read_waivers(farm)[finding.waiver - 1 : finding.waiver] if finding.waiver else ()
     waiver = next((WaiverBrief(it.why, it.expires, it.owner) for it in waivers), None)
-    return Part(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
+    return FindingPart(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
 
 
 def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
@@ -158,7 +159,7 @@ def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[Flagged
     ]
 
 
-def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[Finding]) -> list[Excerpt]:
+def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[Finding]) -> list[SourceLines]:
     spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
     if not (spec and lock and lock.source):
         return []
@@ -167,7 +168,7 @@ def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[F
         *(finding.evidence.location for finding in findings),
         *(f"{handled.file}:{handled.line}" for finding in findings for handled in finding.evidence.handled),
     ]
-    excerpts: list[Excerpt] = []
+    excerpts: list[SourceLines] = []
     for location in dict.fromkeys(filter(None, locations)):
         found = excerpt_at(location, root, farm.config.home.cache)
         if found and not any(

@@ -12,20 +12,8 @@ from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.payload.ids import file_of
 from orchestrator.service.farm import Farm
-from orchestrator.service.views.parts import (
-    MAX_PAGE,
-    BranchScope,
-    JobBrief,
-    Paging,
-    Scope,
-    Scoped,
-    Searched,
-    View,
-    job_briefs,
-    jobs_in,
-    lines_in,
-    page_of,
-)
+from orchestrator.service.views.parts import MAX_PAGE, JobBrief, Paging, Searched, View, job_briefs, page_of
+from orchestrator.service.views.scope import BranchScope, Scope, Scoped, jobs_in, timelines_in
 from orchestrator.store import jobs, lineage
 from orchestrator.store.database import Connection
 from orchestrator.store.outcomes import node_ids, outcomes_by_test
@@ -97,13 +85,15 @@ def environment_grid(farm: Farm, query: EnvironmentGridQuery) -> GridView:
 def run_grid(farm: Farm, query: RunGridQuery) -> GridView:
     """The newest run is the first column."""
     with farm.database.read() as connection:
-        scoped, lines = lines_in(connection, query, length=1)
-        if not lines:
+        scoped, timelines = timelines_in(connection, query, length=1)
+        if not timelines:
             return _grid(connection, scoped, [], query)
-        line = lines[0]
-        points = lineage.timeline(connection, line.series_id, scoped.branch, query.runs + 1, query.older)
+        timeline = timelines[0]
+        points = lineage.timeline(connection, timeline.series_id, scoped.branch, query.runs + 1, query.older)
         columns = [jobs.get_job(connection, point.job) for point in points[: query.runs]]
-        grid = _grid(connection, replace(scoped, suite=line.suite, environment=line.environment), columns, query)
+        grid = _grid(
+            connection, replace(scoped, suite=timeline.suite, environment=timeline.environment), columns, query
+        )
     newer = max(query.older - query.runs, 0) if query.older else None
     return replace(grid, newer=newer, older=query.older + query.runs if len(points) > query.runs else None)
 

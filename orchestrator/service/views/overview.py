@@ -18,8 +18,9 @@ from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.sweeps.firings import sweep_states
 from orchestrator.service.views.documents.execution import SweepEntry, sweep_entry
-from orchestrator.service.views.parts import BranchScope, Line, Scoped, View, lines_in
+from orchestrator.service.views.parts import View
 from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, problem_briefs
+from orchestrator.service.views.scope import BranchScope, Scoped, Timeline, timelines_in
 from orchestrator.store import jobs, lineage, runs
 from orchestrator.store.lineage import Point
 
@@ -95,13 +96,13 @@ class OverviewView(View):
 def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
     now = datetime.now(UTC)
     with farm.database.read() as connection:
-        scoped, lines = lines_in(connection, scope)
-        heads = [jobs.get_job(connection, (line.ended or line.points)[0].job) for line in lines]
+        scoped, timelines = timelines_in(connection, scope)
+        heads = [jobs.get_job(connection, (timeline.ended or timeline.points)[0].job) for timeline in timelines]
     audits = Audits(farm)
-    placed = [list(audits.open_in(line)) for line in lines]
+    placed = [list(audits.open_in(timeline)) for timeline in timelines]
     cells = [
-        _cell(farm, line, audits.of(head.run_id, head.id)[0], found, row, now)
-        for line, head, found, row in zip(lines, heads, placed, row_names(heads), strict=True)
+        _cell(farm, timeline, audits.of(head.run_id, head.id)[0], found, row, now)
+        for timeline, head, found, row in zip(timelines, heads, placed, row_names(heads), strict=True)
     ]
     problems = problem_briefs([one for found in placed for one in found])
     unwaived = [problem for problem in problems if not problem.waived]
@@ -134,19 +135,21 @@ def row_names(heads: Sequence[Job]) -> list[str]:
 
 
 def is_stale(starts: Sequence[datetime], now: datetime) -> bool:
-    """By the series' own rhythm, so that a weekly sweep isn't stale five days in seven. `starts` are newest first."""
+    """Measured by its usual gap, so that a weekly sweep isn't stale five days in seven. `starts` are newest first."""
     gaps = [(later - earlier).total_seconds() for later, earlier in pairwise(starts)]
     usual = timedelta(seconds=median(gaps or [0]) * STALE_AFTER_GAPS)
     return now - starts[0] > min(max(usual, STALE_AT_THE_EARLIEST), STALE_AT_THE_LATEST)
 
 
-def _cell(farm: Farm, line: Line, audited: AuditedJob, placed: Sequence[Placed], row: str, now: datetime) -> Cell:
-    job, points = audited.job, line.ended or line.points
+def _cell(
+    farm: Farm, timeline: Timeline, audited: AuditedJob, placed: Sequence[Placed], row: str, now: datetime
+) -> Cell:
+    job, points = audited.job, timeline.ended or timeline.points
     alarming = [finding for _, finding in placed if finding.alarming and not finding.about_job]
     stale = is_stale([point.started_at for point in points], now)
     return Cell(
-        suite=line.suite,
-        environment=line.environment,
+        suite=timeline.suite,
+        environment=timeline.environment,
         row=row,
         device=job.environment.device,
         state=_state(audited, alarming, stale),
@@ -155,9 +158,9 @@ def _cell(farm: Farm, line: Line, audited: AuditedJob, placed: Sequence[Placed],
         high=len({finding.problem for finding in alarming}),
         known_failures=audited.known,
         latest=points[0],
-        under_way=next((point for point in line.points if point.status in ACTIVE), None),
-        baseline=_baseline(farm, line, audited, alarming) if points[0].is_full else None,
-        trend=line.ended[::-1],
+        under_way=next((point for point in timeline.points if point.status in ACTIVE), None),
+        baseline=_baseline(farm, timeline, audited, alarming) if points[0].is_full else None,
+        trend=timeline.ended[::-1],
     )
 
 
@@ -176,17 +179,17 @@ def _state(audited: AuditedJob, alarming: Sequence[Finding], stale: bool) -> Cel
     return next((state for state, it_does in holds.items() if it_does), CellState.CLEAN)
 
 
-def _baseline(farm: Farm, line: Line, audited: AuditedJob, alarming: Sequence[Finding]) -> CellBaseline | None:
+def _baseline(farm: Farm, timeline: Timeline, audited: AuditedJob, alarming: Sequence[Finding]) -> CellBaseline | None:
     before_changes = sorted(set(filter(None, (finding.evidence.baseline_run for finding in alarming))), reverse=True)
     candidates = [
         *(run.id for run in before_changes),
-        *(point.run for point in line.ended[1:] if point.is_full),
+        *(point.run for point in timeline.ended[1:] if point.is_full),
         *([audited.compared_with.id] if audited.compared_with else []),
     ]
     with farm.database.read() as connection:
         for run_id in candidates:
             job = lineage.job_in_run(
-                connection, lineage.series_in_run(connection, line.series_id, run_id) or line.series_id, run_id
+                connection, lineage.series_in_run(connection, timeline.series_id, run_id) or timeline.series_id, run_id
             )
             if job and job.status is Status.COMPLETE and not job.partial:
                 return CellBaseline(run_id, runs.get_run(connection, run_id).label, job.counts)

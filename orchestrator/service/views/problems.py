@@ -13,7 +13,8 @@ from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_at_hand, fold, headline
 from orchestrator.service.views.documents.runs import RunReference, run_reference
-from orchestrator.service.views.parts import Line, Paging, Scope, Scoped, Searched, View, jobs_in, lines_in, page_of
+from orchestrator.service.views.parts import Paging, Searched, View, page_of
+from orchestrator.service.views.scope import Scope, Scoped, Timeline, jobs_in, timelines_in
 from orchestrator.store import results, runs
 
 PROBLEMS_ON_A_PAGE = 50
@@ -66,11 +67,11 @@ class Audits:
     def of(self, run_id: int, job_id: int) -> tuple[AuditedJob, list[Finding]]:
         return self._of_run(run_id)[job_id]
 
-    def open_in(self, line: Line) -> Iterator[Placed]:
+    def open_in(self, timeline: Timeline) -> Iterator[Placed]:
         """A narrowed or incomplete job closes only the findings whose tests it ran."""
         keys: set[str] = set()
         seen: set[str] = set()
-        for age, point in enumerate(line.ended):
+        for age, point in enumerate(timeline.ended):
             audited, findings = self.of(point.run, point.job)
             for finding in findings:
                 lives_on = not finding.about_job and not seen.issuperset(finding.tests)
@@ -97,8 +98,8 @@ def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
     audits = Audits(farm)
     if scope.run is None:
         with farm.database.read() as connection:
-            scoped, lines = lines_in(connection, scope)
-        return scoped, [placed for line in lines for placed in audits.open_in(line)]
+            scoped, timelines = timelines_in(connection, scope)
+        return scoped, [placed for timeline in timelines for placed in audits.open_in(timeline)]
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, scope)
     ended = (job for job in chosen if job.status not in ACTIVE)

@@ -1,4 +1,4 @@
-"""The tests behind a number, and one test's own history."""
+"""The tests that a count links to, and one test's history."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,14 +23,12 @@ from orchestrator.service.views.parts import (
     Paged,
     Paging,
     RunBrief,
-    Scope,
-    Scoped,
     Searched,
     View,
     job_briefs,
-    jobs_in,
     page_of,
 )
+from orchestrator.service.views.scope import Scope, Scoped, jobs_in
 from orchestrator.store import jobs, outcomes, results
 from orchestrator.store.database import Connection
 
@@ -50,7 +48,7 @@ class TestsQuery(Scope, Searched):
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedTest:
     job: int
     id: str
     outcome: Outcome
@@ -65,14 +63,14 @@ class Listed:
 class TestsView(View):
     scope: Scoped
     jobs: list[JobBrief]
-    tests: list[Listed]
+    tests: list[ListedTest]
     """By job, then by id."""
     paging: Paging
 
 
 def tests_view(farm: Farm, query: TestsQuery) -> TestsView:
     start, end = (query.page - 1) * PAGE_SIZE, query.page * PAGE_SIZE
-    listed: list[Listed] = []
+    listed: list[ListedTest] = []
     total = 0
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, query)
@@ -99,8 +97,8 @@ def _matching(connection: Connection, job: Job, query: TestsQuery) -> Iterator[R
             yield result
 
 
-def _listed(job: Job, result: Result, known: str | None) -> Listed:
-    return Listed(job.id, result.id, result.outcome, result.reason, result.duration, result.collector, known)
+def _listed(job: Job, result: Result, known: str | None) -> ListedTest:
+    return ListedTest(job.id, result.id, result.outcome, result.reason, result.duration, result.collector, known)
 
 
 class HistoryQuery(Paged):
@@ -117,7 +115,7 @@ class HistoryQuery(Paged):
 
 
 @dataclass(frozen=True)
-class Seen:
+class PastResult:
     job: int
     run: int
     environment: str
@@ -133,7 +131,7 @@ class ResultChange:
     """A result that differs from the one before it in its environment and on its branch, or is the oldest shown."""
 
     was: Outcome | None
-    seen: Seen
+    seen: PastResult
 
 
 @dataclass(frozen=True)
@@ -145,7 +143,7 @@ class HistoryView(View):
     """The newest first."""
     environments: dict[str, str]
     """The short name of each."""
-    results: list[Seen]
+    results: list[PastResult]
     changes: list[ResultChange]
     paging: Paging
     """Of `changes`."""
@@ -183,14 +181,14 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
     )
 
 
-def _seen(sighting: GpuSurvey) -> Seen:
+def _seen(sighting: GpuSurvey) -> PastResult:
     job, result = sighting.job, sighting.result
-    told = (result.outcome, result.reason, result.duration) if result else (None, None, None)
-    return Seen(job.id, job.run_id, job.environment.name, job.status, *told)
+    shown = (result.outcome, result.reason, result.duration) if result else (None, None, None)
+    return PastResult(job.id, job.run_id, job.environment.name, job.status, *shown)
 
 
 def _changes(sightings: list[GpuSurvey]) -> list[ResultChange]:
-    last: dict[tuple[str, str], Seen] = {}
+    last: dict[tuple[str, str], PastResult] = {}
     changes = []
     for sighting in reversed(sightings):
         seen, line = _seen(sighting), (sighting.job.environment.name, sighting.run.branch)

@@ -13,8 +13,9 @@ from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.investigations.challenge import stale_skips
-from orchestrator.service.views.parts import Paging, Scope, Scoped, Searched, View, job_briefs, jobs_in, page_of
+from orchestrator.service.views.parts import Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.results import NO_REASON
+from orchestrator.service.views.scope import Scope, Scoped, jobs_in
 from orchestrator.store import outcomes
 
 REASONS_ON_A_PAGE = 50
@@ -27,7 +28,7 @@ class SkipsQuery(Scope, Searched):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReasonVerdict:
     """What the facts of some environments say of a reason."""
 
     verdict: Verdict
@@ -46,7 +47,7 @@ class RankedReason:
     """`*` stands for what varies from test to test."""
     skips: int
     """In all environments together."""
-    readings: list[Reading]
+    readings: list[ReasonVerdict]
     """The gravest first."""
 
 
@@ -108,10 +109,10 @@ def _judged(subjects: Subjects, job: Job) -> Iterator[tuple[str, Judgement]]:
     yield from ((shapes.get(result.id) or NO_REASON, subject.judge(result)) for result in skipped)
 
 
-def _readings(skips: Sequence[_Skip]) -> list[Reading]:
-    alike: dict[tuple[Verdict, str | None], Reading] = {}
+def _readings(skips: Sequence[_Skip]) -> list[ReasonVerdict]:
+    alike: dict[tuple[Verdict, str | None], ReasonVerdict] = {}
     for environment, it in dict.fromkeys(skips):
-        first = Reading(it.verdict, it.claim, it.fact, it.unlock, it.inapplicable, [])
+        first = ReasonVerdict(it.verdict, it.claim, it.fact, it.unlock, it.inapplicable, [])
         environments = alike.setdefault((it.verdict, it.fact), first).environments
         if environment not in environments:
             environments.append(environment)
