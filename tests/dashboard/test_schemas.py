@@ -2,7 +2,8 @@
 
 from tests.support.dashboard import FACTS
 
-OPEN_ENDED = {"evidence", "facts"}
+# Rules and probes add keys to these, and readers ignore the keys that they don't know.
+OPEN_ENDED = {"evidence", "facts", "pasts"}
 
 
 def bare_objects(schema, components, where):
