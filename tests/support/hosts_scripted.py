@@ -106,7 +106,8 @@ class ScriptedHost:
 
 
 def stand_in(monkeypatch, hosts, **traits):
-    traits["is_cluster"] = any(host.cluster for host in hosts)
+    if hosts:
+        traits["is_cluster"] = any(host.cluster for host in hosts)
     monkeypatch.setitem(BACKENDS, "docker", replace(BACKENDS["docker"], **traits))
     monkeypatch.setattr("orchestrator.backends.docker.backend.hosts", lambda _: {host.name: host for host in hosts})
 

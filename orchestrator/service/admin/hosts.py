@@ -71,7 +71,7 @@ def forget_host(farm: Farm, name: str) -> None:
 def _backends(farm: Farm) -> list[str]:
     """Those that a run would use by default, and the clusters that farm.toml has a table for."""
     settings = farm.config.settings
-    tables = [name for name in clusters() if getattr(settings, name)]
+    tables = [name for name in clusters() if getattr(settings, name, None)]
     return list(dict.fromkeys([*backends_for(farm, AUTO), *backends_for(farm, settings.defaults.backend), *tables]))
 
 
