@@ -52,6 +52,8 @@ class Subject:
     """Its tests ship in a package, so their ids aren't paths."""
     stripped: bool = False
     """`--without` removed a package, so the tests that need it are meant to skip."""
+    narrowed: bool = False
+    """Its user chose tests, as with `-k`. The jobs of `farm check` count as full even so."""
     _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property

@@ -114,7 +114,7 @@ class Diff:
 
 
 @dataclass(frozen=True)
-class GpuSurvey:
+class Appearance:
     run: Run
     job: Job
     result: Result | None
@@ -126,7 +126,7 @@ class History:
     suite: str
     ids: list[str]
     """All that the test has had, the newest first."""
-    sightings: list[GpuSurvey]
+    sightings: list[Appearance]
     """The newest first."""
 
 

@@ -8,7 +8,7 @@ from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
 from orchestrator.audit.ids import collector_hiding, collectors_over
-from orchestrator.model.audits import Coverage, Diff, GpuSurvey, History, JobDiff
+from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
@@ -105,7 +105,7 @@ def history_of(
         its_runs = runs.runs_by_id(connection, [job.run_id for job in recent])
         found = outcomes.results_among(connection, [job.id for job in recent], wanted)
     return History(
-        suite, ids, [GpuSurvey(its_runs[job.run_id], job, _result_or_collector(ids, found[job.id])) for job in recent]
+        suite, ids, [Appearance(its_runs[job.run_id], job, _result_or_collector(ids, found[job.id])) for job in recent]
     )
 
 

@@ -102,6 +102,12 @@ def test_environments_of_a_run_are_compared_where_the_device_is_the_same(nights)
     assert "a second GPU" in {finding.evidence.details.get("unlock") for finding in findings}
 
 
+def test_tests_that_the_user_left_out_are_not_said_to_run_nowhere(nights):
+    outcomes = {"x": "passed", "asked": "skipped: no", "other": "deselected", "tests/test_b.py": "skipped: no"}
+    assert nights.flagged(nights.add(outcomes, partial=True), without=()) == {"never-runs": {"asked"}}
+    assert nights.flagged(nights.add(outcomes), without=()) == {"never-runs": {"asked", "other", "tests/test_b.py"}}
+
+
 def test_flaky_needs_the_same_lock(nights):
     nights.add({"x": "passed"}, source={"a.txt": "1"})
     assert "flaky" in nights.flagged(nights.add({"x": "failed"}, source={"a.txt": "1"}))

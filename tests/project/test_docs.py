@@ -8,11 +8,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from orchestrator.config.waivers import Waiver
 
 from orchestrator.cli.main import COMMANDS, load_command
 from orchestrator.config.files import models_in
 from orchestrator.config.settings import Settings
-from orchestrator.config.waivers import Waiver
 from orchestrator.model.suite import Suite
 
 ROOT = Path(__file__).parents[2]

@@ -25,12 +25,16 @@ class NeverRuns(Rule[Obstacle]):
         elsewhere = {test for sibling in case.siblings for test in sibling.executed}
         if subject.collectors:
             elsewhere |= {collector for test in elsewhere for collector in collectors_over(test)}
+        deselected = [result for result, _ in case.having(Outcome.DESELECTED)]
         for result, _ in case.having(Outcome.SKIPPED):
+            # A module skips before `-k` is applied, so nothing shows that its tests were asked for.
+            if result.collector and subject.narrowed and deselected:
+                continue
             judgement = subject.judge(result)
             if result.id not in elsewhere and not judgement.inapplicable:
                 details = Obstacle(claim=judgement.claim, fact=judgement.fact, unlock=judgement.unlock)
                 yield Flag(result.id, Severity.MEDIUM, result, details=details)
-        for result, _ in case.having(Outcome.DESELECTED) if subject.is_full else ():
+        for result in deselected if subject.is_full and not subject.narrowed else ():
             if result.id not in elsewhere:
                 yield Flag(result.id, Severity.MEDIUM, DESELECTED)
 

@@ -91,7 +91,7 @@ def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[st
     yield from _markdown_tests(problem.tests)
 
 
-def _markdown_known(known: words.Known) -> Iterator[str]:
+def _markdown_known(known: words.KnownEntry) -> Iterator[str]:
     yield from (f"### {_prose(known.title)}", "", _code(known.why))
     yield from _markdown_tests(known.tests)
 
@@ -128,7 +128,7 @@ def _annotation(problem: Problem, names: Mapping[str, str]) -> str:
     return f"::{_ANNOTATIONS[lead.severity]} {spelled}::{'%0A'.join(map(_command_data, lines))}"
 
 
-def _known_annotation(known: words.Known) -> str:
+def _known_annotation(known: words.KnownEntry) -> str:
     lines = [known.why, *_some(known.tests, MAX_TESTS)]
     return f"::notice title={_command_property(known.title)}::{'%0A'.join(map(_command_data, lines))}"
 

@@ -3,7 +3,7 @@
 from orchestrator.cli.output.jobs import outcome_style
 from orchestrator.cli.output.terminal import Cell, counted, print_table, say, shortened, styled
 from orchestrator.cli.output.wording import describe_difference
-from orchestrator.model.audits import Diff, GpuSurvey, History, JobDiff
+from orchestrator.model.audits import Appearance, Diff, History, JobDiff
 from orchestrator.model.environment import short_names
 from orchestrator.model.job import Status
 from orchestrator.model.results import Outcome
@@ -79,7 +79,7 @@ def _outcome(outcome: Outcome | None) -> Cell:
     return styled(outcome, outcome_style(outcome)) if outcome else styled("absent", "yellow")
 
 
-def _outcome_and_reason(seen: GpuSurvey, history: History) -> tuple[Cell, str]:
+def _outcome_and_reason(seen: Appearance, history: History) -> tuple[Cell, str]:
     result, job = seen.result, seen.job
     if result is None and (job.partial or job.status is not Status.COMPLETE):
         return styled("-", "dim"), f"the job is {'partial' if job.partial else job.status}"

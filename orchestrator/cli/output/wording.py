@@ -18,7 +18,7 @@ MAX_VALUE_LENGTH = 60
 MAX_MESSAGE_LENGTH = 200
 
 
-class Known(NamedTuple):
+class KnownEntry(NamedTuple):
     """One entry of a suite's known failures, across environments."""
 
     where: str
@@ -105,17 +105,17 @@ def listed_differences(differences: Sequence[Difference]) -> str:
 
 def known_failures(
     uses: Iterable[tuple[Job, KnownFailureUse]], names: Mapping[str, str], *, passing: bool = False
-) -> Iterator[Known]:
+) -> Iterator[KnownEntry]:
     alike: dict[tuple[str, str], list[tuple[Job, tuple[str, ...]]]] = defaultdict(list)
     for job, use in uses:
         if tests := use.passed if passing else use.failed:
             alike[job.suite, use.why].append((job, tests))
     for (suite, why), found in alike.items():
         environments = list(dict.fromkeys(names[job.environment.name] for job, _ in found))
-        yield Known(_place(suite, environments), why, sorted({test for _, tests in found for test in tests}))
+        yield KnownEntry(_place(suite, environments), why, sorted({test for _, tests in found for test in tests}))
 
 
-def now_passing(known: Known) -> str:
+def now_passing(known: KnownEntry) -> str:
     more = len(known.tests) - MAX_NAMED
     tests = ", ".join(known.tests[:MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")
     return (

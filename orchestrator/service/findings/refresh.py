@@ -25,6 +25,7 @@ from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.records import Job, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
+from orchestrator.plan.matrix import narrows
 from orchestrator.service.farm import Farm
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
@@ -62,6 +63,7 @@ class Subjects:
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
             stripped=bool(spec and spec.without_packages),
+            narrowed=job.partial or bool(spec and narrows(spec.pytest_args)),
             pyargs=bool(suite and "--pyargs" in suite.pytest.args),
         )
 

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from orchestrator.audit.keys import shapes_of
-from orchestrator.model.audits import GpuSurvey
+from orchestrator.model.audits import Appearance
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import why_by_test
 from orchestrator.model.job import Status
@@ -181,13 +181,13 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
     )
 
 
-def _seen(sighting: GpuSurvey) -> PastResult:
+def _seen(sighting: Appearance) -> PastResult:
     job, result = sighting.job, sighting.result
     shown = (result.outcome, result.reason, result.duration) if result else (None, None, None)
     return PastResult(job.id, job.run_id, job.environment.name, job.status, *shown)
 
 
-def _changes(sightings: list[GpuSurvey]) -> list[ResultChange]:
+def _changes(sightings: list[Appearance]) -> list[ResultChange]:
     last: dict[tuple[str, str], PastResult] = {}
     changes = []
     for sighting in reversed(sightings):
