@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from orchestrator.audit.claims import judge
-from orchestrator.audit.ids import collector_hiding
 from orchestrator.model.audits import Judgement
 from orchestrator.model.baselines import Definitions, FlatFacts
 from orchestrator.model.expectations import Skips
@@ -14,6 +13,7 @@ from orchestrator.model.findings import RunRef
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome, Result
+from pytest_cuda_farm.nodeids import collector_hiding
 
 NO_WORD = frozenset({Outcome.DESELECTED, Outcome.NOT_RUN})
 # Not KeyError or IndexError: `os.environ[name]` and `devices[1]` are ordinary ways to ask what is there.

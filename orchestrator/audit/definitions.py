@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from orchestrator.audit.ids import parts_of
 from orchestrator.model.baselines import Definitions
+from pytest_cuda_farm.nodeids import parts_of
 
 TRIVIAL = "trivial"
 """Stands for every body such as `pass` or `assert True`, which identifies no test."""

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
-from orchestrator.audit.ids import parts_of
 from orchestrator.model.findings import Severity
 from orchestrator.model.results import FAILING, Result
+from pytest_cuda_farm.nodeids import parts_of
 
 MAX_LENGTH = 500
 MIN_VARIANTS = 3

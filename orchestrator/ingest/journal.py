@@ -4,61 +4,67 @@ import binascii
 import gzip
 import json
 import math
-import re
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
+from pydantic import TypeAdapter
+
+from orchestrator.ingest.text import storable
 from orchestrator.model.facts import Facts
 from orchestrator.model.results import Account, Cause, Outcome, Result
-from orchestrator.payload.layout import JOURNAL_FORMAT
+from pytest_cuda_farm.journal import (
+    JOURNAL_FORMAT,
+    JOURNAL_RECORDS,
+    CollectedRecord,
+    EndRecord,
+    FactsRecord,
+    HeaderRecord,
+    LogRecord,
+    NoteRecord,
+    ProblemRecord,
+    Record,
+    ReportRecord,
+    ResultRecord,
+    VoidRecord,
+)
 
-Record = dict[str, Any]
-
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _RECORD_START = b'{"kind":"'
-_BULKY = ("log", "report")
+_BY_KIND = {record.kind: record for record in JOURNAL_RECORDS}
 
 
-def clean(text: str) -> str:
-    """NULs and lone surrogates become escapes, so that texts which differ in them stay different."""
-    return _UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+@cache
+def _shape(kind: str) -> TypeAdapter[Record]:
+    return TypeAdapter(_BY_KIND[kind])
 
 
-def clean_all(value: Any) -> Any:
+def _parse(line: bytes) -> Record | None:
+    """None for a kind that a later version added."""
+    fields = json.loads(line)
+    if b"\\u" in line or not line.isascii():
+        fields = _all_storable(fields)
+    return _shape(fields["kind"]).validate_python(fields) if fields["kind"] in _BY_KIND else None
+
+
+def _all_storable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {clean(key): clean_all(item) for key, item in value.items()}
+        return {storable(key): _all_storable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [clean_all(item) for item in value]
-    return clean(value) if isinstance(value, str) else value
+        return [_all_storable(item) for item in value]
+    return storable(value) if isinstance(value, str) else value
 
 
-def texts(values: object) -> list[str]:
-    if not isinstance(values, list):
-        raise TypeError("not a list")
-    return [clean(value) for value in values]
-
-
-def read_result(record: Record) -> Result:
-    cause, duration = record.get("cause"), float(record.get("duration", 0))
-    return Result(
-        id=clean(record["id"]),
-        outcome=Outcome(record["outcome"]),
-        reason=_optional(record.get("reason")),
-        cause=Cause(clean(cause[0]), clean(cause[1]), _optional(cause[2])) if cause else None,
-        duration=duration if math.isfinite(duration) else 0.0,
-        location=_optional(record.get("location")),
-        traceback=_optional(record.get("traceback")),
-        collector=bool(record.get("collector")),
-    )
-
-
-def _optional(text: str | None) -> str | None:
-    return None if text is None else clean(text)
+def _result_of(record: ResultRecord) -> Result:
+    converted: dict[str, Any] = {
+        "outcome": Outcome(record.outcome),
+        "cause": record.cause and Cause(*record.cause),
+        "duration": record.duration if math.isfinite(record.duration) else 0.0,
+    }
+    return Result(**vars(record) | converted)
 
 
 @dataclass(frozen=True)
@@ -91,18 +97,6 @@ class JournalReader:
         self._started_at: datetime | None = None
         self._stopped: bool | None = None
         """None until the end record."""
-        self._handlers: dict[str, Callable[[Record], None]] = {
-            "journal": self._on_header,
-            "facts": lambda record: self._facts.update(clean_all({**record["facts"]})),
-            "collected": self._on_collected,
-            "result": self._on_result,
-            "void": self._on_void,
-            "problem": lambda record: self._problems.append(clean(record["text"])),
-            "note": lambda record: self._notes[clean(record["name"])].append(clean_all(record["value"])),
-            "log": lambda record: self._log.append(clean(record["text"])),
-            "report": lambda record: self._reports[record["round"]].append(binascii.a2b_base64(record["data"])),
-            "end": self._on_end,
-        }
 
     @property
     def collected(self) -> int | None:
@@ -161,39 +155,49 @@ class JournalReader:
             self._take_foreign(line)
             return
         try:
-            record = json.loads(marker + rest)
-            if handler := self._handlers.get(record["kind"]):
-                handler(record)
+            record = _parse(marker + rest)
+            self._take_outcomes(record)
+            self._take_context(record)
         except (ValueError, TypeError, LookupError, OverflowError, OSError, RecursionError):
-            self._log.append(clean(line.decode(errors="replace")))
+            self._log.append(storable(line.decode(errors="replace")))
             return
         self._take_foreign(before)
-        if record["kind"] not in _BULKY:
+        if not isinstance(record, (LogRecord, ReportRecord)):
             self._events.append(marker + rest.rstrip() + b"\n")
 
     def _take_foreign(self, line: bytes) -> None:
         if line:
-            self._log.append(clean(line.decode(errors="replace")))
+            self._log.append(storable(line.decode(errors="replace")))
             self._foreign = self._log[-1].strip() or self._foreign
 
-    def _on_header(self, record: Record) -> None:
-        if record["format"] != JOURNAL_FORMAT:
-            self._problems.append(f"The job's journal has format {record['format']!a}, not {JOURNAL_FORMAT}")
-        self._started_at = datetime.fromtimestamp(record["started"], UTC)
+    def _take_outcomes(self, record: Record | None) -> None:
+        match record:
+            case CollectedRecord():
+                self._collected = (self._collected or {}) | dict.fromkeys(record.ids)
+            case ResultRecord():
+                self._results[record.id] = _result_of(record)
+            case VoidRecord():
+                for test in record.ids:
+                    self._results.pop(test, None)
+            case ProblemRecord():
+                self._problems.append(record.text)
 
-    def _on_collected(self, record: Record) -> None:
-        self._collected = (self._collected or {}) | dict.fromkeys(texts(record["ids"]))
-
-    def _on_result(self, record: Record) -> None:
-        result = read_result(record)
-        self._results[result.id] = result
-
-    def _on_void(self, record: Record) -> None:
-        for test in texts(record["ids"]):
-            self._results.pop(test, None)
-
-    def _on_end(self, record: Record) -> None:
-        self._stopped = bool(record["stopped"])
+    def _take_context(self, record: Record | None) -> None:
+        match record:
+            case HeaderRecord():
+                if record.format != JOURNAL_FORMAT:
+                    self._problems.append(f"The job's journal has format {record.format}, not {JOURNAL_FORMAT}")
+                self._started_at = datetime.fromtimestamp(record.started, UTC)
+            case FactsRecord():
+                self._facts.update(record.facts)
+            case NoteRecord():
+                self._notes[record.name].append(record.value)
+            case LogRecord():
+                self._log.append(record.text)
+            case ReportRecord():
+                self._reports[record.round].append(binascii.a2b_base64(record.data))
+            case EndRecord():
+                self._stopped = record.stopped
 
 
 def _unpack(chunks: list[bytes]) -> bytes | None:

@@ -5,22 +5,10 @@ from collections.abc import Iterable
 from itertools import chain
 
 from orchestrator.ingest.text import storable
-from orchestrator.model.results import Outcome, Result
-from orchestrator.payload.ids import StableIds
+from orchestrator.model.results import Result
+from pytest_cuda_farm.journal import outweighs
+from pytest_cuda_farm.nodeids import StableIds
 
-_WEAKEST_FIRST = (
-    Outcome.DESELECTED,
-    Outcome.NOT_RUN,
-    Outcome.SKIPPED,
-    Outcome.PASSED,
-    Outcome.XPASSED,
-    Outcome.XFAILED,
-    Outcome.ERROR,
-    Outcome.FAILED,
-    Outcome.TIMEOUT,
-    Outcome.CRASHED,
-)
-_WEIGHT = {outcome: weight for weight, outcome in enumerate(_WEAKEST_FIRST)}
 _INSTALLED = re.compile(r"(?:^|/)(?:site|dist)-packages/")
 _UNSTABLE = re.compile(r"0x|\\|-packages/|@|[\0\ud800-\udfff]")
 _PACKAGE_FOLDERS = (re.compile(r"(?:[^/]*+/)*?tests?/"), re.compile(r"[^/]*+/"))
@@ -37,14 +25,9 @@ def merge_results(earlier: Iterable[Result], later: Iterable[Result]) -> list[Re
 
 def _join(first: Result, second: Result) -> Result:
     if first.outcome != second.outcome:
-        return max(first, second, key=lambda result: _WEIGHT[result.outcome])
-    return first._replace(
-        reason=first.reason or second.reason,
-        cause=first.cause or second.cause,
-        duration=first.duration or second.duration,
-        location=first.location or second.location,
-        traceback=first.traceback or second.traceback,
-    )
+        return second if outweighs(second.outcome, first.outcome) else first
+    # The second fills in each field that the first left empty.
+    return Result._make(ours if ours or theirs is None else theirs for ours, theirs in zip(first, second, strict=True))
 
 
 def with_stable_ids(results: list[Result]) -> list[Result]:

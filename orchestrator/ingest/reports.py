@@ -12,7 +12,7 @@ from typing import cast
 from pydantic import TypeAdapter
 
 from orchestrator.ingest.archives import describe, members
-from orchestrator.ingest.formats import junit
+from orchestrator.ingest.formats import junit, plugin
 from orchestrator.ingest.formats.registry import FORMATS, Format, format_of
 from orchestrator.ingest.merge import merge_results, with_stable_ids
 from orchestrator.ingest.text import FACTS_BYTES, MIB, NotAReport, decode, parse_json, storable
@@ -47,7 +47,7 @@ def is_facts_file(name: str, text: str) -> bool:
     """The name counts too, so that a cut facts file is refused and not passed over."""
     if name.endswith("facts.json"):
         return True
-    if len(text) > FACTS_BYTES or not text.lstrip().startswith("{") or '"nodeid"' in text:
+    if len(text) > FACTS_BYTES or not text.lstrip().startswith("{") or '"nodeid"' in text or plugin.recognises(text):
         return False
     return all(key.search(text) for key in _TELLING_KEYS)
 
@@ -69,7 +69,7 @@ def common_facts(shards: list[Facts]) -> Facts | None:
     if len(shards) <= 1:
         return shards[0] if shards else None
     if len({environment_from_facts("", facts) for facts in shards}) > 1:
-        raise BadInput("its facts files show different platforms, Pythons or GPUs; import each environment by itself")
+        raise BadInput("its facts show different platforms, Pythons or GPUs; import each environment by itself")
     for gpu in (gpu for facts in shards for gpu in facts.get("gpus", ())):
         gpu.pop("uuid", None)
     first, *others = shards
@@ -105,7 +105,7 @@ def read_reports(path: Path) -> Imported:
 
 def _read(path: Path) -> Imported:
     accounts: list[tuple[Format, Account]] = []
-    reports, facts = [], []
+    reports, facts, own_facts = [], [], []
     for trail, content in members(path):
         name, text = storable("/".join(trail) or path.name).removesuffix(".gz"), decode(content)
         try:
@@ -114,6 +114,8 @@ def _read(path: Path) -> Imported:
                 continue
             found = format_of(text)
             account = found.read(text)
+            if account.facts:
+                own_facts.append(parse_facts(json.dumps(account.facts)))
         except BadInput as error:
             if trail and isinstance(error, NotAReport):
                 continue
@@ -122,7 +124,8 @@ def _read(path: Path) -> Imported:
         reports.append(RawReport(name, content))
     if not accounts:
         raise BadInput("holds no pytest JSON report, JUnit XML or pytest -v log; write one with pytest --junitxml=FILE")
-    return Imported(_combine(accounts), reports, common_facts(facts))
+    # A facts file wins: `farm probe` brings the libraries that the plugin may have lacked.
+    return Imported(_combine(accounts), reports, common_facts(facts or own_facts))
 
 
 def _combine(accounts: list[tuple[Format, Account]]) -> Account:

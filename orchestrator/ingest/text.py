@@ -39,7 +39,8 @@ def decode(content: bytes) -> str:
 
 
 def storable(text: str) -> str:
-    return text if text.isprintable() else _UNSTORABLE.sub("\ufffd", text)
+    """NULs and lone surrogates become escapes, so that texts which differ in them stay different."""
+    return text if text.isprintable() else _UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def parse_json(text: str, shape: TypeAdapter[T], kind: str) -> T:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.audit.claims import judge
-from orchestrator.audit.ids import collector_hiding, collectors_over
 from orchestrator.model.audits import Verdict
 from orchestrator.model.facts import Facts
 from orchestrator.model.investigations import SkipSite, Trial, TrialVerdict
 from orchestrator.model.job import JobSpec
 from orchestrator.model.names import matches
 from orchestrator.model.results import PASSING, Outcome, Result
+from pytest_cuda_farm.nodeids import collector_hiding, collectors_over
 
 INSTRUMENT = "lifting"
 NOT_SELECTED = "it wasn't selected"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from orchestrator.audit.context import PROGRAMMING_ERRORS
-from orchestrator.audit.ids import collector_hiding
 from orchestrator.model.findings import Handled
 from orchestrator.model.investigations import Caught, Excerpt, Explanation
 from orchestrator.model.job import JobSpec
 from orchestrator.model.records import Job
 from orchestrator.model.results import Result
+from pytest_cuda_farm.nodeids import collector_hiding
 
 INSTRUMENT = "explaining"
 MOST_MESSAGES_PER_LINE = 5

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.audit.context import PROGRAMMING_ERRORS
-from orchestrator.audit.ids import collector_hiding
 from orchestrator.audit.rules import rule_of
 from orchestrator.audit.rules.rule import OutcomeRule
 from orchestrator.model.findings import Finding
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, Outcome, Result
+from pytest_cuda_farm.nodeids import collector_hiding
 
 _CUDA_SUFFIX = re.compile(r"-cu(da)?\d+x?$")
 

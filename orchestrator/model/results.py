@@ -7,6 +7,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
+from orchestrator.model.facts import Facts
+
 
 class Outcome(StrEnum):
     PASSED = "passed"
@@ -36,7 +38,10 @@ class Cause(NamedTuple):
 
 
 class Result(NamedTuple):
-    """One test, or one module or class that was skipped or failed in collection."""
+    """One test, or one module or class that was skipped or failed in collection.
+
+    A new field goes here, into the plugin's `ResultRecord` and into `store/results.py`. The rest goes by name.
+    """
 
     id: str
     outcome: Outcome
@@ -58,6 +63,8 @@ class Account:
     problems: list[str] = field(default_factory=list)
     """Why the account isn't full, a sentence each. Empty when every collected test has an outcome."""
     started_at: datetime | None = None
+    facts: Facts | None = None
+    """Where the report itself holds them, as the plugin's does."""
 
 
 def count_outcomes(results: Iterable[Result]) -> dict[Outcome, int]:

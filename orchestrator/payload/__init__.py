@@ -1,1 +1,1 @@
-"""The only code that runs inside a job. It imports nothing of the rest."""
+"""What runs inside a job. Of the farm it imports only the plugin, and it needs Python 3.10 or later."""

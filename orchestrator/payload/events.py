@@ -1,51 +1,175 @@
-"""Append-only files of JSON lines: one process writes each, and the runner follows it."""
+"""What the runner and pytest tell each other in a round: a plan goes in, and each process appends events to a file."""
 
 from __future__ import annotations
 
 import json
 import os
-from functools import cache, partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from .layout import EVENTS_SUFFIX, ROUND_VARIABLE
+from pytest_cuda_farm.journal import (
+    FactsRecord,
+    NoteRecord,
+    ProblemRecord,
+    Record,
+    ResultRecord,
+)
 
-Event = dict[str, Any]
-
-# Bound now, because tests patch `os` and `json`, and wrapped, because pyfakefs swaps such functions in every module.
-_write, _getpid = partial(os.write), os.getpid
-_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
-
-
-def as_line(event: Event) -> bytes:
-    return _encode(event).encode("ascii") + b"\n"
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[_write(descriptor, data) :]
+ROUND_VARIABLE = "FARM_ROUND"
+"""Names the folder of one pytest run: its plan, its output, and each process's events and stack."""
+EVENTS_SUFFIX = ".events"
+STACK_SUFFIX = ".stack"
+REPORT_FILE = "report.json"
+PLAN_FILE = "plan.json"
 
 
-def open_for_appending(path: Path) -> int:
-    """A bare descriptor: nothing is buffered when the process dies, and no ResourceWarning can fail a test."""
-    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o644)
+@dataclass(frozen=True)
+class RoundPlan:
+    source: str
+    args: list[str]
+    extra_args: list[str]
+    leave_out: list[str]
+    done: list[str]
+    only: list[str] | None
+    fatal_collectors: list[str]
+    """Those that crashed or hung in an earlier round."""
+    instruments: dict[str, Any]
+    simulator: bool
+    durations: dict[str, float] = field(default_factory=dict)
+    split_collection: bool = False
+    sanitizer: list[str] = field(default_factory=list)
+    """The compute-sanitizer command that each process which runs tests is under."""
+
+    def write(self, folder: Path) -> None:
+        (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> RoundPlan:
+        return cls(**json.loads((folder / PLAN_FILE).read_text(encoding="utf-8")))
 
 
-class EventWriter:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        self._descriptor = open_for_appending(path)
-        self._pid = _getpid()
+@dataclass(frozen=True)
+class Launched(Record):
+    """This is the process that the runner started."""
 
-    def emit(self, kind: str, **fields: Any) -> None:
-        if _getpid() == self._pid:  # a test's fork doesn't speak for the worker
-            write_all(self._descriptor, as_line({"kind": kind, **fields}))
+    kind = "launched"
 
 
-@cache
-def own_events() -> EventWriter:
-    """The event file of this pytest process."""
-    return EventWriter(Path(os.environ[ROUND_VARIABLE], f"{os.getpid()}{EVENTS_SUFFIX}"))
+@dataclass(frozen=True)
+class SessionStarted(Record):
+    kind = "session"
+    worker: str | None
+    maxfail: int
+
+
+@dataclass(frozen=True)
+class NodeStarted(Record):
+    kind = "start"
+    id: str
+    collector: bool = False
+
+
+@dataclass(frozen=True)
+class PhaseStarted(Record):
+    kind = "phase"
+    name: str
+
+
+@dataclass(frozen=True)
+class TimerSet(Record):
+    """By pytest-timeout."""
+
+    kind = "timer"
+    seconds: float
+
+
+@dataclass(frozen=True)
+class LogMarked(Record):
+    """compute-sanitizer's log is this long at the start or end of a test or an import."""
+
+    kind = "mark"
+    size: int
+
+
+@dataclass(frozen=True)
+class Idle(Record):
+    """The test or collector has ended without a result."""
+
+    kind = "idle"
+
+
+@dataclass(frozen=True)
+class CollectionEnded(Record):
+    kind = "collection"
+    ids: list[str]
+    deselected: list[str]
+    passed_over: list[str]
+    """The files that this worker left to the others."""
+    cut_short: bool
+
+
+@dataclass(frozen=True)
+class Dying(Record):
+    kind = "dying"
+    why: str
+
+
+@dataclass(frozen=True)
+class WorkerDown(Record):
+    kind = "down"
+    worker: str
+    status: int | None
+
+
+@dataclass(frozen=True)
+class WorkerDismissed(Record):
+    """The controller has told it to exit, which is no crash."""
+
+    kind = "dismissed"
+    worker: str
+
+
+@dataclass(frozen=True)
+class Retired(Record):
+    """This process runs no further test."""
+
+    kind = "retired"
+    why: str
+    gpu_fault: str | None
+    """The test that left the GPU unusable."""
+
+
+@dataclass(frozen=True)
+class Halted(Record):
+    """pytest is stopping early."""
+
+    kind = "halted"
+    why: str
+
+
+@dataclass(frozen=True)
+class Exited(Record):
+    kind = "exit"
+    status: int
+
+
+_EVENTS: tuple[type[Record], ...] = (
+    *(Launched, SessionStarted, NodeStarted, PhaseStarted, TimerSet, LogMarked, Idle, CollectionEnded),
+    *(Dying, WorkerDown, WorkerDismissed, Retired, Halted, Exited),
+    *(FactsRecord, NoteRecord, ProblemRecord, ResultRecord),
+)
+_BY_KIND = {event.kind: event for event in _EVENTS}
+
+
+def process_file(folder: Path, suffix: str) -> Path:
+    """The events or the stack of this process."""
+    return folder / f"{os.getpid()}{suffix}"
+
+
+def ids_file(folder: Path, worker: str) -> Path:
+    """Where collection is split, a worker lists its tests here for the controller, which knows only pytest's ids."""
+    return folder / f"{worker}.ids"
 
 
 class EventTail:
@@ -53,7 +177,7 @@ class EventTail:
         self.path = path
         self._offset = 0
 
-    def read(self) -> list[Event]:
+    def read(self) -> list[Record]:
         """The whole lines that were appended since the last call."""
         try:
             with self.path.open("rb") as file:
@@ -64,4 +188,4 @@ class EventTail:
         if lines and not lines[-1].endswith(b"\n"):
             lines.pop()
         self._offset += sum(map(len, lines))
-        return [json.loads(line) for line in lines]
+        return [_BY_KIND[fields["kind"]].from_dict(fields) for fields in map(json.loads, lines)]

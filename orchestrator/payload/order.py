@@ -1,4 +1,4 @@
-"""What the orchestrator tells the payload to do: `order.json` in the attempt's folder."""
+"""The folder of an attempt, and `order.json` in it: what the orchestrator tells the payload to do."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+ENTRY = "run_job.py"
+CODE_FOLDER = "payload"
+PACKAGE = "farm_payload"
+SPARE_FOLDER = "spare"
 ORDER_FILE = "order.json"
 SOURCE_FOLDER = "source"
 
@@ -43,7 +47,7 @@ class Order:
     split_collection: bool = False
     """Whether a worker may leave some test files to the others."""
     instruments: dict[str, Any] = field(default_factory=dict)
-    """Modules of this package to load into pytest before any test is imported, with their settings."""
+    """Those of `session/instruments.py` to load before any test is imported, by name, with their settings."""
 
     def write(self, folder: Path) -> None:
         (folder / ORDER_FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Start children, and make sure that no descendant outlives the runner."""
+"""Starts children, and makes sure that no descendant outlives the runner."""
 
 from __future__ import annotations
 
@@ -12,7 +12,12 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from pytest_cuda_farm.journal import (
+    open_for_appending,
+)
+
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_EXTENDED_LIMIT_INFORMATION, _KILL_ON_JOB_CLOSE = 9, 0x2000
 _KILL_PATIENCE = 10
 """Seconds. A process that is stuck in the GPU driver can't be killed at all."""
 
@@ -38,9 +43,24 @@ def adopt_descendants() -> None:
     if sys.platform == "linux":
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)
     elif sys.platform == "win32":
-        from .windows import kill_descendants_at_exit
+        _join_windows_job()
 
-        kill_descendants_at_exit()
+
+class _ExtendedLimits(ctypes.Structure):
+    """JOBOBJECT_EXTENDED_LIMIT_INFORMATION on 64-bit Windows."""
+
+    _fields_ = (("time_limits", ctypes.c_int64 * 2), ("flags", ctypes.c_uint32), ("others", ctypes.c_uint32 * 31))
+
+
+def _join_windows_job() -> None:
+    """The job's only handle is never closed, so Windows ends the job when this process ends."""
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.CreateJobObjectW.restype = kernel.GetCurrentProcess.restype = ctypes.c_void_p
+        job = ctypes.c_void_p(kernel.CreateJobObjectW(None, None))
+        limits = _ExtendedLimits(flags=_KILL_ON_JOB_CLOSE)
+        kernel.SetInformationJobObject(job, _EXTENDED_LIMIT_INFORMATION, ctypes.byref(limits), ctypes.sizeof(limits))
+        kernel.AssignProcessToJobObject(job, ctypes.c_void_p(kernel.GetCurrentProcess()))
 
 
 def spawn(command: list[str] | str, cwd: Path, env: dict[str, str], output: Path) -> subprocess.Popen[bytes]:
@@ -61,9 +81,17 @@ def spawn(command: list[str] | str, cwd: Path, env: dict[str, str], output: Path
     return child
 
 
-def answer_with_stack(descriptor: int) -> None:
+def prepare_pytest_process(stack_file: Path) -> int:
+    """From now on it dies with its parent, and writes its stack when it crashes or is asked. Gives the open file."""
+    descriptor = open_for_appending(stack_file)
+    die_with_parent()
     if sys.platform != "win32":
+        # A group of its own lets the runner end this process's children, and keeps a test's `killpg` off the others.
+        if os.getpgrp() != os.getpid():
+            os.setpgid(0, 0)
         faulthandler.register(_STACK_SIGNAL, descriptor)
+    faulthandler.enable(descriptor)
+    return descriptor
 
 
 def ask_for_stack(pid: int) -> None:

@@ -1,4 +1,4 @@
-"""Put each process that runs tests under a compute-sanitizer of its own, with a log of its own.
+"""Puts each process that runs tests under a compute-sanitizer of its own, and reads that sanitizer's log.
 
 A report doesn't name its process, so one sanitizer around all of xdist's workers couldn't tell their tests apart.
 """
@@ -6,12 +6,20 @@ A report doesn't name its process, so one sanitizer around all of xdist's worker
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .events import own_events
+from pytest_cuda_farm.journal import (
+    MESSAGE_LIMIT,
+    TRACEBACK_LIMIT,
+    ResultRecord,
+    shorten,
+)
 
 PROGRAM = "compute-sanitizer"
 WHEEL = "nvidia-cuda-sanitizer-api>=13.4.92"
@@ -26,8 +34,14 @@ _DEFAULTS = {
     "--print-limit": "2000",
 }
 _TAKEN_OVER = ("--log-file", "--prefix", "--error-exitcode")
-_END_OF_REPORT = f"{PREFIX}\n"
-_fstat, _read = os.fstat, os.read  # tests patch `os`
+_KILLED = "Error: process didn't terminate successfully"
+_NO_ERROR = re.compile(
+    rf"COMPUTE-SANITIZER$|[A-Z]+ SUMMARY:|(Error: )?Target application |{_KILLED}|(Warning|WARNING|Info|INFO)\b"
+)
+"""Anything else counts, so that an error of a kind unknown today isn't missed."""
+_TOTAL = re.compile(r"ERROR SUMMARY: [1-9]")
+_ADDRESS = re.compile(r"\+0x[0-9a-f]+| at 0x[0-9a-f]+")
+_OWN_CALL = "gpu_health.py"
 
 
 def place_in(wrapper: list[str]) -> int | None:
@@ -70,6 +84,10 @@ def log_of(worker: str | None, folder: Path) -> Path:
     return folder / f"{worker or 'main'}{LOG_SUFFIX}"
 
 
+def print_limit(wrapper: list[str]) -> int:
+    return int(_value_of("--print-limit", wrapper) or 0)
+
+
 def _value_of(name: str, words: list[str]) -> str | None:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         if word.partition("=")[0] == name:
@@ -77,28 +95,82 @@ def _value_of(name: str, words: list[str]) -> str | None:
     return None
 
 
-class LogMarker:
-    """In a process that runs tests: tells the runner how long the log is where a test or an import starts and ends."""
+@dataclass(frozen=True)
+class SanitizerReport:
+    lines: list[str]
+    """Without their prefix. All but the first are indented."""
 
-    def __init__(self, worker: str | None, wrapper: list[str]) -> None:
-        self._events = own_events()
-        self._limit = int(_value_of("--print-limit", wrapper) or 0)
-        self._size = self._reports = 0
-        self._descriptor: int | None = None
+    @property
+    def message(self) -> str:
+        """The kind, kernel and source line, without the addresses that change from run to run."""
+        place = [line.strip() for line in self.lines[1:2] if line.lstrip().startswith("at ")]
+        return _ADDRESS.sub("", " ".join([self.lines[0].removeprefix("Error: ").rstrip("."), *place]))
+
+    @property
+    def is_error(self) -> bool:
+        is_own_call = self.lines[0].startswith("Program hit") and any(_OWN_CALL in line for line in self.lines)
+        return not (is_own_call or _NO_ERROR.match(self.lines[0]))
+
+
+class SanitizerLog:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._has_errors = False
+        self.was_killed = False
+        """The process died by a signal, whose number the sanitizer gives as its own exit status."""
+        self.warnings: list[SanitizerReport] = []
+
+    def take(self, size: int | None = None) -> list[SanitizerReport]:
+        """The errors that start between the last call and this size of the log, or its end."""
+        reports = _parse(self._read(size))
+        self.was_killed |= any(report.lines[0] == _KILLED for report in reports)
+        self.warnings += [report for report in reports if report.lines[0].lower().startswith("warning")]
+        self._has_errors |= any(not _NO_ERROR.match(report.lines[0]) for report in reports)
+        # Options such as --print-level can leave the total as the only sign.
+        return [it for it in reports if it.is_error or (not self._has_errors and _TOTAL.match(it.lines[0]))]
+
+    def _read(self, size: int | None) -> str:
         try:
-            self._descriptor = os.open(
-                log_of(worker, self._events.path.parent), os.O_RDONLY | getattr(os, "O_BINARY", 0)
-            )
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                data = file.read(-1 if size is None else max(0, size - self._offset))
+                if data and not data.endswith(b"\n"):
+                    data += file.readline()
         except FileNotFoundError:
-            self._events.emit("problem", text=f"Tests ran in a process for which {PROGRAM} wrote no log")
+            return ""
+        self._offset += len(data)
+        return data.decode("utf-8", "replace")
 
-    def mark(self) -> None:
-        if self._descriptor is not None and (grown := _fstat(self._descriptor).st_size - self._size):
-            data = _read(self._descriptor, grown)
-            self._size += len(data)
-            self._reports += data.replace(b"\r", b"").count(_END_OF_REPORT.encode())
-            self._events.emit("mark", size=self._size)
 
-    def is_full(self) -> bool:
-        """The sanitizer prints no more errors, so a later test's would go unseen."""
-        return 0 < self._limit <= self._reports
+def _parse(text: str) -> list[SanitizerReport]:
+    reports: list[SanitizerReport] = []
+    for line in text.splitlines():
+        line = line.removeprefix(PREFIX.rstrip()).removeprefix(" ").rstrip()
+        if line and not line[0].isspace():
+            reports.append(SanitizerReport([line]))
+        elif line and reports:
+            reports[-1].lines.append(line)
+    return reports
+
+
+def as_text(reports: list[SanitizerReport]) -> str:
+    """Every thread of a faulty kernel has a report, so the first of each message stands for the rest."""
+    counts = Counter(report.message for report in reports)
+    parts = []
+    for report in reports:
+        if count := counts.pop(report.message, 0):
+            more = [f"[and {count - 1} more like it]"] if count > 1 else []
+            parts.append("\n".join([*(PREFIX + line for line in report.lines), *more]))
+    return "\n\n".join(parts)
+
+
+def with_errors(result: ResultRecord, reports: list[SanitizerReport], where: str = "") -> ResultRecord:
+    """The sanitizer's message is nearer the cause than the launch failure that the test itself may have met."""
+    reason = f"{PROGRAM}{where}: {reports[0].message}"
+    text = "\n\n".join(filter(None, [shorten(as_text(reports), TRACEBACK_LIMIT), result.traceback]))
+    if result.outcome in ("crashed", "timeout"):
+        reason += f". {result.reason}"
+    elif result.outcome not in ("failed", "error"):
+        result = replace(result, outcome="failed", location=None)
+    return replace(result, reason=shorten(reason, MESSAGE_LIMIT), cause=None, traceback=text)

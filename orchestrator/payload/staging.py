@@ -1,4 +1,4 @@
-"""Put the payload where another interpreter can run it."""
+"""Puts the payload and the plugin where another interpreter can run them."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .layout import CODE_FOLDER, ENTRY, PACKAGE, SPARE_FOLDER
-from .order import SOURCE_FOLDER, Order
-from .probing import Probe
+import pytest_cuda_farm
+
+from .order import CODE_FOLDER, ENTRY, PACKAGE, SOURCE_FOLDER, SPARE_FOLDER, Order
+from .runner.watchdog import ProbeProcess
 
 __all__ = ["ENTRY", "probe", "stage"]
 
@@ -39,6 +40,8 @@ def stage(folder: Path, order: Order) -> None:
     # pytest searches upwards for its configuration. This ends the search just above the source.
     (folder / "pytest.ini").write_text("[pytest]\n", encoding="utf-8")
     _copy_package(Path(__file__).parent, folder / CODE_FOLDER / PACKAGE)
+    # First on the job's path, so it wins over any version that the environment has.
+    _copy_package(Path(pytest_cuda_farm.__file__).parent, folder / CODE_FOLDER / pytest_cuda_farm.__name__)
     _copy_spares(folder / CODE_FOLDER / SPARE_FOLDER)
 
 
@@ -48,7 +51,7 @@ def probe(python: str = sys.executable) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="farm-probe-") as name:
         folder = Path(name)
         stage(folder, Order())
-        return Probe(folder, folder / "facts", dict(os.environ), python=python).wait()
+        return ProbeProcess(folder, folder / "facts", dict(os.environ), python=python).wait()
 
 
 def _copy_package(package: Path, target: Path) -> None:

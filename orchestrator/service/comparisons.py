@@ -7,7 +7,6 @@ from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
-from orchestrator.audit.ids import collector_hiding, collectors_over
 from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.job import Status
@@ -18,6 +17,7 @@ from orchestrator.service.findings.refresh import Subjects, audit_changes, refre
 from orchestrator.service.lookup import find_jobs
 from orchestrator.store import audits, outcomes, runs
 from orchestrator.store.database import Connection
+from pytest_cuda_farm.nodeids import collector_hiding, collectors_over
 
 DEFAULT_RUNS = 20
 MAX_MATCHES_NAMED = 5

@@ -8,8 +8,7 @@ from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.queue import preparation
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
-from orchestrator.payload.layout import ENTRY
-from orchestrator.payload.order import Order
+from orchestrator.payload.order import ENTRY, Order
 from orchestrator.service.runs.execution import detached_runs, request_cancel, resume_jobs, wait_until_ended
 from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import StoreError

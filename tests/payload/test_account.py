@@ -156,16 +156,3 @@ def test_a_wrappers_own_exit_status_counts(tmp_path):
     journal = run_job(tmp_path, {"test_a.py": ONE}, wrapper=["sh", "-c", '"$@"; echo 1 leak; exit 9', "sh"])
     assert outcomes(journal) == {"test_one": "passed", "(wrapper)": "error"}
     assert "1 leak" in results(journal)["(wrapper)"].traceback
-
-
-def test_an_instrument_loads_before_conftests_and_leaves_notes(tmp_path):
-    instrument = """
-        import builtins
-        from .instruments import id_of, note, settings
-        builtins.planted = settings("spy")["plant"]
-        def pytest_runtest_call(item): note("spy", {"ran": id_of(item)})
-    """
-    write_files(tmp_path, {"payload/farm_payload/spy.py": instrument})
-    suite = {"conftest.py": "assert planted == 3", "test_a.py": ONE}
-    journal = run_job(tmp_path, suite, workers=1, instruments={"spy": {"plant": 3}})
-    assert journal.notes == {"spy": [{"ran": "test_a.py::test_one"}]}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.payload.balancing import balanced
+from orchestrator.payload.scheduler.durations import balanced
 from tests.support.payload import run_job
 
 

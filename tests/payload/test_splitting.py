@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.payload.backlog import Backlog
-from orchestrator.payload.ids import file_of
-from orchestrator.payload.splitting import files_left_to_others
+from orchestrator.payload.scheduler.split import PendingTests, files_left_to_others
+from pytest_cuda_farm.nodeids import file_of
 from tests.support.payload import outcomes, run_job
 
 HISTORIES = st.dictionaries(st.builds("f{}.py::t{}".format, st.integers(0, 9), st.integers(0, 9)), st.floats(0, 9))
@@ -53,7 +52,7 @@ def test_every_test_is_dealt_once_to_a_worker_that_collected_it(durations, worke
         str(number): [test for test in tests if file_of(test) not in passed_over]
         for number, passed_over in enumerate(files_left_to_others(durations, workers))
     }
-    backlog, started, active, dealt = Backlog(durations), set(), list(collections), []
+    backlog, started, active, dealt = PendingTests(durations), set(), list(collections), []
     while active:
         worker = random.choice(active)
         if worker not in started:
@@ -74,7 +73,7 @@ def test_a_file_gets_workers_by_its_time_and_no_more_than_it_has_tests():
 
 
 def test_a_worker_does_what_only_it_can_and_then_the_slowest_tests():
-    backlog = Backlog({"both::quick": 0.1, "both::slow": 1, "both::slowest": 2, "own::a": 0.1, "own::b": 0.2})
+    backlog = PendingTests({"both::quick": 0.1, "both::slow": 1, "both::slowest": 2, "own::a": 0.1, "own::b": 0.2})
     backlog.add("first", ["both::quick", "both::slow", "both::slowest", "own::a", "own::b"])
     backlog.add("second", ["both::quick", "both::slow", "both::slowest"])
     taken = [backlog.take("first") for _ in range(5)]

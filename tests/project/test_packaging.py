@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
+from tests.support.payload import outcomes, run_job
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -34,3 +36,23 @@ def test_a_built_wheel_holds_all_that_its_commands_need(tmp_path):
     for folder, installed in {"images": "orchestrator/images", "dashboard": "dashboard"}.items():
         files = [path for path in (ROOT / folder).rglob("*") if path.is_file() and path.suffix != ".pyc"]
         assert [path for path in files if not (site / installed / path.relative_to(ROOT / folder)).exists()] == []
+
+    # The plugin, from the farm's wheel alone, beside its own distribution, and after that has gone.
+    python, report = farm.with_name("python"), tmp_path / "farm-report.jsonl"
+    (tmp_path / "test_a.py").write_text("def test_a(): pass")
+
+    def check_plugin():
+        run(python, "-m", "pytest", "-p", "pytest_cuda_farm", "-W", "error", "test_a.py")
+        assert report.read_text().count('"outcome":"passed"') == 1
+        report.unlink()
+
+    check_plugin()
+    run(uv, "pip", "install", "--python", "env", "--link-mode=copy", ROOT / "pytest_cuda_farm")
+    check_plugin()
+    (site / "pytest_cuda_farm" / "journal.py").write_text("raise ImportError('another version')")
+    assert outcomes(run_job(tmp_path / "job", {"test_a.py": "def test_a(): pass"}, python=python, workers=1)) == {
+        "test_a": "passed"
+    }
+    run(farm, "runs")
+    run(uv, "pip", "uninstall", "--python", "env", "pytest-cuda-farm")
+    check_plugin()

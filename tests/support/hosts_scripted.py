@@ -18,12 +18,12 @@ from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.job import Lock
 from orchestrator.model.records import RunKind
 from orchestrator.model.suite import Suite
-from orchestrator.payload.layout import JOURNAL_FORMAT
 from orchestrator.plan.matrix import plan_jobs
 from orchestrator.service.farm import open_farm
 from orchestrator.service.runs.execution import queued
 from orchestrator.service.views.documents.runs import run_document
 from orchestrator.store import runs
+from pytest_cuda_farm.journal import JOURNAL_FORMAT
 from tests.support.farm import eventually
 
 FACTS = {"gpus": [{"name": "any"}], "libraries": {"nvrtc": {"found_via": "site-packages", "version": "13.0"}}}

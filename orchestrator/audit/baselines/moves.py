@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from orchestrator.audit.context import Subject
 from orchestrator.audit.definitions import TRIVIAL, body_of
-from orchestrator.audit.ids import Parts, collector_hiding, parts_of
 from orchestrator.model.baselines import Pasts
 from orchestrator.model.results import PASSING
+from pytest_cuda_farm.nodeids import Parts, collector_hiding, parts_of
 
 _MAX_PAIRS_RANKED = 10_000
 
@@ -95,7 +95,7 @@ def find_moves(pasts: Pasts, subject: Subject) -> dict[str, str]:
 def _has_left(test: str, body: str | None, functions_now: set[tuple[str, str]], subject: Subject) -> bool:
     """A lost parameter case, a hidden test and a test that is still in its old place have not moved."""
     parts = parts_of(test)
-    if not parts.names or parts[:2] in functions_now or collector_hiding(test, subject.collectors):
+    if not parts.names or parts[:2] in functions_now or collector_hiding(test, subject.collectors) is not None:
         return False
     if body and subject.definitions is not None:
         functions = subject.definitions.get(parts.file, {})

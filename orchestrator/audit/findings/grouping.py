@@ -8,7 +8,6 @@ from dataclasses import replace
 from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.context import Subject
 from orchestrator.audit.facts import PACKAGES, differences
-from orchestrator.audit.ids import parts_of
 from orchestrator.audit.keys import finding_key, shapes_of, steady, wording
 from orchestrator.audit.rules import RULES, rule_named, summarised
 from orchestrator.audit.rules.rule import Case, Flag
@@ -16,6 +15,7 @@ from orchestrator.model.baselines import NO_PAST, Acceptance, FlatFacts, Inherit
 from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, RunRef, Severity, State
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Cause, Outcome, Result
+from pytest_cuda_farm.nodeids import parts_of
 
 MAX_TARGETS = 3
 MAX_CAUSES = 3

@@ -9,7 +9,6 @@ from packaging.utils import canonicalize_name
 
 from orchestrator.audit.facts import PACKAGES, is_known
 from orchestrator.audit.findings.waiver_file import Waiver
-from orchestrator.audit.ids import collector_hiding
 from orchestrator.audit.keys import wording
 from orchestrator.audit.rules import RULES, rule_of, summarised
 from orchestrator.model.audits import WaiverStatus, WaiverUse
@@ -20,7 +19,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.names import matches
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, PASSING, Result
-from orchestrator.payload.ids import file_of
+from pytest_cuda_farm.nodeids import collector_hiding, file_of
 
 
 class Waiving:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import TypedDict
 
-from orchestrator.audit.ids import collectors_over
 from orchestrator.audit.rules.rule import DESELECTED, SKIPS, Case, Flag, Rule, tests_phrase
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import Outcome
+from pytest_cuda_farm.nodeids import collectors_over
 
 
 class Obstacle(TypedDict, total=False):

@@ -40,7 +40,7 @@ from orchestrator.model.errors import BadInput, HostLost, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.records import Pruned
-from orchestrator.payload.layout import CODE_FOLDER, ENTRY, SPARE_FOLDER
+from orchestrator.payload.order import CODE_FOLDER, ENTRY, SPARE_FOLDER
 
 ATTEMPT_LABEL = "cuda-farm.attempt"
 

@@ -14,7 +14,10 @@ from orchestrator.model.hosts import Gpu
 
 _DRIVER_MODES = {pynvml.NVML_DRIVER_WDDM: "wddm", pynvml.NVML_DRIVER_WDM: "tcc", pynvml.NVML_DRIVER_MCDM: "mcdm"}
 _NO_ANSWER = "the NVIDIA driver doesn't answer ({}); check nvidia-smi, or use --no-gpu"
-_ASK_CUDA = "from orchestrator.payload.probe_gpus import gpu_facts; print(*(it['uuid'] for it in gpu_facts()['gpus']))"
+_ASK_CUDA = (
+    "import orchestrator; from pytest_cuda_farm.probe.gpus import gpu_facts;"
+    "print(*(it['uuid'] for it in gpu_facts()['gpus']))"
+)
 _CUDA_SECONDS = 60
 
 

@@ -24,7 +24,7 @@ from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.job import Status
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import overall_status
-from orchestrator.payload.shell import PYTEST_COMMAND
+from orchestrator.payload.runner.shell import PYTEST_COMMAND
 from orchestrator.service.investigations.scratch import opened
 from orchestrator.service.lifecycle import resume_run, run_request
 from orchestrator.service.lookup import find_jobs, find_run

@@ -10,8 +10,8 @@ from orchestrator.cli.output.terminal import Cell, say, shortened, styled
 from orchestrator.model.audits import Audit
 from orchestrator.model.findings import Problem, Severity
 from orchestrator.model.records import RunKind
-from orchestrator.payload.ids import file_of
 from orchestrator.service.findings.audits import fold, headline
+from pytest_cuda_farm.nodeids import file_of
 
 MAX_IN_FULL = 10
 MAX_LESSER = 8

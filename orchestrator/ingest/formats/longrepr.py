@@ -6,7 +6,7 @@ import warnings
 
 from orchestrator.ingest.text import REASON_CHARS, TRACEBACK_CHARS, storable
 from orchestrator.model.results import Cause, Outcome, Result
-from orchestrator.payload.ids import file_of
+from pytest_cuda_farm.nodeids import file_of
 
 CRASH_REASON = "the worker crashed while running this test"
 

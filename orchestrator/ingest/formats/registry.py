@@ -1,26 +1,12 @@
 """The report formats, each told by its content."""
 
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.ingest.formats import json_report, junit
+from orchestrator.ingest.formats import json_report, junit, plugin
 from orchestrator.ingest.formats.verbose_log import reader
-from orchestrator.ingest.journal import JournalReader
 from orchestrator.ingest.text import NotAReport
 from orchestrator.model.results import Account
-
-
-def recognises(text: str) -> bool:
-    return text.startswith('{"kind":"journal"')
-
-
-def read(text: str) -> Account:
-    with tempfile.TemporaryDirectory() as folder:
-        journal = Path(folder, "journal.jsonl")
-        journal.write_text(text, encoding="utf-8", errors="replace")
-        return JournalReader(journal).finish().account
 
 
 class Format(NamedTuple):
@@ -31,7 +17,7 @@ class Format(NamedTuple):
 
 # Where reports of one run disagree on a reason, the earlier format wins.
 FORMATS = (
-    Format(recognises, read),
+    Format(plugin.recognises, plugin.read),
     Format(json_report.recognises, json_report.read),
     Format(junit.recognises, junit.read, exact_ids=False),
     Format(reader.recognises, reader.read),

@@ -18,7 +18,7 @@ from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.records import LOCAL, ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Result
-from orchestrator.payload.shell import SHELL
+from orchestrator.payload.runner.shell import SHELL
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.service.farm import Farm
 from orchestrator.service.lookup import files_of, find_jobs, results_of

@@ -7,7 +7,6 @@ from datetime import date
 from itertools import islice
 from pathlib import Path
 
-from orchestrator.audit.ids import parts_of
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.config.suites import built_in_suites
 from orchestrator.model.errors import NotFound
@@ -23,6 +22,7 @@ from orchestrator.service.views.problems import Placed, ProblemBrief, findings_i
 from orchestrator.service.views.scope import Scope, Scoped
 from orchestrator.store import jobs
 from orchestrator.store.database import Connection
+from pytest_cuda_farm.nodeids import parts_of
 
 LINES_BEFORE = 6
 LINES_AFTER = 3

@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 
 from pydantic import Field
 
-from orchestrator.audit.ids import collectors_over
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
-from orchestrator.payload.ids import file_of
 from orchestrator.service.farm import Farm
 from orchestrator.service.views.parts import MAX_PAGE, JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.scope import BranchScope, Scope, Scoped, jobs_in, timelines_in
 from orchestrator.store import jobs, lineage
 from orchestrator.store.database import Connection
 from orchestrator.store.outcomes import node_ids, outcomes_by_test
+from pytest_cuda_farm.nodeids import collectors_over, file_of
 
 ROWS_ON_A_PAGE = 200
 UNFOLDED_UP_TO = 150

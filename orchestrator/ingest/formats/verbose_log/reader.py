@@ -16,7 +16,7 @@ from orchestrator.ingest.merge import merge_results
 from orchestrator.ingest.text import NotAReport
 from orchestrator.model.errors import BadInput
 from orchestrator.model.results import FAILING, Account, Outcome, Result
-from orchestrator.payload.ids import file_of
+from pytest_cuda_farm.nodeids import file_of
 
 _TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|call|teardown) of ")
 _SUBTEST_TITLE = re.compile(r" [(\[]")

@@ -14,7 +14,7 @@ from itertools import accumulate
 from orchestrator.ingest.formats import longrepr
 from orchestrator.ingest.formats.verbose_log.lines import Event, SkipGroup
 from orchestrator.model.results import Outcome, Result
-from orchestrator.payload.ids import file_of
+from pytest_cuda_farm.nodeids import file_of
 
 _PAIRS_PER_SKIP = 200
 _ROUNDS = 12

@@ -1,0 +1,1 @@
+"""Shares the tests out among xdist's workers."""

@@ -1,0 +1,42 @@
+"""Orders tests by their durations, so that xdist's own schedulers fill the workers evenly."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import islice
+
+from pytest_cuda_farm.nodeids import file_of, scope_of
+
+SLOW_SECONDS = 0.5
+"""Quicker tests keep their place beside their neighbours, whose fixtures they share."""
+UNKNOWN_SECONDS = SLOW_SECONDS / 2
+"""For a test without history, which may well be slow."""
+GROUP_OF: dict[str, Callable[[str], str]] = {"loadscope": scope_of, "loadfile": file_of}
+"""What runs in one worker, under the --dist modes that deal out groups of tests."""
+
+
+def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[str]:
+    """`worksteal` deals runs of equal length and steals from their ends, so each run leads with its slowest tests."""
+    slow = sorted((test for test in ids if durations.get(test, 0) >= SLOW_SECONDS), key=lambda test: -durations[test])
+    if workers < 2 or not slow:
+        return ids
+    lengths = [(len(ids) + worker) // workers for worker in range(workers)]
+    shares: list[list[str]] = [[] for _ in lengths]
+    loads = [0.0] * workers
+    for test in slow:
+        lightest = min((n for n in range(workers) if len(shares[n]) < lengths[n]), key=loads.__getitem__)
+        shares[lightest].append(test)
+        loads[lightest] += durations[test]
+    quick = (test for test in ids if durations.get(test, 0) < SLOW_SECONDS)
+    for share, length in zip(shares, lengths, strict=True):
+        share += islice(quick, length - len(share))
+    return [test for share in shares for test in share]
+
+
+def longest_groups_first(ids: list[str], durations: dict[str, float], group_of: Callable[[str], str]) -> list[str]:
+    """xdist goes by the number of tests, so a long class with few of them would start late and end alone."""
+    seconds: dict[str, float] = defaultdict(float)
+    for test in ids:
+        seconds[group_of(test)] += durations.get(test, UNKNOWN_SECONDS)
+    return sorted(ids, key=lambda test: -seconds[group_of(test)])

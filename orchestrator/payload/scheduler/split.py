@@ -1,0 +1,173 @@
+"""Split collection: each worker imports only some of the test files, and starts as soon as it has its own."""
+
+from __future__ import annotations
+
+import json
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_cuda_farm.journal import (
+    RecordWriter,
+)
+from pytest_cuda_farm.nodeids import file_of
+
+from ..events import (
+    WorkerDismissed,
+    ids_file,
+)
+from .durations import SLOW_SECONDS, UNKNOWN_SECONDS
+
+LEAST_SECONDS = 0.002
+"""What pytest itself spends on a test, which durations don't show in full."""
+_PIECES_PER_WORKER = 4
+"""Smaller pieces leave more ways to even out the load, and cost more imports."""
+
+
+def files_left_to_others(durations: dict[str, float], workers: int) -> list[set[str]]:
+    """For each worker, the files that it passes over. A file without history is in no set, and none is in all."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+    for test, duration in durations.items():
+        seconds[file_of(test)].append(max(duration, LEAST_SECONDS))
+    largest_piece = sum(map(sum, seconds.values())) / workers / _PIECES_PER_WORKER
+    loads = [0.0] * workers
+    passed_over = [set(seconds) for _ in loads]
+    for file, taken in sorted(seconds.items(), key=lambda entry: -sum(entry[1])):
+        pieces = min(ceil(sum(taken) / largest_piece), len(taken), workers)
+        for worker in sorted(range(workers), key=loads.__getitem__)[:pieces]:
+            loads[worker] += sum(taken) / pieces
+            passed_over[worker].remove(file)
+    return passed_over
+
+
+@dataclass
+class _File:
+    waiting: deque[str]
+    """Slow tests first, the slowest leading; then the others in pytest's order."""
+    seconds: float
+    workers: set[str] = field(default_factory=set)
+
+
+class PendingTests:
+    """The tests that no worker has been given yet, where each worker can run only those that it collected."""
+
+    def __init__(self, durations: dict[str, float]) -> None:
+        self._durations = durations
+        self._files: dict[str, _File] = {}
+
+    def seconds(self, test: str) -> float:
+        return max(self._durations.get(test, UNKNOWN_SECONDS), LEAST_SECONDS)
+
+    def add(self, worker: str, tests: Iterable[str]) -> None:
+        """The first worker to collect a file says what it holds. Another shares it only if it found all of that."""
+        found: dict[str, list[str]] = {}
+        for test in tests:
+            found.setdefault(file_of(test), []).append(test)
+        for name, own in found.items():
+            if name not in self._files:
+                own.sort(key=lambda test: -self.seconds(test) if self.seconds(test) >= SLOW_SECONDS else 0)
+                self._files[name] = _File(deque(own), sum(map(self.seconds, own)))
+            if set(own).issuperset(self._files[name].waiting):
+                self._files[name].workers.add(worker)
+
+    def take(self, worker: str) -> list[str]:
+        """One slow test, or a run of quick neighbours. Empty if nothing is left that this worker can run."""
+        own = [file for file in self._files.values() if file.waiting and worker in file.workers]
+        if not own:
+            return []
+        # What no one else can run comes first, so that the end is left to work that can be evened out.
+        file = max(own, key=lambda file: (len(file.workers) == 1, file.seconds / len(file.workers)))
+        taken, seconds = [], 0.0
+        while file.waiting and seconds < SLOW_SECONDS:
+            taken.append(file.waiting.popleft())
+            seconds += self.seconds(taken[-1])
+        file.seconds -= seconds
+        return taken
+
+
+@dataclass
+class _Worker:
+    node_ids: Sequence[str] = ()
+    places: dict[str, int] = field(default_factory=dict)
+    """Where each of its tests is in its collection."""
+    sent: deque[str] = field(default_factory=deque)
+    """Sent to it and not finished, in the order in which it runs them."""
+    seconds: float = 0
+
+
+class SplitScheduler:
+    """Follows `xdist.scheduler.Scheduling`, less the methods for taking tests back, which nothing here calls for."""
+
+    def __init__(
+        self, session: pytest.Session, workers: int, durations: dict[str, float], folder: Path, events: RecordWriter
+    ) -> None:
+        self._folder = folder
+        self._events = events
+        self._session = session
+        self._still_collecting = workers
+        self._pending = PendingTests(durations)
+        self._workers: dict[Any, _Worker] = {}
+        self._collected: set[str] = set()
+
+    @property
+    def nodes(self) -> list[Any]:
+        return list(self._workers)
+
+    @property
+    def collection_is_completed(self) -> bool:
+        return not self._still_collecting
+
+    @property
+    def tests_finished(self) -> bool:
+        return self.collection_is_completed and all(node.shutting_down for node in self._workers)
+
+    @property
+    def has_pending(self) -> bool:
+        return any(worker.sent for worker in self._workers.values())
+
+    def add_node(self, node: Any) -> None:
+        self._workers[node] = _Worker()
+
+    def add_node_collection(self, node: Any, collection: Sequence[str], group_names: object = None) -> None:
+        tests: list[str] = json.loads(ids_file(self._folder, node.gateway.id).read_text(encoding="ascii"))
+        self._workers[node] = _Worker(collection, {test: place for place, test in enumerate(tests)})
+        self._still_collecting -= 1
+        self._collected.update(tests)
+        self._session.testscollected = len(self._collected)  # xdist has just set it to this worker's number
+        self._pending.add(node.gateway.id, tests)
+        self._top_up(node)
+
+    def schedule(self) -> None:
+        """xdist's signal that all have collected. By then each worker has its tests."""
+
+    def mark_test_complete(self, node: Any, item_index: int, duration: float = 0) -> None:
+        worker = self._workers[node]
+        worker.seconds -= self._pending.seconds(worker.sent.popleft())
+        self._top_up(node)
+
+    def remove_node(self, node: Any) -> str | None:
+        """Gives the test that the worker died in. The runner starts a new pytest for the rest."""
+        worker = self._workers.pop(node)
+        # xdist would keep its process, and so its CUDA context, to the end. It waits for none if all are gone by then.
+        if self._workers:
+            self._events.write(WorkerDismissed(node.gateway.id))
+            node.gateway.exit()
+        return worker.node_ids[worker.places[worker.sent[0]]] if worker.sent else None
+
+    def _top_up(self, node: Any) -> None:
+        worker = self._workers[node]
+        # A worker starts a test only once it knows the next, or that there is none.
+        while not node.shutting_down and (len(worker.sent) < 2 or worker.seconds < SLOW_SECONDS):
+            if tests := self._pending.take(node.gateway.id):
+                worker.sent += tests
+                worker.seconds += sum(map(self._pending.seconds, tests))
+                with suppress(OSError):  # it has just died, which xdist is about to learn
+                    node.send_runtest_some([worker.places[test] for test in tests])
+            else:
+                node.shutdown()

@@ -1,0 +1,1 @@
+"""The hooks that a job adds to the plugin's recorder, inside each pytest process."""

@@ -1,0 +1,106 @@
+"""A job's hooks around each test: tells the runner where it is, checks the GPU, and sends the recorder's result."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from pytest_cuda_farm.record.causes import breaks_capture
+from pytest_cuda_farm.record.recorder import Recorder
+
+from ..events import (
+    Idle,
+    NodeStarted,
+    PhaseStarted,
+    Retired,
+    TimerSet,
+)
+from ..sanitizer import PROGRAM
+from .gpu_health import GpuHealth
+from .state import JobSession, LogMarker
+
+
+class ExecutionHooks:
+    """Registered after the recorder, so that its wrappers enclose the recorder's."""
+
+    def __init__(self, job: JobSession, recorder: Recorder, marker: LogMarker | None) -> None:
+        self._job = job
+        self._events = job.events
+        self._recorder = recorder
+        self._marker = marker
+        self._gpu = None if job.plan.simulator else GpuHealth(synchronize=marker is not None)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        test, recorder = self._job.id_of(item), self._recorder
+        self._job.forget_stacks()
+        if self._marker:
+            self._marker.mark()
+        self._events.write(NodeStarted(test))
+        try:
+            return (yield)
+        except (pytest.exit.Exception, KeyboardInterrupt) as error:
+            recorder.verdict = recorder.describe.escape(item, "crashed", "The test ended pytest", error)
+            self._retire(item, f"{test} ended pytest")
+            raise
+        except Exception as error:
+            # Such as a report that xdist can't send. Raising it would take the other workers down too.
+            if recorder.verdict is None:
+                recorder.verdict = recorder.describe.escape(item, "error", "pytest failed on this test", error)
+            self._retire(item, f"pytest failed on {test}: {error!r}")
+            return True
+        finally:
+            self._conclude(item, test)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self) -> Generator[None]:
+        self._events.write(PhaseStarted("setup"))
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        self._events.write(PhaseStarted("call"))
+        return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self) -> Generator[None]:
+        self._events.write(PhaseStarted("teardown"))
+        return (yield)
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_timeout_set_timer(self, settings: Any) -> None:
+        """pytest-timeout's thread method ends the process, which would look like a crash."""
+        self._events.write(TimerSet(settings.timeout))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        raised = call.excinfo
+        report = yield
+        if raised and breaks_capture(raised.value) and not item.session.shouldstop:
+            self._retire(item, f"{self._job.id_of(item)} closed the files in which pytest captures output")
+        return report
+
+    def _conclude(self, item: pytest.Item, test: str) -> None:
+        if (result := self._recorder.result()) is None:
+            self._events.write(Idle())
+            return
+        fault = self._gpu and self._gpu.fault()
+        if fault:
+            result = replace(result, reason=result.reason or f"Left its process with {fault}")
+            self._retire(item, f"{test} left its process with {fault}", gpu_fault=test)
+        if self._marker:
+            self._marker.mark()
+            if self._marker.is_full() and not fault:
+                self._retire(item, f"{PROGRAM} reached its --print-limit during {test}")
+        self._events.write(replace(result, id=test))
+
+    def _retire(self, item: pytest.Item, why: str, gpu_fault: str | None = None) -> None:
+        """This process runs no further test."""
+        why = why.encode("ascii", "backslashreplace").decode()
+        item.session.shouldstop = why
+        self._events.write(Retired(why, gpu_fault))

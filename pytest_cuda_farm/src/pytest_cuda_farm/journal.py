@@ -1,0 +1,186 @@
+"""The journal: typed records as lines of JSON, and the ranking of outcomes. A plugin's report is one too."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+JOURNAL_FORMAT = 1
+
+MESSAGE_LIMIT = 2_000
+TRACEBACK_LIMIT = 16_000
+
+_WEAKEST_FIRST = (
+    *("deselected", "not-run", "skipped"),
+    *("passed", "xpassed", "xfailed"),
+    *("error", "failed", "timeout", "crashed"),
+)
+_WEIGHT = {outcome: weight for weight, outcome in enumerate(_WEAKEST_FIRST)}
+_REQUIRED = object()
+
+# Bound now, because tests patch `os` and `json`, and wrapped, because pyfakefs swaps such functions in every module.
+_write, _getpid = partial(os.write), os.getpid
+_encode = json.JSONEncoder(separators=(",", ":"), default=repr).encode
+_decode = json.JSONDecoder().decode
+
+
+R = TypeVar("R", bound="Record")
+CauseFields = tuple[str, str, str | None]
+"""An exception's type, message and location."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """Readers pass over kinds and fields that they don't know, so a new field needs only a default."""
+
+    kind: ClassVar[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        """Without the fields that have their default."""
+        cls = type(self)
+        given = {name: value for name, value in vars(self).items() if getattr(cls, name, _REQUIRED) != value}
+        return {"kind": self.kind, **given}
+
+    def as_json(self) -> str:
+        return _encode(self.as_dict())
+
+    @classmethod
+    def from_dict(cls: type[R], fields: dict[str, Any]) -> R:
+        """For what the same version wrote. It checks nothing."""
+        return cls(**{name: value for name, value in fields.items() if name != "kind"})
+
+    @classmethod
+    def from_json(cls: type[R], text: str) -> R:
+        return cls.from_dict(_decode(text))
+
+
+@dataclass(frozen=True)
+class HeaderRecord(Record):
+    kind = "journal"
+    format: int
+    started: float
+    """Unix time."""
+
+
+@dataclass(frozen=True)
+class FactsRecord(Record):
+    kind = "facts"
+    facts: dict[str, Any]
+    """Some of the keys. Later records add the others."""
+
+
+@dataclass(frozen=True)
+class CollectedRecord(Record):
+    kind = "collected"
+    ids: list[str]
+    """Tests that are to run, in addition to those of earlier records."""
+
+
+@dataclass(frozen=True)
+class ResultRecord(Record):
+    """The last for an id holds. The farm's `Result` has the same fields, and is filled from these by name."""
+
+    kind = "result"
+    id: str
+    outcome: str
+    reason: str | None = None
+    cause: CauseFields | None = None
+    duration: float = 0.0
+    location: str | None = None
+    traceback: str | None = None
+    collector: bool = False
+
+
+@dataclass(frozen=True)
+class VoidRecord(Record):
+    kind = "void"
+    ids: list[str]
+    """Tests whose results are taken back."""
+
+
+@dataclass(frozen=True)
+class ProblemRecord(Record):
+    kind = "problem"
+    text: str
+    """Why some tests have no outcome."""
+
+
+@dataclass(frozen=True)
+class NoteRecord(Record):
+    kind = "note"
+    name: str
+    value: Any
+    """What the instrument of that name observed."""
+
+
+@dataclass(frozen=True)
+class LogRecord(Record):
+    kind = "log"
+    text: str
+
+
+@dataclass(frozen=True)
+class ReportRecord(Record):
+    kind = "report"
+    round: int
+    data: str
+    """A piece of that round's JSON report, gzipped, in base64."""
+
+
+@dataclass(frozen=True)
+class EndRecord(Record):
+    kind = "end"
+    stopped: bool
+    """From outside."""
+
+
+JOURNAL_RECORDS: tuple[type[Record], ...] = (
+    *(HeaderRecord, FactsRecord, CollectedRecord, ResultRecord, VoidRecord),
+    *(ProblemRecord, NoteRecord, LogRecord, ReportRecord, EndRecord),
+)
+
+
+def outweighs(outcome: str, known: str | None) -> bool:
+    """Decides among a test's phases, workers and shards: a failure beats any other run, which beats a skip.
+
+    Of two equal outcomes the first stands, as it is nearer the root cause.
+    """
+    return known is None or _WEIGHT[outcome] > _WEIGHT[known]
+
+
+def shorten(text: str, limit: int) -> str:
+    """Both ends are kept: a traceback starts at the test and ends at the error."""
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def as_line(fields: dict[str, Any]) -> bytes:
+    return _encode(fields).encode("ascii") + b"\n"
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[_write(descriptor, data) :]
+
+
+def open_for_appending(path: Path) -> int:
+    """A bare descriptor: nothing is buffered when the process dies, and no ResourceWarning can fail a test."""
+    return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o644)
+
+
+class RecordWriter:
+    def __init__(self, path: Path) -> None:
+        self._descriptor = open_for_appending(path)
+        self._pid = _getpid()
+
+    def write(self, record: Record) -> None:
+        if _getpid() == self._pid:  # a process that a test forked must not write
+            write_all(self._descriptor, as_line(record.as_dict()))
+
+    def close(self) -> None:
+        os.close(self._descriptor)

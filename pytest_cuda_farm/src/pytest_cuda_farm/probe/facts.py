@@ -1,0 +1,134 @@
+"""Gathers the facts, always in a process of its own: it starts the driver and loads libraries, which may crash."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from ctypes import byref, c_int
+from functools import partial
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+
+from ..journal import FactsRecord, RecordWriter
+from .gpus import cuda_version, driver_facts, gpu_facts
+
+FACTS_FORMAT = 1
+PROBE_LIMIT = 60
+"""Seconds."""
+
+BINARIES = (
+    *("nvcc", "nvdisasm", "cuobjdump", "ptxas", "compute-sanitizer", "cuda-gdb", "nsys", "ncu", "nvidia-smi"),
+    *("gcc", "g++", "clang", "clang++", "gdb", "cmake", "git", "mpirun", "mpiexec"),
+)
+VARIABLES = (
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CONDA_PREFIX",
+    "NUMBA_ENABLE_CUDASIM",
+    "NUMBA_CUDA_TEST_BIN_DIR",
+    "CUDA_PYTHON_CUDA_PER_THREAD_DEFAULT_STREAM",
+    "CUDA_PYTHON_TESTING_WITH_COMPUTE_SANITIZER",
+    "CUDA_LAUNCH_BLOCKING",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+)
+_VERSION_FUNCTIONS = {
+    "cudart": "cudaRuntimeGetVersion",
+    "nvrtc": "nvrtcVersion",
+    "nvJitLink": "nvJitLinkVersion",
+    "nvvm": None,  # nvvmVersion gives the interface's version (2.0), which claims would take for the toolkit's
+    "nvfatbin": "nvFatbinVersion",
+}
+_CHILD = f"""
+import pathlib, sys
+sys.path[:] = [sys.argv[1], *filter(None, sys.path)]
+from {__name__} import append_facts
+append_facts(pathlib.Path(sys.argv[2]), {{}})
+"""
+
+
+def append_facts_from_child(file: Path) -> None:
+    """Waits for the child, so that no test meets it. What it doesn't find in time stays unknown."""
+    command = [sys.executable, "-c", _CHILD, str(Path(__file__).parents[2]), str(file)]
+    nowhere = subprocess.DEVNULL
+    with suppress(OSError):
+        child = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        try:
+            child.wait(PROBE_LIMIT)
+        except subprocess.TimeoutExpired:
+            child.kill()  # without waiting: a process that is stuck in the driver never ends
+
+
+def append_facts(file: Path, env: Mapping[str, str], *, simulator: bool = False, gpus_only: bool = False) -> None:
+    """Each group is written at once, in case the next one crashes. `env` is what the suite sets, as it spells it."""
+    records = RecordWriter(file)
+    groups: list[Callable[[], dict[str, Any]]] = [gpu_facts]
+    if not gpus_only:
+        groups = [partial(_interpreter_facts, env, simulator), _package_facts, gpu_facts, driver_facts, _library_facts]
+    for group in groups:
+        try:
+            records.write(FactsRecord(group()))
+        except Exception:
+            traceback.print_exc()  # its keys stay unknown
+
+
+def _interpreter_facts(env: Mapping[str, str], simulator: bool) -> dict[str, Any]:
+    machine = platform.machine().lower()
+    return {
+        "format": FACTS_FORMAT,
+        "os": platform.system().lower(),
+        "wsl": bool(re.search("microsoft|wsl", platform.release(), re.IGNORECASE)),
+        "arch": {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine),
+        "python": platform.python_version(),
+        "simulator": simulator or os.environ.get("NUMBA_ENABLE_CUDASIM", "0") not in ("", "0"),
+        "binaries": {name: shutil.which(name) is not None for name in BINARIES},
+        "env": {name: os.environ.get(name) for name in VARIABLES} | dict(env),
+    }
+
+
+def _package_facts() -> dict[str, Any]:
+    packages: dict[str, str] = {}
+    for distribution in distributions():
+        # Parsing the whole of each description would take most of the probe's time.
+        text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or distribution.read_text("")
+        name, version = (re.search(rf"^{key}: *(\S+)", text or "", re.MULTILINE) for key in ("Name", "Version"))
+        if name and version:
+            packages.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
+    return {"packages": dict(sorted(packages.items()))}
+
+
+def _library_facts() -> dict[str, Any]:
+    from cuda import pathfinder  # optional: without it the libraries stay unknown
+
+    libraries: dict[str, dict[str, str | None] | None] = {}
+    for name in _VERSION_FUNCTIONS:
+        try:
+            loaded = pathfinder.load_nvidia_dynamic_lib(name)
+        except pathfinder.DynamicLibNotFoundError:
+            libraries[name] = None
+        except Exception as error:  # it is there but doesn't load, or this pathfinder doesn't know it
+            print(f"{name}: {error}", file=sys.stderr)
+        else:
+            version = _version(name, loaded.abs_path)
+            libraries[name] = {"version": version, "found_via": loaded.found_via, "path": loaded.abs_path}
+    return {"libraries": libraries}
+
+
+def _version(name: str, path: str | None) -> str | None:
+    symbol = _VERSION_FUNCTIONS[name]
+    function = getattr(ctypes.CDLL(path), symbol, None) if path and symbol else None
+    if function is None:
+        return None
+    major, minor = c_int(), c_int()
+    if name == "cudart":
+        return cuda_version(major.value) if function(byref(major)) == 0 else None
+    return f"{major.value}.{minor.value}" if function(byref(major), byref(minor)) == 0 else None
