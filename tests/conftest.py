@@ -1,12 +1,18 @@
+import compileall
+from pathlib import Path
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+from orchestrator import payload  # noqa: E402
 from tests.support.farm import Farm  # noqa: E402
 
+NOT_QUICK = {"docker", "indexes", "browser", "hosts", "slurm", "kubernetes", "releases"}
+"""The marks of tests that need more than this checkout, or that run a release's whole scenario."""
 # They start first, so that the quick ones fill the end.
-SLOWEST_FOLDERS = ["environments", "backends", "hosts", "slurm", "kubernetes", "admin"]
+SLOWEST_FOLDERS = ["environments", "backends", "hosts", "slurm", "kubernetes", "admin", "releases"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -17,14 +23,27 @@ def farm(tmp_path):
     return Farm(tmp_path)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only the tests that need no engine, index or release")
+
+
+def pytest_sessionstart():
+    # Each job gets a copy of the payload, and would compile again whatever has no bytecode here.
+    compileall.compile_dir(Path(payload.__file__).parent, quiet=1)
+
+
+def is_quick(item):
+    return NOT_QUICK.isdisjoint(mark.name for mark in item.iter_markers())
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """A folder's tests stay on one worker, so that its daemons and images are set up once."""
-
-    def folder_of(item):
-        return item.path.parent.name
-
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(folder_of(item)))
+def pytest_collection_modifyitems(config, items):
+    """A folder's slow tests share daemons and images, and a file's tests share fixtures: each stay on one worker."""
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_quick(item)])
+        items[:] = filter(is_quick, items)
     rank = {folder: place for place, folder in enumerate(SLOWEST_FOLDERS)}
-    items.sort(key=lambda item: rank.get(folder_of(item), len(rank)))
+    for item in items:
+        folder = item.path.parent.name
+        item.add_marker(pytest.mark.xdist_group(f"{folder}.{item.path.stem}" if is_quick(item) else folder))
+    items.sort(key=lambda item: (is_quick(item), rank.get(item.path.parent.name, len(rank))))

@@ -66,9 +66,9 @@ class Stocked:
 
 
 @contextlib.contextmanager
-def serving(farm, command="serve"):
+def serving(farm, command="serve", *words):
     """The address of the real command, which must then stop in good order."""
-    process = farm.spawn(command, "--port", 0)
+    process = farm.spawn(command, "--port", 0, *words)
     try:
         address = next((found[0] for line in process.stdout if (found := re.search(r"http://\S+", line))), None)
         assert address, process.stderr.read()

@@ -23,6 +23,8 @@ atexit.register(FORKS.close)
 
 
 class Farm:
+    program, forks = COMMAND, FORKS
+
     def __init__(self, folder):
         self.folder = folder
         self.home = folder / "home"
@@ -30,9 +32,9 @@ class Farm:
 
     def command(self, *words, expect=0, timeout=600, fork=True):
         """With `fork=False` it starts from nothing, as `spawn` does, which costs a second."""
-        argv = [COMMAND, *map(str, words)]
-        if fork and FORKS.can_run(argv, self.variables):
-            done = FORKS.run(argv, self.folder, self.variables, timeout)
+        argv = [self.program, *map(str, words)]
+        if fork and self.forks.can_run(argv, self.variables):
+            done = self.forks.run(argv, self.folder, self.variables, timeout)
         else:
             process = self.spawn(*words)
             try:
@@ -46,7 +48,7 @@ class Farm:
 
     def spawn(self, *words):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-        argv = [COMMAND, *map(str, words)]
+        argv = [self.program, *map(str, words)]
         return subprocess.Popen(argv, cwd=self.folder, env=self.variables, text=True, start_new_session=True, **pipes)
 
     def document(self, name, *words, expect=0):

@@ -3,6 +3,7 @@
 A command is still a process of its own, with its own folder, variables, session, streams and exit code.
 """
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -16,9 +17,9 @@ import subprocess
 import sys
 import tempfile
 import threading
-from importlib.metadata import entry_points
 
-PRELOADED_PARTS = ["cli", "service", "investigate", "dispatch", "audit", "ingest", "store", "backends.native"]
+PRELOADED_PARTS = ["cli", "service", "investigate", "dispatch", "audit", "ingest", "store", "backends"]
+NOT_PRELOADED = ["migrations", "kubernetes"]
 PRELOADED_LIBRARIES = ["alembic.command", "alembic.config", "alembic.op", "sqlalchemy.dialects.sqlite"]
 # Read by the loader or the interpreter as it starts, which is too early for a fork to change them.
 START_UP_VARIABLES = ("PYTHON", "LD_", "LC_", "LANG", "TZ", "HOME")
@@ -30,10 +31,11 @@ def start_up_variables(variables):
 
 
 class ForkServer:
-    """Starts at the first command, and ends with this process."""
+    """Starts at the first command, and ends with this process. With `code`, the farm is the one in that folder."""
 
-    def __init__(self, variables):
+    def __init__(self, variables, code=None):
         self._variables = variables
+        self._command = [sys.executable, "-P", __file__, *([code] if code else [])]
         self._lock = threading.Lock()
         self._process = None
 
@@ -76,7 +78,7 @@ class ForkServer:
                 self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
                 with theirs:
                     self._process = subprocess.Popen(
-                        [sys.executable, "-P", __file__],
+                        self._command,
                         env=self._variables,
                         stdin=theirs,
                         stdout=subprocess.PIPE,
@@ -86,17 +88,26 @@ class ForkServer:
         return self._socket
 
 
+def exit_at_once():
+    """Taking two thousand modules apart would cost a short command more than its work."""
+    if isinstance(exit_status, int):
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(exit_status)
+
+
 def preload():
     gc.disable()
+    # Registered first, so it runs last.
+    atexit.register(exit_at_once)
     for part in PRELOADED_PARTS:
         package = importlib.import_module(f"orchestrator.{part}")
         for module in pkgutil.walk_packages(getattr(package, "__path__", []), f"{package.__name__}."):
-            if ".migrations" not in module.name:
+            if not any(part in module.name for part in NOT_PRELOADED):
                 importlib.import_module(module.name)
     for name in PRELOADED_LIBRARIES:
         importlib.import_module(name)
-    (script,) = entry_points(group="console_scripts", name="farm")
-    main = script.load()
+    main = importlib.import_module("orchestrator.cli.main").main
     gc.freeze()
     gc.enable()
     return main
@@ -150,6 +161,12 @@ def become_next_command():
 
 
 if __name__ == "__main__":
+    sys.path[:0] = sys.argv[1:]
+    exit_status = None
     main = preload()
     become_next_command()
-    sys.exit(main())
+    try:
+        main()
+    except SystemExit as ending:
+        exit_status = ending.code or 0
+        raise
