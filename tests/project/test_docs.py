@@ -8,8 +8,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from orchestrator.config.waivers import Waiver
 
+from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.cli.main import COMMANDS, load_command
 from orchestrator.config.files import models_in
 from orchestrator.config.settings import Settings
