@@ -116,7 +116,9 @@ class ScriptedFarm:
     """Its hosts stand in for the Docker engines. Each run gets its own `Farm`, as another process would."""
 
     def __init__(self, folder, monkeypatch):
-        self._config = Config(Settings(host=[{"name": "unused"}]), folder, Home(folder / "home"))
+        self._config = Config(
+            Settings(host=[{"name": "unused"}], defaults={"backend": "docker"}), folder, Home(folder / "home")
+        )
         self._monkeypatch = monkeypatch
         self.shutting_down = threading.Event()
         self.threads = []
