@@ -17,7 +17,7 @@ from orchestrator.model.suite import Suite
 
 ROOT = Path(__file__).parents[2]
 DOCS = ROOT / "docs"
-PAGES = [*sorted(ROOT.glob("*.md")), *sorted(DOCS.rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), ROOT / "pytest_cuda_farm/README.md", *sorted(DOCS.rglob("*.md"))]
 # Where a reader looks for a key: under the longest of these beginnings that it has. A sweep takes `farm run`'s choices.
 HOMES = {
     "farm": ["reference/configuration.md"],
