@@ -4,6 +4,7 @@ import hashlib
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
 
@@ -27,8 +28,20 @@ OUTCOMES = (
 )
 CODES = {outcome: code for code, outcome in enumerate(OUTCOMES)}
 
-_Remark = tuple[str | None, ...]
-_NO_REMARK: _Remark = (None,) * 6
+
+class _Remark(NamedTuple):
+    """The texts of a result, named as the columns of `remarks`. Its digest is stored, so the order can't change."""
+
+    reason: str | None
+    location: str | None
+    cause_type: str | None
+    cause_message: str | None
+    cause_location: str | None
+    traceback: str | None
+
+
+_REMARK_COLUMNS = ", ".join(_Remark._fields)
+_NO_REMARK = _Remark._make(None for _ in _Remark._fields)
 _DIGESTS_A_QUERY = 500
 
 
@@ -37,7 +50,7 @@ def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt
     # These paths carry thousands of rows, so they pass plain tuples to the driver.
     if new:
         test_ids = _intern_tests(connection, job.suite, [result.id for result in new])
-        texts = [(r.reason, r.location, *(r.cause or (None, None, None)), r.traceback) for r in new]
+        texts = list(map(_remark_of, new))
         remark_ids = _intern_remarks(connection, set(texts) - {_NO_REMARK})
         connection.exec_driver_sql(
             "INSERT OR REPLACE INTO results (job_id, test_id, outcome, collector, attempt, milliseconds, remark_id)"
@@ -56,8 +69,7 @@ def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt
 def results_of(connection: Connection, job_id: int, *, test: str | None = None) -> list[Result]:
     """In order of id. With `test`, that one result or none."""
     query = (
-        "SELECT node_id, outcome, milliseconds, collector,"
-        " reason, location, cause_type, cause_message, cause_location, traceback"
+        f"SELECT node_id, outcome, milliseconds, collector, {_REMARK_COLUMNS}"
         " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ?"
     )
     if test is None:
@@ -65,19 +77,7 @@ def results_of(connection: Connection, job_id: int, *, test: str | None = None) 
     else:
         suite = "SELECT suite FROM series JOIN jobs ON series.id = series_id WHERE jobs.id = ?"
         rows = connection.exec_driver_sql(f"{query} AND node_id = ? AND suite = ({suite})", (job_id, test, job_id))
-    return [
-        Result(
-            node_id,
-            OUTCOMES[code],
-            reason,
-            None if cause_type is None else Cause(cause_type, message, cause_location),
-            millis / 1000,
-            location,
-            traceback and zlib.decompress(traceback).decode(),
-            bool(collector),
-        )
-        for node_id, code, millis, collector, reason, location, cause_type, message, cause_location, traceback in rows
-    ]
+    return list(map(_result_of, rows))
 
 
 def settled_ids(connection: Connection, job_id: int) -> list[str]:
@@ -94,6 +94,25 @@ def durations_of(connection: Connection, job_id: int) -> dict[str, float]:
     idle = [CODES[outcome] for outcome in (Outcome.SKIPPED, Outcome.DESELECTED)]
     ran = query.where(results.c.job_id == job_id, results.c.outcome.not_in(idle))
     return {node_id: millis / 1000 for node_id, millis in connection.execute(ran)}
+
+
+def _remark_of(result: Result) -> _Remark:
+    cause_type, message, cause_location = result.cause or (None, None, None)
+    return _Remark(result.reason, result.location, cause_type, message, cause_location, result.traceback)
+
+
+def _result_of(row: Sequence[Any]) -> Result:
+    node_id, code, millis, collector, reason, location, cause_type, message, cause_location, traceback = row
+    return Result(
+        id=node_id,
+        outcome=OUTCOMES[code],
+        reason=reason,
+        cause=None if cause_type is None else Cause(cause_type, message, cause_location),
+        duration=millis / 1000,
+        location=location,
+        traceback=traceback and zlib.decompress(traceback).decode(),
+        collector=bool(collector),
+    )
 
 
 def _millis(result: Result) -> int:
@@ -125,8 +144,7 @@ def _intern_remarks(connection: Connection, remarks: Iterable[_Remark]) -> dict[
     known = dict(look_up(list(by_digest)))
     if missing := [digest for digest in by_digest if digest not in known]:
         connection.exec_driver_sql(
-            "INSERT INTO remarks (digest, reason, location, cause_type, cause_message, cause_location, traceback)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            f"INSERT INTO remarks (digest, {_REMARK_COLUMNS}) VALUES (?{', ?' * len(_Remark._fields)})",
             [(digest, *_as_stored(by_digest[digest])) for digest in missing],
         )
         known.update(look_up(missing))

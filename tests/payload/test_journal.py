@@ -6,6 +6,7 @@ import random
 import pytest
 
 from orchestrator.ingest.journal import JournalReader
+from orchestrator.model.results import Outcome, Result
 from tests.support.payload import run_job
 from tests.support.payload_suites import MIXED
 
@@ -73,3 +74,19 @@ def test_no_damage_raises(tmp_path, whole):
         ids = [result.id for result in journal.account.results]
         assert len(ids) == len(set(ids))
         assert b"\0" not in "".join([*ids, *journal.account.problems, journal.log]).encode()
+
+
+def test_nulls_read_as_absent_and_later_kinds_and_fields_are_passed_over(tmp_path):
+    """The first release wrote its empty fields, and a result again for each phase that decided it."""
+    lines = [
+        '{"kind":"journal","format":1,"started":1700000000}',
+        '{"kind":"collected","ids":["a.py::t"]}',
+        '{"kind":"result","id":"a.py::t","outcome":"passed","duration":0}',
+        '{"kind":"result","id":"a.py::t","outcome":"error","reason":"a\\u0000","cause":null,"location":null,"new":1}',
+        '{"kind":"new"}',
+        '{"kind":"end","stopped":false}',
+    ]
+    (tmp_path / "journal").write_text("\n".join(lines))
+    journal = JournalReader(tmp_path / "journal").finish()
+    assert journal.account.results == [Result("a.py::t", Outcome.ERROR, "a\\x00")]
+    assert (journal.account.problems, journal.log) == ([], "")

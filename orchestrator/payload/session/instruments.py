@@ -46,11 +46,8 @@ class SkipLifter:
         self._lifted.clear()
         conditions = list(self._skips.conditions_on(item))
         refusal = self._refusal(item, conditions)
-        self._job.events.write(
-            NoteRecord(
-                self.NAME, {"id": self._job.id_of(item), "refusal": refusal, "skips": list(map(self._site, conditions))}
-            )
-        )
+        note = {"id": self._job.id_of(item), "refusal": refusal, "skips": list(map(self._site, conditions))}
+        self._job.events.write(NoteRecord(self.NAME, note))
         if refusal:
             pytest.skip(refusal)
         self._lifted.extend(conditions)
@@ -123,8 +120,7 @@ class SkipExplainer:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(
-        self,
-        collector: pytest.Collector,
+        self, collector: pytest.Collector
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         self._tracer.during = None if isinstance(collector, pytest.Session) else self._job.id_of(collector)
         self._tracer.start()
