@@ -122,7 +122,8 @@ class _Commands(TyperGroup):
     """Lists and suggests commands from the table, and loads only the one that is called."""
 
     def __init__(self, **settings: Any) -> None:
-        super().__init__(**settings | {"commands": [TyperCommand(name) for name in COMMANDS]})
+        super().__init__(**settings)
+        self.commands = {name: TyperCommand(name) for name in COMMANDS}
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return load_command(cmd_name) if cmd_name in COMMANDS else None
