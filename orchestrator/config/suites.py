@@ -13,6 +13,8 @@ Table = dict[str, Any]
 
 KEPT = "..."
 """In a list of farm.toml, stands for the entries of the suite's file."""
+_GUARDS = ("leave_out", "never_lift")
+"""These lists protect the GPU, so farm.toml can only add to them."""
 
 
 class Changes(NamedTuple):
@@ -81,7 +83,6 @@ def _merged(own: object, change: object, key: str = "") -> object:
     if not isinstance(change, list):
         return change
     kept = own if isinstance(own, list) else []
-    # These lists guard the GPU, so one more entry mustn't drop the others.
-    if KEPT not in change and (key == "never_lift" or any(isinstance(entry, dict) for entry in change)):
+    if KEPT not in change and (key in _GUARDS or any(isinstance(entry, dict) for entry in change)):
         return change + kept
     return [each for entry in change for each in (kept if entry == KEPT else [entry])]

@@ -30,6 +30,7 @@ def _check_versions(text: str) -> str:
     return text
 
 
+MAJOR_PLACEHOLDER = "{major}"
 _NO_NUL = spelt(r"[^\x00]*", "text without a NUL")
 
 Name = Annotated[str, spelt(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", "1 to 100 ASCII letters, digits, _, . or -")]
@@ -51,7 +52,7 @@ class SourceTable(Value):
     """`{version}` stands for the installed version of `package`."""
     package: str | None = None
     subdir: str = "."
-    """pytest starts here, and test ids are relative to it."""
+    """pytest starts here, and test ids are relative to it. `{major}` stands for the job's CUDA major."""
     find_package: bool = False
     """Whichever folder holds `package` for the job's CUDA major takes the place of `subdir`."""
     releases: dict[str, Commit] = Field(default_factory=dict)
@@ -74,6 +75,9 @@ class SourceTable(Value):
         if PureWindowsPath(self.subdir).anchor or ".." in PureWindowsPath(self.subdir).parts:
             raise ValueError("subdir must be a folder inside the source")
         return self
+
+    def for_major(self, major: str) -> Self:
+        return self.model_copy(update={"subdir": self.subdir.replace(MAJOR_PLACEHOLDER, major)})
 
 
 class Install(Value):
@@ -106,6 +110,11 @@ class LeaveOut(Value):
     path: str
     """May be a pattern with `*` and `**`."""
     why: str
+
+    @property
+    def title(self) -> str:
+        name = self.path.removeprefix("{source}/**/")
+        return name if name == self.path else f"{name} in any folder"
 
 
 class Overlay(Value):

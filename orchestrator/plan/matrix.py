@@ -92,7 +92,10 @@ def plan_jobs(choices: Choices, suites: Sequence[Suite], pools: Sequence[Pool]) 
     for environment, suite, model, count, driver in product(
         _environments(choices, pools), suites, choices.gpu or [None], choices.gpus or [None], choices.driver or [None]
     ):
-        if suite.name in left_out or environment.variant not in (None, *suite.variants):
+        if suite.name in left_out:
+            continue
+        if environment.variant not in (None, *suite.variants):
+            notes.append(f"{suite.name} has no variant {environment.variant}, so it has no such job")
             continue
         for spec in _for_each_driver(_spec(choices, suite, environment, count, driver), model, pools):
             job = _without_gpu(spec, pools[0]) if spec.gpus and choices.no_gpu else _place(spec, model, pools)

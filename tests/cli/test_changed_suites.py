@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 CHANGES = """
     [suite.cuda_bindings]
     gpus = 0
@@ -47,3 +49,42 @@ def test_ids_and_guards_outlast_a_move_and_check_sees_farm_toml(farm):
 def test_a_bad_requirement_in_farm_toml_is_named(farm):
     farm.write("farm.toml", 'suite.pathfinder.install.packages = ["numpy=2"]')
     assert "farm.toml: suite.pathfinder: packages" in farm.command("plan", "--suite", "pathfinder", expect=2).stderr
+
+
+@pytest.mark.parametrize("has_settings", [False, True])
+def test_check_reports_what_the_change_leaves_out_and_never_runs_it(farm, has_settings):
+    farm.write(".gitignore", "home")
+    farm.write("cuda_bindings/tests/test_a.py", TESTS)
+    farm.write("cuda_bindings/tests/test_b.py", f"open({str(farm.folder / 'ran')!r}, 'w')\ndef test_b(): pass")
+    if has_settings:
+        farm.write("farm.toml", "suite.cuda_bindings.pytest.workers = 0")
+    git(farm, "init", "--initial-branch=main")
+    git(farm, "add", ".")
+    git(farm, "commit", "-m", "Start")
+    farm.write("farm.toml", CHANGES + '[[suite.cuda_bindings.leave_out]]\npath = "tests/test_b.py"\nwhy = "resets"')
+
+    printed = farm.command("check", *CHOICES, "--base", "main", expect=1).stdout
+    assert "tests/test_b.py::test_b" in printed
+    assert "leaves tests/test_b.py out of cuda_bindings (resets)" in printed
+    assert not (farm.folder / "ran").exists()
+
+
+def test_subdir_follows_the_major(farm):
+    farm.write("farm.toml", 'suite.cuda_bindings.source.subdir = "v{major}"')
+    farm.write("v13/tests/test_a.py", "")
+    plan = ("plan", "--suite", "cuda_bindings", "--source", "cuda_bindings=.", "--backend", "native", "--cu")
+    farm.command(*plan, "13")
+    assert "holds no folder v12" in farm.command(*plan, "all", expect=2).stderr
+
+
+def test_a_pin_for_another_major_is_refused_by_row(farm):
+    rows = (("13", "==13.0.1"), ("12", ">12.5,<13"), ("all", ">=12"), ("all", "==13.0.1"))
+    sweep = '[[sweep]]\nname = "n"\ncron = "@daily"\nsuites = "cuda_core"\nbackend = "native"\n'
+    farm.write("farm.toml", sweep + "".join(f'[[sweep.row]]\ncu = "{a}"\npin = "cuda_bindings{b}"\n' for a, b in rows))
+    said = farm.command("plan", "--sweep", "n", expect=2).stderr
+    assert "row 4: the pin cuda-bindings==13.0.1 contradicts cuda-bindings==12.*" in said
+
+
+def test_a_suite_without_the_variant_is_noted(farm):
+    choices = ("--suite", "cuda_core", "--suite", "pathfinder", "--variant", "sanitizer", "--backend", "native")
+    assert farm.document("plan", *choices)["notes"] == ["pathfinder has no variant sanitizer, so it has no such job"]

@@ -37,7 +37,7 @@ def test_tables_merge_and_values_replace(changed, tmp_path):
 def test_one_more_guard_keeps_the_others(changed):
     own = changed("").leave_out
     assert changed('[[suite.cuda_core.leave_out]]\npath = "a"\nwhy = "b"').leave_out[1:] == own
-    assert changed("suite.cuda_core.leave_out = []").leave_out == ()
+    assert changed("suite.cuda_core.leave_out = []").leave_out == own
     own = changed("", "numba_cuda").skips.never_lift
     assert changed('suite.numba_cuda.skips.never_lift = ["a"]', "numba_cuda").skips.never_lift == ("a", *own)
 

@@ -80,6 +80,7 @@ def test_each_release_gets_its_own_folder_and_dependencies(repository, resolve):
         (bindings("cuda_bindings") | bindings("cuda_bindings_12"), "cuda_bindings_12", "cuda_bindings"),
         (SPLIT | {"cuda_bindings/tests/test_left_behind.py": ""}, "cuda_bindings_12", "cuda_bindings_13"),
         (bindings("src/old", EXTRA) | bindings("src/cu13"), "src/old", "src/cu13"),
+        (bindings("cuda_bindings") | bindings("legacy/cuda_bindings_12"), "legacy/cuda_bindings_12", "cuda_bindings"),
     ],
 )
 def test_a_checkout_is_given_by_its_root_or_a_package_folder(repository, home, suite, files, for_12, for_13):
@@ -148,11 +149,28 @@ def test_a_move_that_cannot_be_followed_names_what_is_there_and_the_key(reposito
         ),
     ],
 )
-def test_tests_that_touch_settings_are_left_out_wherever_they_lie(tmp_path, name, kept, left_out):
-    start = tmp_path / name
+@pytest.mark.parametrize(
+    ("subdir", "tests"), [("a", "a/tests"), ("a", "a/test"), ("a", "a_13/tests"), ("a_13/tests", "a_13/tests")]
+)
+def test_tests_that_touch_settings_are_left_out_wherever_they_lie(tmp_path, name, kept, left_out, subdir, tests):
+    (tmp_path / subdir).mkdir(parents=True)
     for file in f"{kept} {left_out}".split():
-        (start / "tests" / file).parent.mkdir(parents=True, exist_ok=True)
-        (start / "tests" / file).touch()
-    barred = [start / path for path in left_out_paths(load_suite(name, tmp_path), tmp_path)]
-    running = [file for file in start.rglob("*.py") if not any(map(file.is_relative_to, barred))]
-    assert sorted(running) == sorted(start / "tests" / file for file in kept.split())
+        (tmp_path / tests / file).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / tests / file).touch()
+    suite = load_suite(name, tmp_path, Changes({name: {"source": {"subdir": subdir}}}, tmp_path / "farm.toml"))
+    barred = [(tmp_path / subdir / path).resolve() for path in left_out_paths(suite, tmp_path)]
+    running = [file for file in tmp_path.rglob("*.py") if not any(map(file.is_relative_to, barred))]
+    assert sorted(running) == sorted(tmp_path / tests / file for file in kept.split())
+
+
+def test_a_folder_of_another_major_is_refused(repository, resolve):
+    repository.commit(SPLIT)
+    with pytest.raises(Unavailable, match=r'for CUDA 13 in .*job is for CUDA 12.*"cuda_bindings_{major}/tests"'):
+        resolve("12", None, ref="main", subdir="cuda_bindings_13/tests")
+
+
+def test_renamed_tests_are_named_with_the_keys_to_set(repository, resolve):
+    repository.commit({name.replace("/tests/", "/test/"): text for name, text in bindings("cuda_bindings").items()})
+    words = "no tests in cuda_bindings.*lie in cuda_bindings/test. .*cuda_bindings.pytest.args or .*source.subdir"
+    with pytest.raises(Unavailable, match=words):
+        resolve("13", None, ref="main")

@@ -143,6 +143,8 @@ def check(
         print(FORMATS[form](audit), end="")
     else:
         _print_check(farm, done, audit, base, everything=everything)
+    for note in done.notes:
+        say(note, stderr=as_json or bool(form))
     for problem in done.problems:
         say(styled("incomplete", "bold red"), f" {problem}", stderr=as_json or bool(form))
     raise typer.Exit(status)

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain, filterfalse
+from itertools import chain, filterfalse, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
+from packaging.version import Version
 
 from orchestrator.environments.interpreter import PYTEST_PACKAGES
 from orchestrator.environments.sources.local_packages import LocalPackage, local_packages, read_pyproject
@@ -61,11 +62,33 @@ def check_wishes(spec: JobSpec, origin: str) -> None:
             _parse(entry)
     except Unavailable as error:
         raise BadInput(f"{origin}: packages: {error}") from error
+    _check_pins(spec)
     for name in spec.without_packages:
         try:
             canonicalize_name(name, validate=True)
         except InvalidName as error:
             raise BadInput(f"--without {name!r:.80}: give one package's name, and repeat the option") from error
+
+
+def _check_pins(spec: JobSpec) -> None:
+    """A pin replaces the suite's versions, so one for another major would make the environment's name false."""
+    major = spec.environment.cuda_major
+    own = [entry for key, overlay in spec.suite.cuda.items() if key == major for entry in overlay.packages]
+    for pin, needed in product(map(_parse, spec.environment.pins), map(_parse, filterfalse(_is_path, own))):
+        always = not (pin.marker or needed.marker)
+        if always and pin.name == canonicalize_name(needed.name) and _are_disjoint(pin.specifier, needed.specifier):
+            raise BadInput(
+                f"the pin {pin} contradicts {needed}, which suite {spec.suite.name} needs for CUDA {major}; "
+                f"drop CUDA {major} from this run or row, or give each major a row with its own pin"
+            )
+
+
+def _are_disjoint(one: SpecifierSet, other: SpecifierSet) -> bool:
+    """Ranges that overlap share one of their bounds, a version just above one, or the lowest version."""
+    both = one & other
+    bounds = [Version(it.version.removesuffix(".*")) for it in both if it.operator != "==="]
+    versions = ["0", *map(str, bounds), *(f"{bound.base_version}.0.0.0.1" for bound in bounds)]
+    return len(bounds) == len(both) and not any(both.contains(it, prereleases=True) for it in versions)
 
 
 def name_of(requirement: str) -> str:

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from orchestrator.config.folders import Home
 from orchestrator.environments.cache import digest, exclusive, write_whole
 from orchestrator.environments.sources.git import NoAnswer, git, release_of
-from orchestrator.environments.sources.package_folders import find_folder
+from orchestrator.environments.sources.package_folders import check_test_target, find_folder
 from orchestrator.environments.sources.snapshots import freeze, freeze_for_job, list_files
 from orchestrator.environments.tools import redact
 from orchestrator.model.errors import Unavailable
@@ -39,6 +39,12 @@ def needs_version(spec: JobSpec) -> bool:
 
 
 def source_for(spec: JobSpec, packages: Mapping[str, str], home: Home, say: Callable[[str], None]) -> Source | None:
+    if source := _source(spec, packages, home, say):
+        check_test_target(source.folder, spec.suite, spec.pytest_args)
+    return source
+
+
+def _source(spec: JobSpec, packages: Mapping[str, str], home: Home, say: Callable[[str], None]) -> Source | None:
     table = spec.suite.source
     if spec.source or not table or not table.git:
         return spec.source

@@ -75,19 +75,23 @@ def known_failures_in(farm: Farm, chosen: Iterable[Job]) -> list[tuple[Job, Know
         return [(job, use) for job in chosen for use in known.to_show(job)]
 
 
-def audit_run(farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None) -> Audit:
-    """The stored audit; or with `baselines`, one made on the fly against those alone."""
+def audit_run(
+    farm: Farm, run: Run, baselines: Sequence[Baseline] | None = None, added: Sequence[tuple[Job, Finding]] = ()
+) -> Audit:
+    """The stored audit; or with `baselines`, one made on the fly against those alone. `added` join its findings."""
     refresh_audits(farm)
-    return _read_audit(farm, run, baselines)
+    return _read_audit(farm, run, baselines, added)
 
 
 def audit_at_hand(farm: Farm, run: Run) -> Audit:
     """For pages: while history is being audited again, it may come from the rules as they were."""
     audit_changes(farm)
-    return _read_audit(farm, run, None)
+    return _read_audit(farm, run, None, ())
 
 
-def _read_audit(farm: Farm, run: Run, baselines: Sequence[Baseline] | None) -> Audit:
+def _read_audit(
+    farm: Farm, run: Run, baselines: Sequence[Baseline] | None, added: Sequence[tuple[Job, Finding]]
+) -> Audit:
     waiving = Waiving(read_waivers(farm), datetime.now(UTC).date())
     with farm.database.read() as connection:
         its_jobs = jobs.jobs_of(connection, run.id)
@@ -96,9 +100,12 @@ def _read_audit(farm: Farm, run: Run, baselines: Sequence[Baseline] | None) -> A
         else:
             found = audits_against(farm, connection, its_jobs, baselines)
         known = KnownFailures(farm, connection)
-        read = [
-            _read(connection, run, job, found.get(job.id, _NOT_AUDITED), waiving, known.of(job)) for job in its_jobs
-        ]
+        read = []
+        for job in its_jobs:
+            audit = found.get(job.id, _NOT_AUDITED)
+            more = [finding for its_job, finding in added if its_job.id == job.id]
+            audit = replace(audit, findings=[*audit.findings, *more])
+            read.append(_read(connection, run, job, audit, waiving, known.of(job)))
         return Audit(
             run=run,
             jobs=[job for job, _ in read],

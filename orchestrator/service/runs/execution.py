@@ -47,7 +47,7 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
                     status=Status.QUEUED if job.runnable else Status.NOT_RUN,
                     detail="" if job.runnable else job.detail,
                     partial=narrows(spec.pytest_args) or spec.only is not None,
-                    notes=[f"Left out {left.path}: {left.why}" for left in spec.suite.leave_out],
+                    notes=[f"Left out {left.title}: {left.why}" for left in spec.suite.leave_out],
                     spec=spec,
                 )
         yield run

@@ -22,10 +22,11 @@ from orchestrator.environments.resolve.requirements import check_wishes
 from orchestrator.environments.sources.arguments import arguments_for_job
 from orchestrator.environments.sources.checkouts import majors_of
 from orchestrator.environments.sources.snapshots import freeze_requirement, snapshot
+from orchestrator.model.environment import CUDA_MAJORS
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import JobSpec
 from orchestrator.model.names import checked_name
-from orchestrator.model.suite import Suite
+from orchestrator.model.suite import MAJOR_PLACEHOLDER, Suite
 from orchestrator.payload.staging import probe
 from orchestrator.plan.matrix import NO_VARIANT, Plan, PlannedJob, Pool, place_again, plan_jobs
 from orchestrator.service.farm import Farm
@@ -42,11 +43,14 @@ class Request:
     """In place of those in farm.toml."""
 
 
-def plan_request(farm: Farm, request: Request) -> Plan:
-    """Local sources and packages are frozen here, so that later edits can't reach the jobs."""
+def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None) -> Plan:
+    """Local sources and packages are frozen here, so that later edits can't reach the jobs.
+
+    `suites` take the place of those that the request names.
+    """
     home = farm.config.home
     choices = request.choices.over(farm.config.settings.defaults)
-    suites = chosen_suites(farm, request)
+    suites = suites or chosen_suites(farm, request)
     for suite in suites:
         _check_suite(suite, _origin(farm, suite))
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
@@ -121,26 +125,44 @@ def _with_local_sources(
     parts: dict[tuple[str, ...], dict[str, object]] = {}
     changed = []
     for job in jobs:
-        suite, folder = job.spec.suite, folders.get(job.spec.suite.name)
-        majors = _majors(job.spec) if folder else []
+        folder = folders.get(job.spec.suite.name)
+        majors = _majors(job.spec) if folder or _subdir_needs_major(job.spec.suite) else []
+        suite = _for_major(job.spec.suite, majors)
         if (key := (suite.name, *majors)) not in parts:
             parts[key] = {
                 "pytest_args": arguments_for_job(request.choices.args, request.folder, suite, folder, majors),
                 "source": folder and snapshot(folder, suite, home, majors),
             }
-        changed.append(replace(job, spec=job.spec.model_copy(update=parts[key])))
+        changed.append(replace(job, spec=job.spec.model_copy(update={"suite": suite, **parts[key]})))
     return changed
+
+
+def _subdir_needs_major(suite: Suite) -> bool:
+    return bool(suite.source and MAJOR_PLACEHOLDER in suite.source.subdir)
+
+
+def _for_major(suite: Suite, majors: Sequence[str]) -> Suite:
+    if not (suite.source and _subdir_needs_major(suite)):
+        return suite
+    major = next((major for major in majors if major in CUDA_MAJORS), None)
+    if major is None:
+        raise BadInput(
+            f"suite {suite.name}: source.subdir holds {MAJOR_PLACEHOLDER}, but no package of the --python interpreter"
+            " tells its CUDA major; install cuda-bindings there, or name the folder in full"
+        )
+    return suite.model_copy(update={"source": suite.source.for_major(major)})
 
 
 def _majors(spec: JobSpec) -> list[str]:
     """`--python` has no CUDA axis, so there the installed package tells which of a checkout's folders is meant."""
     table, version = spec.suite.source, None
-    if not (table and table.find_package and table.package):
+    if not (table and ((table.git and table.package) or _subdir_needs_major(spec.suite))):
         return []
     if spec.interpreter:
+        package = "cuda-bindings" if _subdir_needs_major(spec.suite) else str(table.package)
         # The job reports an interpreter that doesn't work.
         with suppress(OSError, subprocess.SubprocessError):
-            command = [str(spec.interpreter), "-c", _PRINT_VERSION, table.package]
+            command = [str(spec.interpreter), "-c", _PRINT_VERSION, package]
             version = subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.strip()
     return majors_of(spec, version)
 
