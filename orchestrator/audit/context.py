@@ -14,6 +14,7 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome, Result
 from pytest_cuda_farm.nodeids import collector_hiding
+from pytest_cuda_farm.outline import Outline
 
 NO_WORD = frozenset({Outcome.DESELECTED, Outcome.NOT_RUN})
 # Not KeyError or IndexError: `os.environ[name]` and `devices[1]` are ordinary ways to ask what is there.
@@ -44,6 +45,8 @@ class Subject:
     lock: str | None = None
     """A digest of its packages and tests. None for an import, whose code may have changed unseen."""
     definitions: Definitions | None = None
+    outlines: dict[str, Outline] = field(default_factory=dict)
+    """Of the suite's files that it imported, by file. Empty where work wasn't recorded."""
     disproved: bool = False
     """Its probe contradicted its mode or device, so its results say nothing about this environment."""
     command: tuple[str, ...] = ()

@@ -26,12 +26,14 @@ from pytest_cuda_farm.journal import (
     HeaderRecord,
     LogRecord,
     NoteRecord,
+    OutlineRecord,
     ProblemRecord,
     Record,
     ReportRecord,
     ResultRecord,
     VoidRecord,
 )
+from pytest_cuda_farm.outline import Outline
 
 _RECORD_START = b'{"kind":"'
 _BY_KIND = {record.kind: record for record in JOURNAL_RECORDS}
@@ -77,7 +79,7 @@ class Journal:
     interrupted: bool
     """Stopped from outside, or without an end record."""
     events: bytes
-    """The journal without its log and reports. It reads as a journal itself."""
+    """The journal without its log, reports and outlines. It reads as a journal itself."""
     notes: dict[str, list[Any]]
 
 
@@ -87,6 +89,7 @@ class JournalReader:
         self._offset = 0
         self._collected: dict[str, None] | None = None
         self._results: dict[str, Result] = {}
+        self._outlines: dict[str, Outline] = {}
         self._problems: list[str] = []
         self._facts: dict[str, Any] = {}
         self._log: list[str] = []
@@ -114,8 +117,9 @@ class JournalReader:
         self._read(final=True)
         not_run = {test: Result(test, Outcome.NOT_RUN) for test in self._collected or ()}
         results = list((not_run | self._results).values())
+        problems = self._all_problems(len(results) - len(self._results))
         return Journal(
-            account=Account(results, self._all_problems(len(results) - len(self._results)), self._started_at),
+            account=Account(results, problems, self._started_at, outlines=list(self._outlines.values())),
             facts=cast(Facts, self._facts),
             log="".join(self._log),
             reports=[report for chunks in self._reports.values() if (report := _unpack(chunks))],
@@ -162,7 +166,7 @@ class JournalReader:
             self._log.append(storable(line.decode(errors="replace")))
             return
         self._take_foreign(before)
-        if not isinstance(record, (LogRecord, ReportRecord)):
+        if not isinstance(record, (LogRecord, ReportRecord, OutlineRecord)):
             self._events.append(marker + rest.rstrip() + b"\n")
 
     def _take_foreign(self, line: bytes) -> None:
@@ -176,6 +180,8 @@ class JournalReader:
                 self._collected = (self._collected or {}) | dict.fromkeys(record.ids)
             case ResultRecord():
                 self._results[record.id] = _result_of(record)
+            case OutlineRecord():
+                self._outlines[record.outline.file] = record.outline
             case VoidRecord():
                 for test in record.ids:
                     self._results.pop(test, None)

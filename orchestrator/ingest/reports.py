@@ -135,7 +135,8 @@ def _combine(accounts: list[tuple[Format, Account]]) -> Account:
     if not problems and _ran_nothing(results):
         problems.append("pytest ran no tests.")
     starts = [account.started_at for _, account in accounts if account.started_at]
-    return Account(results, problems, min(starts, default=None))
+    outlines = [outline for _, account in accounts for outline in account.outlines]
+    return Account(results, problems, min(starts, default=None), outlines=outlines)
 
 
 def _ran_nothing(results: list[Result]) -> bool:

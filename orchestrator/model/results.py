@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from orchestrator.model.facts import Facts
+from pytest_cuda_farm.outline import Outline, Work
 
 
 class Outcome(StrEnum):
@@ -53,6 +54,8 @@ class Result(NamedTuple):
     """`file:line` of the skip or the failure, with the file relative to the suite's root where it lies under it."""
     traceback: str | None = None
     collector: bool = False
+    work: Work | None = None
+    """None where it wasn't recorded, as in other tools' reports."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Account:
     started_at: datetime | None = None
     facts: Facts | None = None
     """Where the report itself holds them, as the plugin's does."""
+    outlines: list[Outline] = field(default_factory=list)
 
 
 def count_outcomes(results: Iterable[Result]) -> dict[Outcome, int]:

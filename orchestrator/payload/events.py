@@ -11,6 +11,7 @@ from typing import Any
 from pytest_cuda_farm.journal import (
     FactsRecord,
     NoteRecord,
+    OutlineRecord,
     ProblemRecord,
     Record,
     ResultRecord,
@@ -157,7 +158,7 @@ class Exited(Record):
 _EVENTS: tuple[type[Record], ...] = (
     *(Launched, SessionStarted, NodeStarted, PhaseStarted, TimerSet, LogMarked, Idle, CollectionEnded),
     *(Dying, WorkerDown, WorkerDismissed, Retired, Halted, Exited),
-    *(FactsRecord, NoteRecord, ProblemRecord, ResultRecord),
+    *(FactsRecord, NoteRecord, OutlineRecord, ProblemRecord, ResultRecord),
 )
 _BY_KIND = {event.kind: event for event in _EVENTS}
 

@@ -12,6 +12,7 @@ from orchestrator.model.records import MAIN, RunKind
 from orchestrator.store.audits import prune_definitions
 from orchestrator.store.database import BUSY_SECONDS, StoreError
 from orchestrator.store.schema import attempts, firings, jobs, leases, moves, remarks, results, runs, tests
+from orchestrator.store.work import prune_work
 
 _CHECKPOINT_MILLISECONDS = 5000
 
@@ -54,6 +55,7 @@ def delete_unreferenced(connection: Connection) -> None:
     remarked = select(results.c.remark_id).where(results.c.remark_id.is_not(None))
     connection.execute(delete(remarks).where(remarks.c.id.not_in(remarked)))
     prune_definitions(connection)
+    prune_work(connection)
 
 
 def inputs_in_use(connection: Connection, since: datetime, doomed: set[int]) -> list[tuple[JobSpec, Lock | None]]:

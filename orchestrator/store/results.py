@@ -3,7 +3,7 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, func, select
@@ -12,6 +12,8 @@ from orchestrator.model.records import Job
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store.jobs import update_job
 from orchestrator.store.schema import results, tests
+from orchestrator.store.work import ids_by_digest, intern_works, works_of
+from pytest_cuda_farm.outline import Work
 
 # The position is what the database holds: append only.
 OUTCOMES = (
@@ -42,7 +44,6 @@ class _Remark(NamedTuple):
 
 _REMARK_COLUMNS = ", ".join(_Remark._fields)
 _NO_REMARK = _Remark._make(None for _ in _Remark._fields)
-_DIGESTS_A_QUERY = 500
 
 
 def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt: int = 0) -> None:
@@ -52,12 +53,23 @@ def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt
         test_ids = _intern_tests(connection, job.suite, [result.id for result in new])
         texts = list(map(_remark_of, new))
         remark_ids = _intern_remarks(connection, set(texts) - {_NO_REMARK})
+        work_ids = intern_works(connection, {result.work for result in new if result.work})
         connection.exec_driver_sql(
-            "INSERT OR REPLACE INTO results (job_id, test_id, outcome, collector, attempt, milliseconds, remark_id)"
-            " VALUES (?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO results"
+            " (job_id, test_id, outcome, collector, attempt, milliseconds, remark_id, work_id)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
             # In key order, which fills the table's pages.
             sorted(
-                (job.id, test_ids[r.id], CODES[r.outcome], r.collector, attempt, _millis(r), remark_ids.get(text))
+                (
+                    job.id,
+                    test_ids[r.id],
+                    CODES[r.outcome],
+                    r.collector,
+                    attempt,
+                    _millis(r),
+                    remark_ids.get(text),
+                    r.work and work_ids[r.work],
+                )
                 for r, text in zip(new, texts, strict=True)
             ),
         )
@@ -69,15 +81,18 @@ def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt
 def results_of(connection: Connection, job_id: int, *, test: str | None = None) -> list[Result]:
     """In order of id. With `test`, that one result or none."""
     query = (
-        f"SELECT node_id, outcome, milliseconds, collector, {_REMARK_COLUMNS}"
+        f"SELECT node_id, outcome, milliseconds, collector, work_id, {_REMARK_COLUMNS}"
         " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ?"
     )
     if test is None:
-        rows = connection.exec_driver_sql(f"{query} ORDER BY node_id", (job_id,))
+        rows = connection.exec_driver_sql(f"{query} ORDER BY node_id", (job_id,)).all()
     else:
         suite = "SELECT suite FROM series JOIN jobs ON series.id = series_id WHERE jobs.id = ?"
-        rows = connection.exec_driver_sql(f"{query} AND node_id = ? AND suite = ({suite})", (job_id, test, job_id))
-    return list(map(_result_of, rows))
+        rows = connection.exec_driver_sql(
+            f"{query} AND node_id = ? AND suite = ({suite})", (job_id, test, job_id)
+        ).all()
+    works = works_of(connection, {row.work_id for row in rows} - {None})
+    return [_result_of(row, works) for row in rows]
 
 
 def settled_ids(connection: Connection, job_id: int) -> list[str]:
@@ -101,8 +116,8 @@ def _remark_of(result: Result) -> _Remark:
     return _Remark(result.reason, result.location, cause_type, message, cause_location, result.traceback)
 
 
-def _result_of(row: Sequence[Any]) -> Result:
-    node_id, code, millis, collector, reason, location, cause_type, message, cause_location, traceback = row
+def _result_of(row: Sequence[Any], works: dict[int, Work]) -> Result:
+    node_id, code, millis, collector, work, reason, location, cause_type, message, cause_location, traceback = row
     return Result(
         id=node_id,
         outcome=OUTCOMES[code],
@@ -112,6 +127,7 @@ def _result_of(row: Sequence[Any]) -> Result:
         location=location,
         traceback=traceback and zlib.decompress(traceback).decode(),
         collector=bool(collector),
+        work=works.get(work),
     )
 
 
@@ -132,22 +148,14 @@ def _intern_tests(connection: Connection, suite: str, node_ids: list[str]) -> di
 
 
 def _intern_remarks(connection: Connection, remarks: Iterable[_Remark]) -> dict[_Remark, int]:
-    def look_up(wanted: list[bytes]) -> Iterator[tuple[bytes, int]]:
-        for start in range(0, len(wanted), _DIGESTS_A_QUERY):
-            some = tuple(wanted[start : start + _DIGESTS_A_QUERY])
-            marks = ", ".join("?" * len(some))
-            yield from connection.exec_driver_sql(
-                f"SELECT digest, id FROM remarks WHERE digest IN ({marks})", some
-            ).all()
-
     by_digest = {hashlib.blake2b(json.dumps(remark).encode(), digest_size=16).digest(): remark for remark in remarks}
-    known = dict(look_up(list(by_digest)))
+    known = dict(ids_by_digest(connection, "remarks", list(by_digest)))
     if missing := [digest for digest in by_digest if digest not in known]:
         connection.exec_driver_sql(
             f"INSERT INTO remarks (digest, {_REMARK_COLUMNS}) VALUES (?{', ?' * len(_Remark._fields)})",
             [(digest, *_as_stored(by_digest[digest])) for digest in missing],
         )
-        known.update(look_up(missing))
+        known.update(ids_by_digest(connection, "remarks", missing))
     return {remark: known[digest] for digest, remark in by_digest.items()}
 
 

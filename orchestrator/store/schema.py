@@ -187,6 +187,26 @@ results = Table(
     Column("attempt", Integer, nullable=False),
     Column("milliseconds", Integer, nullable=False),
     Column("remark_id", Integer),
+    Column("work_id", Integer),
+    sqlite_with_rowid=False,
+)
+
+works, outlines = (
+    Table(
+        name,
+        metadata,
+        Column("id", Integer, primary_key=True),
+        Column("digest", LargeBinary, nullable=False, unique=True),
+        Column("record", LargeBinary, nullable=False),
+    )
+    for name in ("works", "outlines")
+)
+
+job_outlines = Table(
+    "job_outlines",
+    metadata,
+    part_of("job_id", "jobs", primary_key=True),
+    Column("outline_id", Integer, primary_key=True),
     sqlite_with_rowid=False,
 )
 

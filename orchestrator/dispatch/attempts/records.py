@@ -25,6 +25,7 @@ from orchestrator.payload.staging import stage
 from orchestrator.plan.placement import worker_count
 from orchestrator.store import attempts, jobs, results, runs
 from orchestrator.store.attempts import Packed, pack
+from orchestrator.store.work import put_outlines
 
 
 def attempt_of(farm: Farm, record: AttemptRecord) -> Attempt:
@@ -90,6 +91,7 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
         settled = set(results.settled_ids(connection, job.id))
         fresh = [result for result in journal.account.results if result.id not in settled]
         results.put_results(connection, job, fresh, record.number)
+        put_outlines(connection, job.id, journal.account.outlines)
         attempts.add_artifacts(connection, job.id, record.number, files)
         attempts.end_attempt(connection, record.id, ending.detail, _ended_at(record, attempt, journal))
         seconds = job.seconds + _seconds_at_work(record, attempt, journal)

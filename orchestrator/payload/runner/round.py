@@ -7,6 +7,7 @@ from pathlib import Path
 
 from pytest_cuda_farm.journal import (
     NoteRecord,
+    OutlineRecord,
     ProblemRecord,
     Record,
     ResultRecord,
@@ -143,7 +144,7 @@ class Round:
                 self._on_mark(process, event)
             case ProblemRecord():
                 self._ledger.problem(event.text)
-            case NoteRecord():
+            case NoteRecord() | OutlineRecord():
                 self._ledger.journal.write(event)
 
     def _note_process(self, process: PytestProcess, event: Record) -> None:

@@ -105,6 +105,7 @@ class CollectionHooks:
         order = self._announce_order(list(selected))
         session.items[:] = [selected[test] for test in order]
         passed_over, cut_short = sorted(self._passed_over), bool(session.shouldfail or session.shouldstop)
+        self._job.send_outlines(self._recorder.new_outlines())
         self._events.write(CollectionEnded(order, deselected, passed_over, cut_short))
         yield
         if self._is_split:  # tests are scheduled by their place in `order`, and a conftest may have moved them since
@@ -125,7 +126,7 @@ class CollectionHooks:
 
     def _record(self, collector: pytest.Collector, report: pytest.CollectReport) -> None:
         describe = self._recorder.describe
-        self._events.write(replace(describe.collection(report), id=self._id_of(collector)))
+        self._events.write(replace(self._recorder.collection_result(collector, report), id=self._id_of(collector)))
         if report.failed and isinstance(collector, pytest.Directory) and (error := error_in(report)):
             self._events.write(ProblemRecord(describe.conftest_problem(error)))
 

@@ -86,6 +86,7 @@ class ExecutionHooks:
         return report
 
     def _conclude(self, item: pytest.Item, test: str) -> None:
+        self._job.send_outlines(self._recorder.new_outlines())
         if (result := self._recorder.result()) is None:
             self._events.write(Idle())
             return

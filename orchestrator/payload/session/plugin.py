@@ -14,6 +14,7 @@ from pytest_cuda_farm.journal import (
 from pytest_cuda_farm.record.causes import Describer
 from pytest_cuda_farm.record.recorder import Recorder
 from pytest_cuda_farm.session import SESSION
+from pytest_cuda_farm.work.tracker import work_tracker
 
 from ..events import (
     REPORT_FILE,
@@ -54,6 +55,7 @@ class SessionHooks:
             options.confcutdir = str(_project_root(files.start, files.source))
         if not options.file_or_dir and early_config.inipath and early_config.inipath.parent != files.start:
             args.append(".")  # `testpaths` holds only for a run from the file's own folder
+        work_tracker(early_config)
         try:
             return (yield)
         except (Exception, pytest.skip.Exception, SystemExit) as error:
@@ -83,7 +85,7 @@ class SessionHooks:
         if plugins.has_plugin("dsession"):
             plugins.register(XdistController(session, job.plan, job.folder, job.events))
             return
-        recorder, marker = Recorder(job), LogMarker(job, worker) if job.plan.sanitizer else None
+        recorder, marker = Recorder(job, work_tracker(config)), LogMarker(job, worker) if job.plan.sanitizer else None
         plugins.register(recorder)
         plugins.register(CollectionHooks(job, config, recorder, Targets(job, config, self._parser), marker))
         plugins.register(ExecutionHooks(job, recorder, marker))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import faulthandler
 import os
+from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from pytest_cuda_farm.journal import (
+    OutlineRecord,
     ProblemRecord,
     RecordWriter,
 )
@@ -37,6 +40,14 @@ class JobSession(FarmSession):
 
     def catch_fatal_signals(self) -> None:
         faulthandler.enable(self._stack)
+
+    def send_outlines(self, records: list[OutlineRecord]) -> None:
+        """Every worker imports the same files, and the first to claim one sends its outline."""
+        for record in records:
+            claim = self.folder / f"{sha256(os.fsencode(record.outline.file)).hexdigest()[:20]}.outline"
+            with suppress(FileExistsError):
+                claim.touch(exist_ok=False)
+                self.events.write(record)
 
     def forget_stacks(self) -> None:
         """A fork of an earlier test may have crashed into the same file."""

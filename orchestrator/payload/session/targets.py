@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from pytest_cuda_farm.nodeids import file_of
+from pytest_cuda_farm.work.tracker import work_tracker
 
 from .state import JobSession
 
@@ -63,14 +64,15 @@ def rewrite_share(config: pytest.Config, targets: Targets) -> None:
     """In a fresh source, each worker would rewrite every file. One that is missed here is rewritten on import."""
     worker = getattr(config, "workerinput", {})
     count = worker.get("workercount", 1)
-    if count < 2 or sys.dont_write_bytecode or config.getoption("assertmode") != "rewrite":
+    tracker = work_tracker(config)
+    if count < 2 or not tracker or sys.dont_write_bytecode or config.getoption("assertmode") != "rewrite":
         return
     number = int(worker["workerid"].removeprefix("gw")) if worker["workerid"][2:].isdecimal() else 0
     for file in sorted(set(_test_files(config, targets)))[number::count]:
         # A file that warns stays uncached, since the suite's own filters decide whether that is an error.
         with suppress(Exception), warnings.catch_warnings():
             warnings.simplefilter("error")
-            _rewrite(file, config)
+            tracker.finder.prepare(str(file))
 
 
 def _test_files(config: pytest.Config, targets: Targets) -> Iterator[Path]:
@@ -86,14 +88,3 @@ def _test_files(config: pytest.Config, targets: Targets) -> Iterator[Path]:
 
 def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch(name, pattern) for pattern in patterns)
-
-
-def _rewrite(file: Path, config: pytest.Config) -> None:
-    """pytest has no public way to rewrite a file without running it. If these change, only the saving is lost."""
-    from _pytest.assertion import rewrite
-
-    cached = rewrite.get_cache_dir(file) / (file.stem + rewrite.PYC_TAIL)
-    if not cached.exists():
-        stamp, code = rewrite._rewrite_test(file, config)
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        rewrite._write_pyc(config.stash[rewrite.assertstate_key], code, stamp, cached)

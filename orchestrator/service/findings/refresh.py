@@ -30,6 +30,7 @@ from orchestrator.service.farm import Farm
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
+from orchestrator.store.work import outlines_of
 
 
 class Subjects:
@@ -60,6 +61,7 @@ class Subjects:
             skips=suite.skips if suite else Skips(),
             lock=_lock_digest(lock, facts) if lock else None,
             definitions=audits.definitions_of(connection, source) if source else None,
+            outlines=outlines_of(connection, job.id),
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
             stripped=bool(spec and spec.without_packages),

@@ -25,6 +25,9 @@ from orchestrator.service.findings.refresh import refresh_audits, source_key
 from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
 from orchestrator.store import attempts, audits, jobs, lineage, results, runs
 from orchestrator.store.database import Connection
+from orchestrator.store.work import outlines_of, put_outlines
+from pytest_cuda_farm.journal import as_plain
+from pytest_cuda_farm.outline import Outline
 
 MANIFEST = "run.json"
 MAX_JOBS = 2000
@@ -64,6 +67,7 @@ class PackedJob(BaseModel):
     """What the audit read of its source, which the other farm doesn't have."""
     files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
     results: list[Annotated[Result, BeforeValidator(_known_result)]]
+    outlines: list[Outline] = []
 
 
 class Manifest(BaseModel):
@@ -120,10 +124,12 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         definitions=audits.definitions_of(connection, source) if source else None,
         files=files,
         results=[],
+        outlines=list(outlines_of(connection, job.id).values()),
     )
     # By name, since Pydantic would write each result as a bare list.
     listed = [
-        it._asdict() | {"cause": it.cause and it.cause._asdict()} for it in results.results_of(connection, job.id)
+        it._asdict() | {"cause": it.cause and it.cause._asdict(), "work": as_plain(it.work)}
+        for it in results.results_of(connection, job.id)
     ]
     # Servers of the first release refuse that key, and later ones derive it.
     return json.dumps(packed.model_dump(mode="json", exclude={"spec": {"gpu_model"}}) | {"results": listed})
@@ -216,6 +222,7 @@ def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -
     if not (is_new or has_new_files or _has_changed(connection, job, packed)):
         return False
     results.put_results(connection, job, packed.results)
+    put_outlines(connection, job.id, packed.outlines)
     told = packed.model_dump(include={"status", "detail", "partial", "notes", "seconds", "facts"})
     jobs.update_job(connection, job.id, **told)
     jobs.set_environment(connection, job.id, packed.environment)

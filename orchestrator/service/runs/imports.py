@@ -16,6 +16,7 @@ from orchestrator.model.results import Account
 from orchestrator.service.farm import Farm
 from orchestrator.store import attempts, jobs, results, runs
 from orchestrator.store.database import Connection
+from orchestrator.store.work import put_outlines
 
 # Later runs sort after every stored one, so a time far ahead would misdate them all.
 CLOCK_SKEW = timedelta(hours=1)
@@ -93,6 +94,7 @@ def _job_for(connection: Connection, run: Run, to: Destination, facts: Facts) ->
 def _add_shard(connection: Connection, job: Job, account: Account, partial: bool) -> None:
     merged = merge_results(results.results_of(connection, job.id), account.results) if job.counts else account.results
     results.put_results(connection, job, merged)
+    put_outlines(connection, job.id, account.outlines)
     detail = "; ".join(filter(None, [job.detail, *account.problems]))
     jobs.update_job(
         connection,

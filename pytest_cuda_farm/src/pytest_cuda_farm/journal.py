@@ -9,6 +9,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from .outline import Outline, Work
+
 JOURNAL_FORMAT = 1
 
 MESSAGE_LIMIT = 2_000
@@ -41,16 +43,14 @@ class Record:
 
     def as_dict(self) -> dict[str, Any]:
         """Without the fields that have their default."""
-        cls = type(self)
-        given = {name: value for name, value in vars(self).items() if getattr(cls, name, _REQUIRED) != value}
-        return {"kind": self.kind, **given}
+        return {"kind": self.kind, **as_plain(self)}
 
     def as_json(self) -> str:
         return _encode(self.as_dict())
 
     @classmethod
     def from_dict(cls: type[R], fields: dict[str, Any]) -> R:
-        """For what the same version wrote. It checks nothing."""
+        """For what the same version wrote. It checks nothing, and leaves nested values as JSON to pass on."""
         return cls(**{name: value for name, value in fields.items() if name != "kind"})
 
     @classmethod
@@ -93,6 +93,13 @@ class ResultRecord(Record):
     location: str | None = None
     traceback: str | None = None
     collector: bool = False
+    work: Work | None = None
+
+
+@dataclass(frozen=True)
+class OutlineRecord(Record):
+    kind = "outline"
+    outline: Outline
 
 
 @dataclass(frozen=True)
@@ -139,7 +146,7 @@ class EndRecord(Record):
 
 
 JOURNAL_RECORDS: tuple[type[Record], ...] = (
-    *(HeaderRecord, FactsRecord, CollectedRecord, ResultRecord, VoidRecord),
+    *(HeaderRecord, FactsRecord, CollectedRecord, ResultRecord, OutlineRecord, VoidRecord),
     *(ProblemRecord, NoteRecord, LogRecord, ReportRecord, EndRecord),
 )
 
@@ -157,6 +164,16 @@ def shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]}\n[{len(text) - limit} characters left out]\n{text[-(limit // 2) :]}"
+
+
+def as_plain(value: Any) -> Any:
+    """A dataclass and those inside it as dicts, without the fields that have their default."""
+    cls = type(value)
+    if cls is list or cls is tuple:
+        return [as_plain(item) for item in value] if value and hasattr(value[0], "__dataclass_fields__") else value
+    if not hasattr(cls, "__dataclass_fields__"):
+        return value
+    return {name: as_plain(it) for name, it in vars(value).items() if getattr(cls, name, _REQUIRED) != it}
 
 
 def as_line(fields: dict[str, Any]) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from argparse import Namespace
 from pathlib import Path
 from types import ModuleType
 
@@ -12,6 +13,7 @@ from .probe.facts import append_facts_from_child
 from .record.recorder import Recorder
 from .record.report import ReportWriter, ResultSender
 from .session import SESSION, FarmSession
+from .work.tracker import work_tracker
 
 _NAME = "pytest_cuda_farm"
 _DEFAULT_FILE = "farm-report.jsonl"
@@ -31,12 +33,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Conftests, and the helpers that they import, have checks and handlers too."""
+    if _report_file(early_config, early_config.known_args_namespace):
+        work_tracker(early_config)
+
+
 def pytest_sessionstart(session: pytest.Session) -> None:
     config, plugins = session.config, session.config.pluginmanager
-    file = config.getoption("farm_report") or (_DEFAULT_FILE if _is_loaded_by_name(config) else None)
-    if not file or SESSION in config.stash:  # a job of the farm has its own session and journal
+    if not (file := _report_file(config, config.option)):
         return
-    farm = config.stash[SESSION] = FarmSession(config.rootpath, _source(config))
+    farm = config.stash[SESSION]
     # pytest calls the last plugin first, so a report goes through the recorder, the sender and the writer in turn.
     writer = None
     if not hasattr(config, "workerinput"):
@@ -44,23 +52,33 @@ def pytest_sessionstart(session: pytest.Session) -> None:
         plugins.register(writer := ReportWriter(farm, path))
         append_facts_from_child(path)
     if not plugins.has_plugin("dsession"):
-        recorder = Recorder(farm)
+        recorder = Recorder(farm, work_tracker(config))
         plugins.register(ResultSender(config, farm, recorder, writer))
         plugins.register(recorder)
 
 
-def _is_loaded_by_name(config: pytest.Config) -> bool:
+def _report_file(config: pytest.Config, options: Namespace) -> str | None:
+    """Starts the session where a report is wanted. A job of the farm has its own session and journal."""
+    if SESSION in config.stash and type(config.stash[SESSION]) is not FarmSession:
+        return None
+    file = getattr(options, "farm_report", None) or (_DEFAULT_FILE if _is_loaded_by_name(config, options) else None)
+    if file and SESSION not in config.stash:
+        config.stash[SESSION] = FarmSession(config.rootpath, _source(config, getattr(options, "farm_source", None)))
+    return file
+
+
+def _is_loaded_by_name(config: pytest.Config, options: Namespace) -> bool:
     """Through `-p`, `PYTEST_PLUGINS` or a conftest's `pytest_plugins`, and not just by being installed."""
     modules = (plugin for plugin in config.pluginmanager.get_plugins() if isinstance(plugin, ModuleType))
-    lists = [config.getoption("plugins"), os.environ.get("PYTEST_PLUGINS")]
+    lists = [options.plugins, os.environ.get("PYTEST_PLUGINS")]
     lists += [vars(module).get("pytest_plugins") for module in modules]
     return any(_NAME in (names.split(",") if isinstance(names, str) else names) for names in lists if names)
 
 
-def _source(config: pytest.Config) -> Path:
+def _source(config: pytest.Config, given: str | None) -> Path:
     """A job's source is as a rule a whole checkout, in which pytest may start further down."""
     root = config.rootpath
-    if given := config.getoption("farm_source"):
+    if given:
         if not root.is_relative_to(source := _absolute(config, given)):
             raise pytest.UsageError(f"--farm-source: give pytest's rootdir, {root}, or a folder above it, not {source}")
         return source

@@ -59,6 +59,13 @@ class CauseEntry(TypedDict):
     location: str | None
 
 
+class WorkEntry(TypedDict):
+    """Null where it wasn't recorded, or where some of it may have been in child processes."""
+
+    checks: int | None
+    launches: int | None
+
+
 class ResultEntry(TypedDict):
     id: str
     outcome: Outcome
@@ -68,6 +75,7 @@ class ResultEntry(TypedDict):
     location: str | None
     traceback: str | None
     collector: bool
+    work: WorkEntry
 
 
 class JobResultEntry(ResultEntry):
@@ -76,7 +84,7 @@ class JobResultEntry(ResultEntry):
 
 
 def result_entry(result: Result) -> ResultEntry:
-    cause = result.cause
+    cause, work = result.cause, result.work
     return {
         "id": result.id,
         "outcome": result.outcome,
@@ -86,6 +94,7 @@ def result_entry(result: Result) -> ResultEntry:
         "location": result.location,
         "traceback": result.traceback,
         "collector": result.collector,
+        "work": {"checks": work.all_checks if work else None, "launches": work.all_launches if work else None},
     }
 
 

@@ -8,8 +8,10 @@ from time import perf_counter
 
 import pytest
 
-from ..journal import ResultRecord, outweighs
+from ..journal import OutlineRecord, ResultRecord, outweighs
+from ..outline import Work
 from ..session import FarmSession
+from ..work.tracker import WorkTracker
 from .causes import Describer, UnittestCauses
 
 _PHASE = "cuda_farm_phase"
@@ -18,7 +20,9 @@ _PHASE = "cuda_farm_phase"
 class Recorder:
     """A plugin for each process that runs tests. It only observes; a job or a report asks it for `result`."""
 
-    def __init__(self, session: FarmSession) -> None:
+    def __init__(self, session: FarmSession, tracker: WorkTracker | None) -> None:
+        self._files, self._tracker = session.files, tracker
+        self._work: Work | None = None
         self.describe = Describer(session.files)
         self.verdict: ResultRecord | None = None
         """The weightiest phase of the running test so far."""
@@ -34,7 +38,15 @@ class Recorder:
         reason = self.verdict.reason
         if self._rerun_reasons and self.verdict.outcome == "passed":
             reason = f"Passed on try {len(self._rerun_reasons) + 1}, after: {self._rerun_reasons[0]}"
-        return replace(self.verdict, reason=reason, duration=round(perf_counter() - self._began, 4))
+        return replace(self.verdict, reason=reason, duration=round(perf_counter() - self._began, 4), work=self._work)
+
+    def collection_result(self, collector: pytest.Collector, report: pytest.CollectReport) -> ResultRecord:
+        work = self._tracker.collection_work(self._files.name(collector.path)) if self._tracker else None
+        return replace(self.describe.collection(report), work=work)
+
+    def new_outlines(self) -> list[OutlineRecord]:
+        """Of the suite's files that were imported since the last call."""
+        return list(map(OutlineRecord, self._tracker.take_outlines())) if self._tracker else []
 
     def deselected(self, session: pytest.Session) -> list[pytest.Item]:
         """Not every plugin that drops items calls `pytest_deselected`."""
@@ -46,13 +58,22 @@ class Recorder:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        self.verdict, self._rerun_reasons, self._began = None, [], perf_counter()
+        self.verdict, self._work, self._rerun_reasons, self._began = None, None, [], perf_counter()
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_setup(self) -> Generator[None]:
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         self.verdict = None  # a rerun starts afresh
+        if self._tracker:
+            self._tracker.start(item)
         return (yield)
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        try:
+            return (yield)
+        finally:
+            self._work = self._tracker.finish(item) if self._tracker else None
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:

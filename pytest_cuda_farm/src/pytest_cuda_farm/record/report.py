@@ -16,6 +16,7 @@ from ..journal import (
     CollectedRecord,
     EndRecord,
     HeaderRecord,
+    OutlineRecord,
     ProblemRecord,
     RecordWriter,
     ResultRecord,
@@ -28,6 +29,7 @@ from .recorder import Recorder
 # Results travel as JSON, because xdist can't send every string that an exception may hold.
 _RESULT = "cuda_farm_result"
 _FROM_COLLECTION = "cuda_farm_collection"
+_OUTLINES = "cuda_farm_outlines"
 _WHOLE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
 
 
@@ -41,6 +43,7 @@ class ResultSender:
         self._recorder = recorder
         self._to_controller: dict[str, Any] = getattr(config, "workeroutput", {})
         self._send: Callable[[ResultRecord], None] = writer.record if writer else self._send_at_exit
+        self._writer = writer
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -49,10 +52,12 @@ class ResultSender:
                 self._files.add_package(target)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if not report.passed:
-            result = self._recorder.describe.collection(report)
+            result = self._recorder.collection_result(collector, report)
             vars(report)[_RESULT] = result.as_json()
             self._send(result)  # xdist drops a report that reads like an earlier one, even of another module
         return report
@@ -67,6 +72,14 @@ class ResultSender:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         if report.when in ("teardown", CRASH_PHASE) and (result := self._recorder.result()):
             vars(report)[_RESULT] = result.as_json()
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionfinish(self) -> None:
+        for record in self._recorder.new_outlines():
+            if self._writer:
+                self._writer.outline(record.outline.file, record)
+            else:
+                self._to_controller.setdefault(_OUTLINES, {})[record.outline.file] = record.as_json()
 
     def _send_at_exit(self, result: ResultRecord) -> None:
         self._to_controller.setdefault(_FROM_COLLECTION, []).append(result.as_json())
@@ -86,12 +99,17 @@ class ReportWriter:
         self._journal.write(HeaderRecord(JOURNAL_FORMAT, time.time()))
         self._outcomes: dict[str, str] = {}
         self._collected: set[str] = set()
+        self._outlined: set[str] = set()
 
     def record(self, result: ResultRecord) -> None:
         test = self._session.id_for(result.id)
         if outweighs(result.outcome, self._outcomes.get(test)):
             self._outcomes[test] = result.outcome
             self._journal.write(replace(result, id=test))
+
+    def outline(self, file: str, record: OutlineRecord) -> None:
+        self._outlined.add(file)
+        self._journal.write(record)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_itemcollected(self, item: pytest.Item) -> None:
@@ -117,6 +135,9 @@ class ReportWriter:
     def pytest_testnodedown(self, node: Any) -> None:
         for sent in getattr(node, "workeroutput", {}).get(_FROM_COLLECTION, ()):
             self.record(ResultRecord.from_json(sent))
+        for file, sent in getattr(node, "workeroutput", {}).get(_OUTLINES, {}).items():
+            if file not in self._outlined:
+                self.outline(file, OutlineRecord.from_json(sent))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
