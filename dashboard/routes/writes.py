@@ -6,13 +6,14 @@ import tempfile
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
 from fastapi.security import HTTPBearer
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from dashboard.access import RunName, TheFarm, site_of
+from orchestrator.backends.registry import check_interpreter, known_backend
 from orchestrator.config.choices import Choices
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
@@ -49,6 +50,16 @@ class RunRequest(Choices):
         if any(isinstance(word, str) and _NOT_IN_ARGUMENTS.search(word) for word in words):
             raise ValueError("holds a NUL or half a Unicode character")
         return value
+
+    @field_validator("backend")
+    @classmethod
+    def _is_a_backend(cls, name: str) -> str:
+        return known_backend(name)
+
+    @model_validator(mode="after")
+    def _backend_takes_the_interpreter(self) -> Self:
+        check_interpreter(self)
+        return self
 
 
 class AcceptRequest(BaseModel):

@@ -1,10 +1,14 @@
 """The backends that `--backend` can name, and what the rest of the farm may know of each.
 
 A new backend is a line here and a folder of its name, whose `backend.py` has a function `hosts(config)`.
-This module imports nothing else of the farm, so that settings can be checked against it.
 """
 
 from dataclasses import dataclass
+
+from orchestrator.config.choices import AUTO, Choices, Matrix
+from orchestrator.config.files import suggest
+from orchestrator.config.settings import Config
+from orchestrator.model.errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,6 @@ BACKENDS = {
 """In order of preference."""
 IMAGE_BUILDER = "docker"
 """Its hosts build and keep the images, also for clusters."""
-AUTO = "auto"
 
 
 def clusters() -> list[str]:
@@ -50,3 +53,39 @@ def automatic(*, host_tables: bool = False, interpreter: bool = False) -> list[s
     if interpreter:
         return [name for name, traits in direct.items() if traits.takes_interpreter]
     return [name for name, traits in direct.items() if traits.uses_host_tables or not host_tables]
+
+
+def known_backend(name: str) -> str:
+    """Raises `ValueError`, as a validator does."""
+    if name not in (known := (AUTO, *BACKENDS)):
+        raise ValueError(f"unknown backend {name!r}; {suggest(name, known)}")
+    return name
+
+
+def check_interpreter(choices: Matrix) -> None:
+    """Raises `ValueError`, as a validator does."""
+    has_interpreter = isinstance(choices, Choices) and choices.python is not None
+    if has_interpreter and choices.backend != AUTO and not BACKENDS[choices.backend].takes_interpreter:
+        raise ValueError("--backend doesn't go with --python, which installs nothing; drop one of them")
+
+
+def check_backend(choices: Matrix, table: str | None = None) -> None:
+    """`table` names the file and the table that hold the choices. Without it they are options."""
+    try:
+        known_backend(choices.backend)
+    except ValueError as error:
+        raise BadInput(f"{table}.backend: {error}" if table else f"--backend: {error}") from error
+    try:
+        check_interpreter(choices)
+    except ValueError as error:
+        raise BadInput(f"{table}: {error}" if table else str(error)) from error
+
+
+def check_settings(config: Config, origin: str) -> None:
+    """Settings are read below the backends, which is why their backends are checked here."""
+    check_backend(config.settings.defaults, f"{origin}: defaults")
+    for number, sweep in enumerate(config.settings.sweep, 1):
+        table = f"{origin}: sweep[{number}]"
+        check_backend(sweep, table)
+        for row_number, row in enumerate(sweep.rows(), 1):
+            check_backend(row, f"{table}.row[{row_number}]")

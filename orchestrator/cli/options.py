@@ -8,10 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
+from orchestrator.backends.registry import check_backend
 from orchestrator.config.choices import Choices
 from orchestrator.config.files import validate_options
-from orchestrator.config.settings import Config, load_config
-from orchestrator.service.farm import Farm, open_farm
+from orchestrator.config.settings import Config
+from orchestrator.service.farm import Farm, open_farm, read_config
 from orchestrator.service.runs.planning import Request
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -26,7 +27,7 @@ ExplainSeconds = Annotated[
 
 
 def config_of(context: typer.Context) -> Config:
-    return load_config(context.obj)
+    return read_config(context.obj)
 
 
 def farm_of(context: typer.Context) -> Farm:
@@ -91,4 +92,6 @@ def with_choices(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _request(given: dict[str, Any]) -> Request:
-    return Request(validate_options(given, Choices), Path.cwd())
+    choices = validate_options(given, Choices)
+    check_backend(choices)
+    return Request(choices, Path.cwd())

@@ -7,12 +7,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from orchestrator.backends.registry import AUTO, BACKENDS
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, Mode
 from orchestrator.model.suite import Variables
 from orchestrator.model.value import Value
 
+AUTO = "auto"
+"""The backend that leaves the choice to the farm."""
 MAX_GPUS = 1024
 _SPELLINGS = {"suite": "suites", "variables": "variable", "pins": "pin", "host_labels": "host_label"}
 
@@ -30,6 +31,10 @@ def _axis(value: Any) -> Any:
     if items and not any(words):
         raise ValueError("is empty; give a value or leave it out")
     return list(dict.fromkeys(filter(None, words)))
+
+
+def _lowered(words: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(word.lower() for word in words))
 
 
 def _from(*known: str) -> AfterValidator:
@@ -122,12 +127,6 @@ def _pins(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(pins.values()))
 
 
-def _backend(name: str) -> str:
-    if name not in (known := (AUTO, *BACKENDS)):
-        raise ValueError(f"unknown backend {name!r}; {suggest(name, known)}")
-    return name
-
-
 def _sources(value: Any) -> Any:
     if not isinstance(value := _listed(value), list | tuple):
         return value
@@ -143,6 +142,7 @@ def _sources(value: Any) -> Any:
 
 Axis = Annotated[tuple[str, ...], BeforeValidator(_axis)]
 Words = Annotated[tuple[str, ...], BeforeValidator(_listed)]
+AnyCaseAxis = Annotated[Axis, AfterValidator(_lowered)]
 Labels = Annotated[Axis, AfterValidator(_labels)]
 
 
@@ -150,14 +150,15 @@ class Matrix(Value):
     """The choices that the `[defaults]` table of farm.toml can preset."""
 
     suites: Words = ()
-    mode: Annotated[Axis, _from(*(mode.value for mode in Mode))] = ()
-    cu: Annotated[Axis, AfterValidator(_cuda_versions)] = ()
-    python_version: Annotated[Axis, AfterValidator(_python_minors)] = ()
-    platform: Annotated[Axis, _from(*PLATFORMS)] = ()
+    mode: Annotated[AnyCaseAxis, _from(*(mode.value for mode in Mode))] = ()
+    cu: Annotated[AnyCaseAxis, AfterValidator(_cuda_versions)] = ()
+    python_version: Annotated[AnyCaseAxis, AfterValidator(_python_minors)] = ()
+    platform: Annotated[AnyCaseAxis, _from(*PLATFORMS)] = ()
     gpu: Axis = ()
     """Parts of GPU model names; each makes an environment of its own."""
     driver: Annotated[tuple[str, ...], BeforeValidator(_drivers)] = ()
-    backend: Annotated[str, AfterValidator(_backend)] = AUTO
+    backend: Annotated[str, AfterValidator(str.lower)] = AUTO
+    """`backends.registry` checks it."""
 
 
 class Choices(Matrix):
@@ -204,7 +205,6 @@ class Choices(Matrix):
             "--with": self.with_,
             "--without": self.without,
             "--pin": self.pin,
-            "--backend": self.backend != AUTO and not BACKENDS[self.backend].takes_interpreter,
         }
         if self.python is not None and (clash := next((option for option, given in built.items() if given), None)):
             raise ValueError(f"{clash} doesn't go with --python, which installs nothing; drop one of them")

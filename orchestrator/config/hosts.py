@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, get_args
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringConstraints, model_validator
@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, StringC
 from orchestrator.config.build import CudaVersion
 from orchestrator.config.choices import Labels
 from orchestrator.model.suite import Name, Seconds
-from orchestrator.model.value import Value
+from orchestrator.model.value import ANY_CASE, Value, respelt
 
 _FORM = "write it like ssh://user@host:22 or unix:///var/run/docker.sock"
 Positive = Annotated[int, Field(ge=1, le=1024, strict=True)]
@@ -83,7 +83,7 @@ class ClusterGpu(Value):
 
 
 class ClusterTable(Value):
-    platform: Literal["linux-64", "linux-aarch64"] = "linux-64"
+    platform: Annotated[Literal["linux-64", "linux-aarch64"], ANY_CASE] = "linux-64"
     cores: Positive = 4
     """The most that one job asks for."""
     driver: Driver | None = None
@@ -126,7 +126,7 @@ class SlurmTable(ClusterTable):
     setup: Commands = ()
     toolkit: dict[CudaVersion, Commands] = Field(default_factory=dict)
     """The commands that make the site's toolkit known to the loader, for system mode."""
-    container: Literal["apptainer", "pyxis"] | None = None
+    container: Annotated[Literal["apptainer", "pyxis"] | None, ANY_CASE] = None
     registry: Repository | None = None
     poll_seconds: Annotated[float, Field(gt=0, le=3600, strict=True)] = 10
 
@@ -145,11 +145,15 @@ Quantity = Annotated[str, AfterValidator(shaped(r"\d+(\.\d+)?[MGT]i?", 'a size s
 ObjectName = Annotated[str, AfterValidator(shaped(r"[a-z0-9][a-z0-9.-]*", "a name in lower case, without spaces"))]
 
 
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+_EFFECTS = {effect.lower(): effect for effect in get_args(Effect)}
+
+
 class Toleration(Value):
     key: Line | None = None
-    operator: Literal["Equal", "Exists"] = "Equal"
+    operator: Annotated[Literal["Equal", "Exists"], respelt(str.capitalize)] = "Equal"
     value: str | None = None
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    effect: Annotated[Effect | None, respelt(lambda word: _EFFECTS.get(word.lower(), word))] = None
 
 
 class KubernetesGpu(ClusterGpu):
@@ -170,7 +174,7 @@ class KubernetesTable(ClusterTable):
     gpu: tuple[KubernetesGpu, ...] = Field(default_factory=lambda: (KubernetesGpu(name="gpu"),))
     memory: Quantity | None = None
     user: Annotated[int, Field(ge=1, strict=True)] = 10001
-    capabilities: tuple[Literal["SYS_NICE", "SYS_PTRACE"], ...] | None = None
+    capabilities: tuple[Annotated[Literal["SYS_NICE", "SYS_PTRACE"], respelt(str.upper)], ...] | None = None
     """For pods with a GPU. Default: both, unless the namespace objects."""
     deadline_seconds: Annotated[int, Field(ge=1, strict=True)] | None = None
     """From a pod's arrival on its node. Default: the suite's `job_timeout`, and time to pull the image."""

@@ -14,7 +14,7 @@ from orchestrator.config.files import suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import Name
-from orchestrator.model.value import Value
+from orchestrator.model.value import ANY_CASE, Value
 
 _SHORTHANDS = {
     "@hourly": "0 * * * *",
@@ -119,7 +119,7 @@ class Notify(Value):
     urls: Annotated[tuple[SecretStr, ...], BeforeValidator(_urls)] = ()
     """`${NAME}` stands for a variable."""
     dashboard_url: Annotated[str, AfterValidator(_web_address)] | None = None
-    severity: Literal["high", "medium"] = "medium"
+    severity: Annotated[Literal["high", "medium"], ANY_CASE] = "medium"
     """The lowest that is worth a message."""
 
     @model_validator(mode="before")

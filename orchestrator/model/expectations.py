@@ -125,6 +125,8 @@ class KnownFailureUse:
     """The failing results that it covers."""
     passed: tuple[str, ...]
     """The tests of those of its patterns under which nothing fails any more."""
+    unmatched: tuple[str, ...] = ()
+    """Its patterns that name no test of a full job."""
 
 
 def why_by_test(uses: Iterable[KnownFailureUse]) -> dict[str, str]:

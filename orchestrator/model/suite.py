@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
 from orchestrator.model.expectations import KnownFailure, Skips
-from orchestrator.model.value import Value
+from orchestrator.model.value import ANY_CASE, Value
 
 
 def spelt(pattern: str, rule: str) -> AfterValidator:
@@ -132,7 +132,7 @@ class Overlay(Value):
 class NoGpu(Overlay):
     """How a GPU suite runs under `--no-gpu`."""
 
-    device: Literal["none", "simulator"] = "none"
+    device: Annotated[Literal["none", "simulator"], ANY_CASE] = "none"
 
 
 class Suite(Value):

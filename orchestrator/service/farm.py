@@ -1,14 +1,30 @@
 """Opens the farm for a command or a server."""
 
+from pathlib import Path
+
+from orchestrator.backends.registry import check_settings
 from orchestrator.config.folders import Home
-from orchestrator.config.settings import Config
+from orchestrator.config.settings import Config, load_config
+from orchestrator.dispatch.attempts.recovery import recover_abandoned
 from orchestrator.dispatch.disk import is_out_of_space, release_reserve
 from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.store.database import Database, StoreError
 from orchestrator.store.runs import owned_runs
 
-__all__ = ["Farm", "open_farm", "recover"]
+__all__ = ["Farm", "open_farm", "read_config", "recover", "reread_config"]
+
+
+def read_config(path: Path | None = None) -> Config:
+    config = load_config(path)
+    check_settings(config, str(path or "farm.toml"))
+    return config
+
+
+def reread_config(earlier: Config) -> Config:
+    config = earlier.reloaded()
+    check_settings(config, str(config.file))
+    return config
 
 
 def open_farm(config: Config) -> Farm:
@@ -33,7 +49,4 @@ def recover(farm: Farm) -> None:
     with farm.database.read() as connection:
         if not owned_runs(connection):
             return
-    # Most commands never get here, and needn't load what runs jobs.
-    from orchestrator.dispatch.attempts.recovery import recover_abandoned
-
     recover_abandoned(farm)

@@ -15,6 +15,7 @@ from orchestrator.model.expectations import fits
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
+from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.service.views.documents.audits import audit_document
 from tests.support.farm import Farm
 from tests.support.nights import full_id
@@ -49,7 +50,7 @@ def test_an_entry_covers_only_its_failure_under_its_condition(nights, changes, o
     nights.add({"x": "passed"}, suite=suite(**changes), facts=OLD)
     audit = nights.audit(nights.add({"x": outcome}, suite=suite(**changes), facts=facts))
     assert (audit_exit_code(audit), run_exit_code(audit)) == (exit_code, exit_code)
-    assert bool(audit.known) == (exit_code == 0)
+    assert any(use.failed for _, use in audit.known) == (exit_code == 0)
 
 
 def test_a_known_failure_leaves_its_neighbour_open_and_is_no_waiver(nights):
@@ -92,6 +93,34 @@ def test_a_pattern_under_which_nothing_fails_is_reported(nights, tests, job, rep
     audit = nights.audit(nights.add({"x[1]": "passed", "y": "failed: TypeError"}, suite=suite(tests=tests), **job))
     assert [test for _, use in audit.known for test in use.passed] == list(map(full_id, reported))
     assert any("now passes" in caveat for caveat in caveats(audit)) == bool(reported)
+
+
+def test_another_message_is_a_new_failure_until_it_is_accepted(nights):
+    def audit(x):
+        return nights.audit(nights.add({"x": x, "y": "failed: old"}, suite=suite(tests="*"), facts=NEW))
+
+    assert audit_exit_code(audit("failed: TypeError: no")) == 0
+    for state in ("new", "ongoing"):
+        latest = audit("failed: OSError: gone")
+        (found,) = audit_document(latest)["findings"]
+        assert (found["rule"], found["severity"], found["state"]) == ("new-failure", "high", state)
+        assert (found["tests"], found["reason"]) == ([full_id("x")], "OSError: gone")
+    accept_findings(nights.farm, latest.run, latest.findings, "meant", "me")
+    assert audit("failed: OSError: gone").findings == []
+
+
+@pytest.mark.parametrize(
+    ("results", "partial", "unused"),
+    [
+        ({"y": "passed"}, False, True),
+        ({"y": "passed"}, True, False),
+        ({"x": "skipped: no"}, False, False),
+        ({"tests/test_a.py": "skipped: no"}, False, False),
+    ],
+)
+def test_a_pattern_that_names_no_test_is_reported(nights, results, partial, unused):
+    audit = nights.audit(nights.add(results, suite=suite(), facts=NEW, partial=partial))
+    assert any("unused: no test matches *::x" in caveat for caveat in caveats(audit)) == unused
 
 
 def test_every_format_says_what_is_known_and_what_passes(nights):

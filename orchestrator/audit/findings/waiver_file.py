@@ -11,7 +11,7 @@ from orchestrator.audit.rules import RULES, RuleName
 from orchestrator.config.files import load_toml, suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import Conditions, Patterns, Text
-from orchestrator.model.value import Value
+from orchestrator.model.value import ANY_CASE, Value
 
 FILE_NAME = "waivers.toml"
 
@@ -38,7 +38,7 @@ class Waiver(Value):
 
     suite: Text
     environment: Text = "*"
-    rule: Annotated[RuleName | None, BeforeValidator(_waivable)] = None
+    rule: Annotated[RuleName | None, BeforeValidator(_waivable), ANY_CASE] = None
     reason: str = "*"
     tests: Patterns = ("*",)
     when: Conditions = {}  # noqa: RUF012

@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
 from orchestrator.audit.facts import PACKAGES, is_known
 from orchestrator.audit.findings.waiver_file import Waiver
-from orchestrator.audit.keys import wording
+from orchestrator.audit.keys import finding_key, shapes_of, wording
 from orchestrator.audit.rules import RULES, rule_of, summarised
+from orchestrator.audit.rules.new_failure import NewFailure
 from orchestrator.model.audits import WaiverStatus, WaiverUse
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, fits, why_by_test
-from orchestrator.model.findings import Finding, Severity, State
+from orchestrator.model.findings import Evidence, Finding, RunRef, Severity, State
 from orchestrator.model.job import Status
 from orchestrator.model.names import matches
 from orchestrator.model.records import Job
@@ -135,8 +137,52 @@ def uses_of(entries: Iterable[KnownFailure], job: Job, results: Sequence[Result]
         judged = [pattern for pattern in entry.tests if is_full or "*" not in pattern[1:]]
         mended = [pattern for pattern in judged if not any(_names(pattern, failure.id) for failure in failures)]
         passed = tuple(test for test in passes if any(_names(pattern, test) for pattern in mended))
-        if failed or passed:
-            yield KnownFailureUse(entry.why, entry.when, failed, passed)
+        unmatched = tuple(it for it in entry.tests if is_full and not any(_may_name(it, each) for each in results))
+        if failed or passed or unmatched:
+            yield KnownFailureUse(entry.why, entry.when, failed, passed, unmatched)
+
+
+def fails_as_known(entries: Iterable[KnownFailure], failure: Result) -> bool:
+    return any(_covers(entry, failure) for entry in entries)
+
+
+def fails_otherwise(entries: Sequence[KnownFailure], failure: Result) -> bool:
+    """An entry lists the test, but none has this message."""
+    is_listed = any(matches(pattern, failure.id) for entry in entries for pattern in entry.tests)
+    return is_listed and not fails_as_known(entries, failure)
+
+
+class ChangedFailure(NamedTuple):
+    """A test that failed as known, and now fails with another message."""
+
+    failure: Result
+    known_in: RunRef
+    since: RunRef
+
+
+def changed_failure_findings(job: Job, run: RunRef, changed: Sequence[ChangedFailure]) -> Iterator[Finding]:
+    """The rule itself needs a pass to compare with, which a test that was known from its first run lacks."""
+    shapes = shapes_of(it.failure for it in changed)
+    groups: dict[str, list[ChangedFailure]] = defaultdict(list)
+    for each in changed:
+        groups[shapes.get(each.failure.id, "")].append(each)
+    for shape, group in groups.items():
+        latest, wordings = max(group, key=lambda it: it.since), {wording(it.failure) for it in group}
+        new = tuple(it.failure.id for it in group if it.since == run)
+        joined = new if len(new) < len(group) else ()
+        evidence = Evidence(latest.known_in, latest.since, joined=joined, location=latest.failure.location)
+        finding = Finding(
+            key=finding_key(NewFailure.name, Severity.HIGH, job.suite, job.key_name, shape or NewFailure.name),
+            rule=NewFailure.name,
+            severity=Severity.HIGH,
+            state=State.NEW if new else State.ONGOING,
+            suite=job.suite,
+            environment=job.environment.name,
+            reason=wordings.pop() if len(wordings) == 1 else shape,
+            tests=tuple(it.failure.id for it in group),
+            evidence=replace(evidence, details={"failed_as_known": True}),
+        )
+        yield summarised(finding)
 
 
 def split_known(finding: Finding, uses: Iterable[KnownFailureUse], failures: Iterable[Result]) -> Iterator[Finding]:
@@ -158,6 +204,14 @@ def _covers(entry: KnownFailure, failure: Result) -> bool:
     return any(matches(pattern, failure.id) for pattern in entry.tests) and (
         matches(entry.message, wording(failure)) or matches(entry.message, (failure.reason or "").strip())
     )
+
+
+def _may_name(pattern: str, result: Result) -> bool:
+    """The tests of a module that was skipped or broken in collection have no results to match."""
+    hides = result.collector and (
+        matches(pattern.partition("::")[0], file_of(result.id)) or pattern.lstrip("*").startswith(result.id)
+    )
+    return hides or _names(pattern, result.id)
 
 
 def _names(pattern: str, test: str) -> bool:

@@ -132,6 +132,10 @@ def caveats(audit: Audit) -> Iterator[str]:
     if partial := [audited.job for audited in audit.jobs if audited.job.partial]:
         yield f"Only part of the suite ran for {_jobs(partial, names)}, so absent tests raise nothing."
     yield from map(now_passing, known_failures(audit.known, names, passing=True))
+    unmatched = dict.fromkeys((job.suite, use.why, use.unmatched) for job, use in audit.known if use.unmatched)
+    for suite, why, patterns in unmatched:
+        entry = f"A known failure of {suite} ({shortened(why, MAX_VALUE_LENGTH)})"
+        yield f"{entry} is unused: no test matches {shortened(', '.join(patterns), MAX_VALUE_LENGTH)}."
     for use in audit.waivers:
         waiver = f"Waiver {use.number} ({use.suite}: {shortened(use.why, MAX_VALUE_LENGTH)})"
         if use.status is WaiverStatus.EXPIRED:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from orchestrator.backends.registry import AUTO, clusters
+from orchestrator.backends.registry import clusters
+from orchestrator.config.choices import AUTO
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import clear_leftovers
 from orchestrator.dispatch.health import cleared, remembered_pool, update_host

@@ -1,25 +1,40 @@
 """Reads a run's findings with waivers, known failures and explanations applied, and the exit code that it earns."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
 
 from orchestrator.audit.findings.grouping import by_gravity, fold
 from orchestrator.audit.findings.waiver_file import Waiver, load_waivers, waivers_path
-from orchestrator.audit.findings.waivers import Waiving, conditions_hold, split_known, uses_of
-from orchestrator.audit.rules import RULES, headline
+from orchestrator.audit.findings.waivers import (
+    ChangedFailure,
+    Waiving,
+    changed_failure_findings,
+    conditions_hold,
+    fails_as_known,
+    fails_otherwise,
+    split_known,
+    uses_of,
+)
+from orchestrator.audit.rules import RULES, headline, rule_named, rule_of
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
-from orchestrator.model.expectations import KnownFailureUse, why_by_test
+from orchestrator.model.expectations import KnownFailure, KnownFailureUse, why_by_test
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.job import ACTIVE, Status
-from orchestrator.model.records import Job, Run
-from orchestrator.model.results import FAILING, PASSING, Outcome
+from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import audits_against
-from orchestrator.service.findings.refresh import Subjects, audit_changes, flat_facts_of, refresh_audits
+from orchestrator.service.findings.refresh import (
+    Subjects,
+    acceptances_for,
+    audit_changes,
+    flat_facts_of,
+    refresh_audits,
+)
 from orchestrator.store import audits, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
@@ -52,14 +67,58 @@ class KnownFailures:
         self._suite_named = cache(Subjects(farm, connection).suite_named)
 
     def of(self, job: Job) -> tuple[KnownFailureUse, ...]:
+        entries = self._entries(job)
+        return (
+            tuple(uses_of(entries, job, outcomes.results_having(self._connection, job.id, list(Outcome))))
+            if entries
+            else ()
+        )
+
+    def changed(self, run: Run, job: Job, audit: StoredAudit) -> list[Finding]:
+        """For tests that failed as known and now fail otherwise, unless they are flagged already or accepted."""
+        if not (audit.compared_with and FAILING & job.counts.keys() and (entries := self._entries(job))):
+            return []
+        flagged = {test for finding in audit.findings if rule_of(finding).about_failures for test in finding.tests}
+        failures = outcomes.results_having(self._connection, job.id, FAILING)
+        pending = {it.id: it for it in failures if it.id not in flagged and fails_otherwise(entries, it)}
+        if not pending:
+            return []
+        now, changed = RunRef.of(run), []
+        since = dict.fromkeys(pending, now)
+        for then, earlier in self._earlier_failures(job, audit.compared_with):
+            for failure in (it for it in earlier if it.id in pending):
+                if fails_as_known(entries, failure):
+                    changed.append(ChangedFailure(pending.pop(failure.id), then, since[failure.id]))
+                else:
+                    since[failure.id] = then
+            if not pending:
+                break
+        accepted = [
+            it
+            for it in acceptances_for(self._connection, job)
+            if rule_named(it.rule).about_failures and it.run <= now and it.branch in (run.branch, MAIN)
+        ]
+        changed = [it for it in changed if not any(a.run > it.known_in and it.failure.id in a.tests for a in accepted)]
+        return list(changed_failure_findings(job, now, changed))
+
+    def _earlier_failures(self, job: Job, run: RunRef | None) -> Iterator[tuple[RunRef, list[Result]]]:
+        """From `run` back, along the jobs that each audit compared with."""
+        connection = self._connection
+        while run:
+            series_id = lineage.series_in_run(connection, job.series_id, run.id)
+            if not (series_id and (earlier := lineage.job_in_run(connection, series_id, run.id))):
+                return
+            yield run, outcomes.results_having(connection, earlier.id, FAILING)
+            run = (audits.audit_of(connection, earlier.id) or _NOT_AUDITED).compared_with
+
+    def _entries(self, job: Job) -> list[KnownFailure]:
+        """Those whose condition holds."""
         spec = jobs.spec_of(self._connection, job.id)
         suite = spec.suite if spec else self._suite_named(job.suite)[1]
         if not (suite and suite.known_failure):
-            return ()
+            return []
         facts = flat_facts_of(self._connection, job)
-        entries = [entry for entry in suite.known_failure if conditions_hold(entry.when, facts)]
-        results = outcomes.results_having(self._connection, job.id, FAILING | PASSING) if entries else []
-        return tuple(uses_of(entries, job, results))
+        return [entry for entry in suite.known_failure if conditions_hold(entry.when, facts)]
 
     def to_show(self, job: Job) -> tuple[KnownFailureUse, ...]:
         """Stored results stay readable beside a bad suite file, which is for the audit to complain of."""
@@ -104,7 +163,7 @@ def _read_audit(
         for job in its_jobs:
             audit = found.get(job.id, _NOT_AUDITED)
             more = [finding for its_job, finding in added if its_job.id == job.id]
-            audit = replace(audit, findings=[*audit.findings, *more])
+            audit = replace(audit, findings=[*audit.findings, *more, *known.changed(run, job, audit)])
             read.append(_read(connection, run, job, audit, waiving, known.of(job)))
         return Audit(
             run=run,

@@ -15,7 +15,7 @@ from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import FarmError
 from orchestrator.model.records import Run, RunKind
-from orchestrator.service.farm import Farm
+from orchestrator.service.farm import Farm, reread_config
 from orchestrator.service.lifecycle import resume_run, run_request
 from orchestrator.service.runs.execution import detached_runs
 from orchestrator.service.runs.planning import Request
@@ -48,7 +48,7 @@ class Launcher:
 
     def start(self, choices: Choices, label: str | None) -> int:
         """The run's id, once it is planned and stored. Raises whatever kept it from getting that far."""
-        config = self._farm.config.reloaded()
+        config = reread_config(self._farm.config)
         farm = Farm(config, self._farm.database, Fleet(config))
         stored: Future[Run] = Future()
         watcher = Watcher(detach=self._stopping.is_set, stored=stored.set_result)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orchestrator.backends.registry import AUTO
+from orchestrator.config.choices import AUTO
 from orchestrator.dispatch.attempts.recovery import (
     SETTLING,
     abandoned_runs,

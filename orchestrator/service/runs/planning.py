@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.audit.claims import check_meanings
-from orchestrator.backends.registry import AUTO, automatic
-from orchestrator.config.choices import Choices
+from orchestrator.backends.registry import automatic
+from orchestrator.config.choices import AUTO, Choices
 from orchestrator.config.files import path_from, suggest
 from orchestrator.config.folders import Home
 from orchestrator.config.suites import Changes, built_in_suites, load_suite

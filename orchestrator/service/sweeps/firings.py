@@ -9,7 +9,7 @@ from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.farm import any_alive, forget, is_alive
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import Run
-from orchestrator.service.farm import Farm
+from orchestrator.service.farm import Farm, reread_config
 from orchestrator.service.sweeps.cron import ON_TIME, Due, due_slots, next_slot
 from orchestrator.service.sweeps.messages import missed_message
 from orchestrator.service.sweeps.notifications import post
@@ -101,7 +101,7 @@ class SweepState:
 def sweep_states(farm: Farm, now: datetime | None = None) -> list[SweepState]:
     config = farm.config
     with suppress(BadInput):
-        config = config.reloaded()
+        config = reread_config(config)
     with farm.database.read() as connection:
         return [_state(farm, connection, sweep, now or datetime.now(UTC)) for sweep in config.settings.sweep]
 

@@ -13,7 +13,7 @@ from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import BadInput, FarmError
-from orchestrator.service.farm import Farm
+from orchestrator.service.farm import Farm, reread_config
 from orchestrator.service.findings.refresh import audit_next, has_outdated_audits
 from orchestrator.service.sweeps.execution import see_through
 from orchestrator.service.sweeps.firings import SweepState, claim, keeper_prefix, sweep_states
@@ -111,7 +111,7 @@ class _Scheduler:
 
     def _reload(self) -> None:
         try:
-            config = self._farm.config.reloaded()
+            config = reread_config(self._farm.config)
         except BadInput as error:
             self._post_lasting_breakage(error)
             raise BadInput(f"{error}. The last good settings stay in force") from error

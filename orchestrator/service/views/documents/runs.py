@@ -137,10 +137,17 @@ class KnownFailureEntry(TypedDict):
     when: dict[str, str]
     failed: list[str]
     passed: list[str]
+    unmatched: list[str]
 
 
 def known_failure_entry(use: KnownFailureUse) -> KnownFailureEntry:
-    return {"why": use.why, "when": use.when, "failed": list(use.failed), "passed": list(use.passed)}
+    return {
+        "why": use.why,
+        "when": use.when,
+        "failed": list(use.failed),
+        "passed": list(use.passed),
+        "unmatched": list(use.unmatched),
+    }
 
 
 class SourceEntry(TypedDict):
