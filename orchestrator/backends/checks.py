@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from orchestrator.model.errors import Diagnosis, FarmError
 from orchestrator.model.hosts import Gpu
 
 _CUDA_13_DRIVER = 580
@@ -16,10 +17,12 @@ class Check:
     fix: str = ""
 
 
-def failed(name: str, sentence: str, general_fix: str) -> Check:
-    """The farm's messages end in their fix, after a semicolon."""
-    problem, _, fix = sentence.rpartition("; ")
-    return Check(name, False, problem, fix) if problem else Check(name, False, sentence, general_fix)
+def failed(name: str, cause: str | FarmError, general_fix: str) -> Check:
+    """`general_fix` is for a cause that brings none of its own."""
+    message = cause.args[0] if isinstance(cause, FarmError) else cause
+    if isinstance(message, Diagnosis):
+        return Check(name, False, message.problem, message.fix)
+    return Check(name, False, str(message), general_fix)
 
 
 def driver_check(name: str, driver: str, gpus: Iterable[Gpu]) -> Check:

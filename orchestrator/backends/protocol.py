@@ -18,14 +18,12 @@ from typing import Any, NamedTuple, Protocol, cast
 from orchestrator.backends.checks import Check
 from orchestrator.backends.registry import BACKENDS, IMAGE_BUILDER
 from orchestrator.config.settings import Config
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Diagnosis
 from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.records import Pruned
 
 LOCAL_HOST = "local"
-PROHIBITED = "{} is in prohibited compute mode; run `nvidia-smi -c DEFAULT` as root, or use --no-gpu"
-NO_INSTANCES = "{} is in MIG mode and shows no instance; create one with `nvidia-smi mig -cgi`, or use --no-gpu"
 CAPABILITIES = ("SYS_NICE", "SYS_PTRACE")
 """The default seccomp profiles allow some calls only with these: the NUMA calls behind pinned memory pools with the
 first, and CUDA IPC's pidfd_getfd with the second. The job's user isn't root, and so doesn't get them itself."""
@@ -36,6 +34,15 @@ has checked the driver against the job's CUDA, and a new toolkit on an older dri
 Say = Callable[[str], None]
 _FROM_OUTSIDE = {1: "SIGHUP", 2: "SIGINT", 9: "SIGKILL", 15: "SIGTERM"}
 _TAIL_BYTES = 4096
+
+
+def prohibited(gpu: str) -> Diagnosis:
+    return Diagnosis.of(f"{gpu} is in prohibited compute mode", "run `nvidia-smi -c DEFAULT` as root, or use --no-gpu")
+
+
+def no_instances(gpu: str) -> Diagnosis:
+    fix = "create one with `nvidia-smi mig -cgi`, or use --no-gpu"
+    return Diagnosis.of(f"{gpu} is in MIG mode and shows no instance", fix)
 
 
 class GpuSurvey(NamedTuple):

@@ -20,6 +20,10 @@ RunName = Annotated[str | None, typer.Argument(metavar="[RUN]", help="An id or a
 Label = Annotated[str | None, typer.Option(metavar="LABEL", help="A unique name for the run; not a number.")]
 OnlySuite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="Only this suite.")]
 OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="NAME", help="Only this environment.")]
+Format = Annotated[
+    str | None,
+    typer.Option("--format", metavar="FORMAT", parser=str.lower, help="For CI: markdown, github, junit or csv."),
+]
 ExplainSeconds = Annotated[
     int | None,
     typer.Option(metavar="N", min=0, max=10**6, help="Time for explaining new skips; 0 for none. Default: 180."),

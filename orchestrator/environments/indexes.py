@@ -15,7 +15,7 @@ from orchestrator.config.files import path_from
 from orchestrator.config.settings import Config
 from orchestrator.environments.cache import digest
 from orchestrator.environments.tools import redact
-from orchestrator.model.errors import Unavailable
+from orchestrator.model.errors import Diagnosis, Unavailable
 
 _BASIC = ("LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "TMPDIR")
 _BASIC_ON_WINDOWS = (
@@ -80,7 +80,9 @@ class Indexes:
         bundle = build.ca_bundle or _first("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE") or pip.get("cert")
         ca_bundle = path_from(config.folder, bundle) if bundle else None
         if ca_bundle and not ca_bundle.is_file():
-            raise Unavailable(f"{ca_bundle}: no such CA bundle; correct [build] ca_bundle or SSL_CERT_FILE")
+            raise Unavailable(
+                Diagnosis.of(f"{ca_bundle}: no such CA bundle", "correct [build] ca_bundle or SSL_CERT_FILE")
+            )
         channel = _first("FARM_CONDA_CHANNEL") or build.conda_channel or "conda-forge"
         return cls(variables, channel, ca_bundle, config.home.cache)
 

@@ -89,11 +89,12 @@ def trials_from(skipped: Sequence[Result], lifts: Lifts, rerun: Sequence[Result]
     trials = []
     for result in skipped:
         test, note = result.id, noted.get(result.id)
-        verdict, why = TrialVerdict.NOT_TRIED, lifts.refused.get(test)
+        verdict, why, quote = TrialVerdict.NOT_TRIED, lifts.refused.get(test), None
         if why is None:
-            verdict, why = _judged(results.get(test) or collector_hiding(test, collectors), note)
+            verdict, why, quote = _judged(results.get(test) or collector_hiding(test, collectors), note)
         sites = tuple(dict.fromkeys(SkipSite(**site) for site in note["skips"])) if note else ()
-        trials.append(Trial(test, verdict, result.reason, why, sites))
+        obstacle = why if quote and verdict is TrialVerdict.NOT_TRIED else None
+        trials.append(Trial(test, verdict, result.reason, f"{why}: {quote}" if quote else why, sites, obstacle))
     return trials
 
 
@@ -109,16 +110,17 @@ def with_earlier(trials: Sequence[Trial], earlier: Sequence[Trial], *, partial: 
     return (*kept, *(known.values() if partial else ()))
 
 
-def _judged(result: Result | None, note: Mapping[str, Any] | None) -> tuple[TrialVerdict, str | None]:
+def _judged(result: Result | None, note: Mapping[str, Any] | None) -> tuple[TrialVerdict, str | None, str | None]:
+    """The verdict, why, and the test's own words."""
     if note and note["refusal"]:
-        return TrialVerdict.NOT_TRIED, note["refusal"]
+        return TrialVerdict.NOT_TRIED, note["refusal"], None
     if result is None or result.outcome in (Outcome.NOT_RUN, Outcome.DESELECTED):
-        return TrialVerdict.NOT_TRIED, NOT_REACHED
+        return TrialVerdict.NOT_TRIED, NOT_REACHED, None
     reason = (result.reason or "no reason given").partition("\n")[0]
     if note is None:
-        return TrialVerdict.NOT_TRIED, f"{result.outcome} before its skip was lifted: {reason}"
+        return TrialVerdict.NOT_TRIED, f"{result.outcome} before its skip was lifted", reason
     if result.outcome is Outcome.SKIPPED or (result.outcome is Outcome.XFAILED and reason.startswith("[NOTRUN]")):
-        return TrialVerdict.NOT_TRIED, f"with its skip lifted, it skips again: {reason}"
+        return TrialVerdict.NOT_TRIED, "with its skip lifted, it skips again", reason
     if result.outcome in PASSING:
-        return TrialVerdict.PASSES, None
-    return TrialVerdict.FAILS, f"{result.outcome}: {reason}"
+        return TrialVerdict.PASSES, None, None
+    return TrialVerdict.FAILS, str(result.outcome), reason

@@ -1,6 +1,19 @@
 """The errors that users can expect, each reported as one message with an exit code."""
 
 
+class Diagnosis(str):
+    """A message that reads "problem; fix", and keeps both parts for displays that show them apart."""
+
+    problem: str
+    fix: str
+
+    @classmethod
+    def of(cls, problem: str, fix: str) -> "Diagnosis":
+        message = cls(f"{problem}; {fix}")
+        message.problem, message.fix = problem, fix
+        return message
+
+
 class FarmError(Exception):
     exit_code = 3
 

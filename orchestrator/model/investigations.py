@@ -35,6 +35,8 @@ class Trial:
     """Why it wasn't tried, or how it failed."""
     skips: tuple[SkipSite, ...] = ()
     """The conditional skips that held it back."""
+    obstacle: str | None = None
+    """`why` without the test's own words, where it quotes any. Summaries count tests by it."""
 
 
 @dataclass(frozen=True)

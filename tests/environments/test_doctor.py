@@ -1,7 +1,8 @@
 from pathlib import Path
 
-from orchestrator.backends.checks import driver_check
+from orchestrator.backends.checks import driver_check, failed
 from orchestrator.config.suites import load_suite
+from orchestrator.model.errors import Diagnosis, HostLost
 from orchestrator.service.admin.doctor import examine, file_system_check
 from tests.support.docker_engine import config_in
 from tests.support.docker_mirror import PASSWORD, Mirror
@@ -43,3 +44,9 @@ def test_a_home_on_a_network_file_system_is_a_fault():
 def test_cuda_13_needs_driver_580():
     assert driver_check("driver", "580.65.06", ()).ok
     assert "--cu 12" in driver_check("driver", "575.57.08", ()).fix
+
+
+def test_a_fix_is_taken_from_the_cause_and_never_cut_out_of_its_words():
+    assert failed("x", HostLost("ssh said: no; really"), "general").fix == "general"
+    check = failed("x", HostLost(Diagnosis.of("down", "start it; then wait")), "general")
+    assert (check.detail, check.fix) == ("down", "start it; then wait")

@@ -36,7 +36,7 @@ from orchestrator.environments.images.pruning import ImagePruner
 from orchestrator.environments.resolve.requirements import PAYLOAD_PACKAGES
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.environment import Mode, platform_name
-from orchestrator.model.errors import BadInput, HostLost, Unavailable
+from orchestrator.model.errors import BadInput, Diagnosis, HostLost, Unavailable
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.records import Pruned
@@ -63,17 +63,22 @@ class DockerBackend(ImageHost):
         self._followers: dict[str, _Follower] = {}
 
     def survey(self) -> Host:
+        return self._inspect()[0]
+
+    def _inspect(self) -> tuple[Host, str | None, str | None]:
+        """With why it has no base image and why no GPU, each with its fix apart, which `Host` doesn't keep."""
         with self._engine.doing("describe its host"):
             info = self._engine.hasty_api.info()
             if info["OSType"] != "linux":
-                raise HostLost("the Docker engine runs Windows containers; switch it to Linux, or use --backend native")
+                fix = "switch it to Linux, or use --backend native"
+                raise HostLost(Diagnosis.of("the Docker engine runs Windows containers", fix))
             base = base_image(self._config)
             own = [toolkit.image for toolkit in self._config.settings.build.toolkit.values() if toolkit.image]
             missing = {image: why_missing(self._engine, image) for image in (base, *own)}
             usable = [image for image, reason in missing.items() if reason is None]
             gpus = self._gpus(usable[0]) if usable else GpuSurvey(no_gpu_reason=missing[base])
         from_own = (Mode.SYSTEM, Mode.CUSTOM) if set(usable) & set(own) else ()
-        return Host(
+        host = Host(
             name=self._host.name,
             backend="docker",
             platform=platform_name("linux", info["Architecture"]),
@@ -81,6 +86,7 @@ class DockerBackend(ImageHost):
             missing_modes={mode: reason for mode in Mode if (reason := missing[base]) and mode not in from_own},
             **gpus.under(info["KernelVersion"])._asdict(),
         )
+        return host, missing[base], gpus.no_gpu_reason
 
     def prepare(self, spec: JobSpec, lock: Lock | None, say: Say) -> Lock:
         if spec.interpreter:
@@ -141,15 +147,15 @@ class DockerBackend(ImageHost):
     def checks(self) -> list[Check]:
         where = f" on {self._host.name}" if self._config.settings.host else ""
         try:
-            host = self.survey()
+            host, no_base, no_gpu = self._inspect()
         except Unavailable as error:
-            return [failed(f"Docker{where}", str(error), "make `docker info` work, or use --backend native")]
+            return [failed(f"Docker{where}", error, "make `docker info` work, or use --backend native")]
         checks = [Check(f"Docker{where}", True, f"{host.platform} with {host.cores} cores")]
-        if reason := host.missing_modes.get(Mode.WHEEL):
-            return [*checks, failed(f"base image{where}", reason, "set FARM_BASE_IMAGE")]
+        if no_base:
+            return [*checks, failed(f"base image{where}", no_base, "set FARM_BASE_IMAGE")]
         checks.append(Check(f"base image{where}", True, base_image(self._config)))
-        if host.no_gpu_reason:
-            return [*checks, failed(f"GPU runtime{where}", host.no_gpu_reason, "use --no-gpu")]
+        if no_gpu:
+            return [*checks, failed(f"GPU runtime{where}", no_gpu, "use --no-gpu")]
         checks.append(Check(f"GPU runtime{where}", True, f"containers get {listed(host.gpus)}"))
         return [*checks, driver_check(f"driver{where}", host.driver, host.gpus)] if where and host.driver else checks
 
@@ -171,7 +177,7 @@ class DockerBackend(ImageHost):
         try:
             obtain(self._engine, image, lambda _: None)
         except Unavailable as error:
-            return GpuSurvey(no_gpu_reason=str(error))
+            return GpuSurvey(no_gpu_reason=error.args[0])
         return container_gpus(self._engine, image)
 
     def _containers(self) -> dict[str, str]:

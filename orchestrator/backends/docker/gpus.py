@@ -10,10 +10,11 @@ from xml.etree import ElementTree
 from docker.errors import APIError
 from docker.types import DeviceRequest
 
-from orchestrator.backends.protocol import ANY_DRIVER, NO_INSTANCES, PROHIBITED, GpuSurvey
+from orchestrator.backends.protocol import ANY_DRIVER, GpuSurvey, no_instances, prohibited
 from orchestrator.environments.images.client import DockerClient
 from orchestrator.environments.images.layers import JOB_USER
 from orchestrator.environments.tools import complaint
+from orchestrator.model.errors import Diagnosis
 from orchestrator.model.hosts import Gpu
 
 SURVEY_LABEL = "cuda-farm.survey"
@@ -88,10 +89,10 @@ def read_listing(text: str) -> GpuSurvey:
             exclusive=compute_mode == "Exclusive_Process",
         )
         if compute_mode == "Prohibited":
-            reason = PROHIBITED.format(name)
+            reason = prohibited(name)
         elif mig_mode == "Enabled":
             gpus += _instances(whole, text)
-            reason = NO_INSTANCES.format(name)
+            reason = no_instances(name)
         else:
             gpus.append(whole)
     return GpuSurvey(tuple(gpus), rows[0][3], None if gpus else reason)
@@ -99,13 +100,16 @@ def read_listing(text: str) -> GpuSurvey:
 
 def why_none(said: str) -> str:
     if _NO_RUNTIME in said:
-        return "Docker has no GPU runtime; install the NVIDIA Container Toolkit, or use --no-gpu"
+        return Diagnosis.of("Docker has no GPU runtime", "install the NVIDIA Container Toolkit, or use --no-gpu")
     if any(words in said for words in _NO_CDI):
-        return (
-            "Docker has no GPU runtime (it finds no CDI specification of a GPU); install the NVIDIA Container Toolkit"
-            " and restart Docker, run `nvidia-ctk cdi generate` if it is installed, or use --no-gpu"
+        return Diagnosis.of(
+            "Docker has no GPU runtime (it finds no CDI specification of a GPU)",
+            "install the NVIDIA Container Toolkit"
+            " and restart Docker, run `nvidia-ctk cdi generate` if it is installed, or use --no-gpu",
         )
-    return f"a container gets no GPU ({complaint(said)}); check the driver with nvidia-smi, or use --no-gpu"
+    return Diagnosis.of(
+        f"a container gets no GPU ({complaint(said)})", "check the driver with nvidia-smi, or use --no-gpu"
+    )
 
 
 def _instances(whole: Gpu, text: str) -> list[Gpu]:

@@ -9,11 +9,12 @@ from typing import Any
 
 import pynvml
 
-from orchestrator.backends.protocol import NO_INSTANCES, PROHIBITED, GpuSurvey
+from orchestrator.backends.protocol import GpuSurvey, no_instances, prohibited
+from orchestrator.model.errors import Diagnosis
 from orchestrator.model.hosts import Gpu
 
 _DRIVER_MODES = {pynvml.NVML_DRIVER_WDDM: "wddm", pynvml.NVML_DRIVER_WDM: "tcc", pynvml.NVML_DRIVER_MCDM: "mcdm"}
-_NO_ANSWER = "the NVIDIA driver doesn't answer ({}); check nvidia-smi, or use --no-gpu"
+_CHECK_DRIVER = "check nvidia-smi, or use --no-gpu"
 _ASK_CUDA = (
     "import orchestrator; from pytest_cuda_farm.probe.gpus import gpu_facts;"
     "print(*(it['uuid'] for it in gpu_facts()['gpus']))"
@@ -44,14 +45,14 @@ def local_gpus() -> GpuSurvey:
         finally:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError_LibraryNotFound:
-        return GpuSurvey(no_gpu_reason="no NVIDIA driver is installed; install one, or use --no-gpu")
+        return GpuSurvey(no_gpu_reason=Diagnosis.of("no NVIDIA driver is installed", "install one, or use --no-gpu"))
     except pynvml.NVMLError as error:
-        return GpuSurvey(no_gpu_reason=_NO_ANSWER.format(error))
+        return GpuSurvey(no_gpu_reason=_no_answer(error))
     if not boards:
-        return GpuSurvey((), driver, "the NVIDIA driver sees no GPU; check nvidia-smi, or use --no-gpu")
+        return GpuSurvey((), driver, Diagnosis.of("the NVIDIA driver sees no GPU", _CHECK_DRIVER))
     visible = visible_boards(boards, os.environ)
     if not (gpus := tuple(gpu for board in visible for gpu in board.gpus)):
-        hidden = "CUDA_VISIBLE_DEVICES hides every GPU; unset it, or give it UUIDs from `nvidia-smi -L`"
+        hidden = Diagnosis.of("CUDA_VISIBLE_DEVICES hides every GPU", "unset it, or give it UUIDs from `nvidia-smi -L`")
         return GpuSurvey((), driver, visible[0].unusable if visible else hidden)
     # A job may lease any of them, so a label has to hold for all.
     mode, *others = {board.driver_mode for board in visible if board.gpus}
@@ -101,7 +102,7 @@ def _board(index: int) -> Board:
         uuid, name = pynvml.nvmlDeviceGetUUID(handle), pynvml.nvmlDeviceGetName(handle)
         compute_mode = _if_told(pynvml.nvmlDeviceGetComputeMode, handle)
         if compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
-            return Board(uuid, name, unusable=PROHIBITED.format(name))
+            return Board(uuid, name, unusable=prohibited(name))
         current_and_pending = _if_told(pynvml.nvmlDeviceGetMigMode, handle)
         is_split = bool(current_and_pending and current_and_pending[0] == pynvml.NVML_DEVICE_MIG_ENABLE)
         capability = _if_told(pynvml.nvmlDeviceGetCudaComputeCapability, handle)
@@ -115,10 +116,10 @@ def _board(index: int) -> Board:
             )
             for device in (_instances(handle) if is_split else [handle])
         )
-        return Board(uuid, name, gpus, is_split, _driver_mode(handle), None if gpus else NO_INSTANCES.format(name))
+        return Board(uuid, name, gpus, is_split, _driver_mode(handle), None if gpus else no_instances(name))
     except pynvml.NVMLError as error:
         # A GPU that has fallen off the bus mustn't cost the machine its others.
-        return Board(unusable=_NO_ANSWER.format(error))
+        return Board(unusable=_no_answer(error))
 
 
 def _instances(handle: object) -> list[object]:
@@ -149,3 +150,7 @@ def _if_told(query: Callable[..., Any], *arguments: object) -> Any:
         pynvml.NVMLError_NoPermission,
     ):
         return None
+
+
+def _no_answer(error: Exception) -> Diagnosis:
+    return Diagnosis.of(f"the NVIDIA driver doesn't answer ({error})", _CHECK_DRIVER)

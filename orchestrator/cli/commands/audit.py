@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from orchestrator.audit.findings.waiver_file import Waiver
-from orchestrator.cli.options import Json, RunName, farm_of
+from orchestrator.cli.options import Format, Json, RunName, farm_of
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
@@ -34,9 +34,7 @@ def audit(
         str | None, typer.Option(metavar="URL", help="Compare with main on the `farm serve` at this address.")
     ] = None,
     everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
-    form: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help="For CI: markdown, github, junit or csv.")
-    ] = None,
+    form: Format = None,
     rebuild: Annotated[
         bool, typer.Option("--rebuild", help="First compute all runs' findings again from their results.")
     ] = False,

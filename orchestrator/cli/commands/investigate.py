@@ -7,7 +7,16 @@ from typing import Annotated
 import typer
 
 from orchestrator.cli.commands.audit import require_format
-from orchestrator.cli.options import ExplainSeconds, Json, OnlyEnvironment, OnlySuite, RunName, farm_of, with_choices
+from orchestrator.cli.options import (
+    ExplainSeconds,
+    Format,
+    Json,
+    OnlyEnvironment,
+    OnlySuite,
+    RunName,
+    farm_of,
+    with_choices,
+)
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.investigations import print_explanation
@@ -89,8 +98,8 @@ def _print_challenge(found: Challenge, *, everything: bool) -> None:
         for trial in found.trials:
             say(f"{trial.verdict} {trial.id}", styled(f" ({trial.why})" if trial.why else "", "dim"))
         return
-    whys = (trial.why or "" for trial in found.trials if trial.verdict is TrialVerdict.NOT_TRIED)
-    for why, count in Counter(why.partition(": ")[0] for why in whys).most_common():
+    whys = (trial.obstacle or trial.why for trial in found.trials if trial.verdict is TrialVerdict.NOT_TRIED)
+    for why, count in Counter(whys).most_common():
         say(styled(f"  not tried ({count:,}): {why}", "dim"))
     if fails:
         say(styled(f"Every test: --all. pytest's output: farm logs {found.scratch_run}", "dim"))
@@ -120,9 +129,7 @@ def check(
     request: Request,
     base: Annotated[str, typer.Option(metavar="REF", help="The branch that the change is to be merged into.")],
     everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
-    form: Annotated[
-        str | None, typer.Option("--format", metavar="FORMAT", help="For CI: markdown, github, junit or csv.")
-    ] = None,
+    form: Format = None,
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
 ) -> None:

@@ -14,7 +14,7 @@ from orchestrator.environments.images.client import DockerClient
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.tools import complaint
 from orchestrator.model.environment import Mode
-from orchestrator.model.errors import Unavailable
+from orchestrator.model.errors import Diagnosis, Unavailable
 
 DEFAULT_BASE_IMAGE = "debian:12-slim"
 BASE_IMAGE_FIX = "name an image that the host has in FARM_BASE_IMAGE (scripts/make-base-image makes one)"
@@ -71,4 +71,4 @@ def obtain(engine: DockerClient, image: str, say: Callable[[str], None]) -> str:
 
 def _unobtainable(image: str, cause: object) -> str:
     last_words = complaint(cause).rpartition(": ")[2]
-    return f"the image {image} isn't on the host and can't be pulled ({last_words}); {BASE_IMAGE_FIX}"
+    return Diagnosis.of(f"the image {image} isn't on the host and can't be pulled ({last_words})", BASE_IMAGE_FIX)

@@ -26,7 +26,7 @@ from docker.utils.socket import SocketError, frames_iter
 from urllib3.exceptions import HTTPError
 
 from orchestrator.environments.tools import complaint, redact
-from orchestrator.model.errors import HostLost, Unavailable
+from orchestrator.model.errors import Diagnosis, HostLost, Unavailable
 
 # Never ask for a password, and give up on a silent link after half a minute.
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", "ServerAliveCountMax=3")
@@ -169,7 +169,7 @@ class DockerClient:
             try:
                 self._bridge = self._bridge or SshBridge(url)
             except ValueError as error:
-                raise HostLost(f"{redact(url)}: {error}; write it like ssh://user@host:22") from error
+                raise HostLost(Diagnosis.of(f"{redact(url)}: {error}", "write it like ssh://user@host:22")) from error
             return {"base_url": self._bridge.url}
         return address
 
@@ -177,9 +177,9 @@ class DockerClient:
         url = self._url or os.environ.get("DOCKER_HOST")
         engine = f"the Docker engine at {redact(url)}" if url else "the Docker engine"
         if isinstance(cause, FileNotFoundError | ConnectionRefusedError):
-            return f"{engine} isn't running; install or start it"
+            return Diagnosis.of(f"{engine} isn't running", "install or start it")
         if isinstance(cause, PermissionError):
-            return f"{engine} refuses this user; add the user to the group docker"
+            return Diagnosis.of(f"{engine} refuses this user", "add the user to the group docker")
         return f"{engine} doesn't answer: {complaint((self._bridge and self._bridge.complaint()) or cause)}"
 
 

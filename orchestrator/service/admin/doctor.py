@@ -77,7 +77,7 @@ def _indexes(config: Config) -> list[Check]:
     try:
         configured = Indexes.of(config)
     except Unavailable as error:
-        return [failed("CA bundle", str(error), "")]
+        return [failed("CA bundle", error, "")]
     # An empty cache, so that only the index itself can give the answer.
     with tempfile.TemporaryDirectory(prefix="farm-doctor-") as scratch:
         indexes = replace(configured, cache=Path(scratch))

@@ -26,7 +26,7 @@ from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.environment import CUDA_MAJORS
 from orchestrator.model.errors import BadInput, FarmError
-from orchestrator.model.findings import Finding, Severity, State
+from orchestrator.model.findings import Evidence, Finding, Severity, State
 from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
@@ -39,6 +39,7 @@ from orchestrator.service.investigations.scratch import run_scratch, run_scratch
 from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.store import jobs
+from pytest_cuda_farm.nodeids import parts_of
 
 
 @dataclass(frozen=True)
@@ -184,14 +185,16 @@ def _newly_left_out(job: Job, spec: JobSpec, lock: Lock, earlier: Suite) -> Iter
 
     for entry in added:
         files = sorted(files_under(entry) - files_under(*earlier.leave_out))
-        yield LeftOut(job, entry, tuple(f"{file}::{name}" for file in files for name in definitions[file] or ()))
+        functions = (f"{file}::{name}" for file in files for name in definitions[file] or ())
+        yield LeftOut(job, entry, tuple(it for it in functions if parts_of(it).function.startswith("test")))
 
 
 def _as_finding(left_out: LeftOut) -> Finding:
     job, reason = left_out.job, f"left out by the change, and so not run at the base either: {left_out.entry.why}"
     key = finding_key(Vanished.name, Severity.HIGH, job.suite, job.key_name, reason)
     place = (job.suite, job.environment.name)
-    return summarised(Finding(key, Vanished.name, Severity.HIGH, State.NEW, *place, reason, left_out.tests))
+    evidence = Evidence(details={"left_out": left_out.entry.path})
+    return summarised(Finding(key, Vanished.name, Severity.HIGH, State.NEW, *place, reason, left_out.tests, evidence))
 
 
 def _suite_changes(farm: Farm, base: Base) -> Changes:
@@ -203,7 +206,7 @@ def _suite_changes(farm: Farm, base: Base) -> Changes:
     if not earlier or ask(base.checkout, "check-ignore", "--", str(changes.file.resolve())):
         return changes
     # The base too has to find its tests, and both sides share what is installed.
-    shared = {name: {key: it[key] for key in ("source", "install") if key in it} for name, it in changes.tables.items()}
+    shared = {name: {key: it[key] for key in it.keys() & {"source", "install"}} for name, it in changes.tables.items()}
     return changes._replace(tables=shared)
 
 
