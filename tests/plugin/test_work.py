@@ -72,7 +72,7 @@ SUITE = {
         def test_swallowed():
             try: assert 0 == 1
             except AssertionError: pass
-            with contextlib.suppress(KeyError):
+            with contextlib.nullcontext(), contextlib.suppress(KeyError):
                 assert {}["key"]
         def test_returns():
             if not ready(): return

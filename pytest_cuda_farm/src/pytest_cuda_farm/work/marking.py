@@ -1,7 +1,7 @@
 """Finds the checks in a module's syntax tree, and puts a mark after each, on each branch and in each `except`.
 
 A mark reads an attribute of a module object and drops the value. That is the one statement that Numba compiles to
-nothing, so a function stays a valid kernel. Marks have no line, so coverage.py and debuggers don't see them.
+nothing, so a function stays a valid kernel. Marks add no line, so coverage.py and debuggers don't see them.
 Unlike sys.settrace and sys.monitoring, this takes nothing from those tools, and works alike on every Python.
 """
 
@@ -161,12 +161,7 @@ class _Marker:
             check.twins = twins[check.text]
         if function.checks or function.branches:
             function.entry = self._new_id(scope, "entry")
-            place, entry = int(ast.get_docstring(node, clean=False) is not None), self._last_mark()
-            # With no line before it, it would count as the `def`.
-            for part in ast.walk(entry):
-                ast.copy_location(part, first)
-                part.end_lineno, part.end_col_offset = first.lineno, first.col_offset  # type: ignore[attr-defined]
-            node.body.insert(place, entry)
+            node.body.insert(ast.get_docstring(node, clean=False) is not None, _placed(self._last_mark(), first))
 
     def _simple(self, node: ast.stmt, scope: _Scope) -> list[ast.stmt]:
         if isinstance(node, ast.Assert):
@@ -211,8 +206,9 @@ class _Marker:
         if suppressing := [item.context_expr for item in node.items if last_name(item.context_expr) == "suppress"]:
             text = f"`with {ast.unparse(suppressing[0])}` swallowed an exception"
             noting = [self._catch(), *self._branch(node, text, span, scope, when_hit=True), _unplaced(ast.Raise())]
-            node.body = [_unplaced(ast.Try(node.body, [_unplaced(ast.ExceptHandler(None, None, noting))], [], []))]
-        return [node, *after]
+            handler = _placed(ast.ExceptHandler(None, None, noting), node)
+            node.body = [_unplaced(ast.Try(node.body, [handler], [], []))]
+        return [node, *(_placed(statement, node) for statement in after)]
 
     def _compound(self, node: ast.stmt, scope: _Scope) -> None:
         if isinstance(node, ast.If):
@@ -328,6 +324,13 @@ def _unplaced(node: _Node) -> _Node:
     """Line -1 is the compiler's own "no line": its instructions count as part of the line before."""
     for position in ("lineno", "end_lineno", "col_offset", "end_col_offset"):
         setattr(node, position, -1)
+    return node
+
+
+def _placed(node: _Node, statement: ast.stmt) -> _Node:
+    """For where no one line comes before: on a line that runs there anyway."""
+    for part in ast.walk(node):
+        vars(part).update(lineno=statement.lineno, end_lineno=statement.lineno, col_offset=0, end_col_offset=0)
     return node
 
 

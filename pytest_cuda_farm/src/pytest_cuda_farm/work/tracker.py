@@ -12,7 +12,7 @@ from collections.abc import Generator
 from fnmatch import fnmatch
 from pathlib import PurePath
 from sys import _getframe, exc_info
-from types import FrameType, ModuleType
+from types import ModuleType
 from typing import Any
 from unittest import SkipTest
 
@@ -36,7 +36,7 @@ _MOST_MESSAGE = 300
 _CONTROL_FLOW = (StopIteration, StopAsyncIteration, SkipTest)
 _TEST_CODE = re.compile(r"(^|[/_])(tests?|testing|conftest)([/_.]|$)")
 _INSTALLED = re.compile(r"(^|/)(site|dist)-packages/")
-_PROFILING = re.compile(r"cupti|profil|kineto|proton", re.IGNORECASE)
+_PROFILING = re.compile(r"cupti|kineto|proton|(?<![a-z])profiler|^profile$", re.IGNORECASE)
 _ADDRESS = re.compile(r"0x[0-9a-f]{6,}")
 
 
@@ -51,8 +51,11 @@ class Marks(ModuleType):
         if (id := self._ids.get(name)) is None:
             raise AttributeError(name)
         # A compiler that reads the attribute hasn't run the code.
-        if (frame := _getframe(1)).f_globals.get(MARKS) is self:
-            self._tracker.hit(self, name, id, frame)
+        if _getframe(1).f_globals.get(MARKS) is self:
+            try:
+                self._tracker.hit(self, name, id)
+            except Exception:  # such as at the recursion limit: the suite's code must go on as it would have
+                return
 
     def __reduce__(self) -> tuple[object, ...]:
         """cloudpickle sends a function's globals along, to a process that may lack this plugin."""
@@ -125,9 +128,9 @@ class WorkTracker:
             children=children != self._children_before or children[-1],
         )
 
-    def hit(self, marks: Marks, name: str, id: str, frame: FrameType) -> None:
+    def hit(self, marks: Marks, name: str, id: str) -> None:
         if id == CATCH:
-            self._note_catch(marks._outline, frame)
+            self._note_catch(marks._outline)
             self._looks[marks, name] += 1
             if self._looks[marks, name] < _LOOKS_PER_HANDLER:
                 return
@@ -200,19 +203,20 @@ class WorkTracker:
         later = outline.functions[bisect_left(outline.functions, code.co_firstlineno, key=lambda it: it.line) :]
         return outline.file, next((it for it in later if it.name.rpartition(".")[2] == code.co_name), None)
 
-    def _note_catch(self, outline: Outline, frame: FrameType) -> None:
+    def _note_catch(self, outline: Outline) -> None:
         _, error, trail = exc_info()
-        if not isinstance(error, (Exception, SystemExit)) or isinstance(error, _CONTROL_FLOW):
+        if not (trail and isinstance(error, (Exception, SystemExit))) or isinstance(error, _CONTROL_FLOW):
             return
-        file, line = outline.file, frame.f_lineno
+        here = trail.tb_lineno or 0
+        file, line = outline.file, here
         while trail:
             if passed := self._files.get(trail.tb_frame.f_code.co_filename):
-                file, line = passed, trail.tb_lineno
+                file, line = passed, trail.tb_lineno or 0
             trail = trail.tb_next
         message = _ADDRESS.sub("0x...", shorten(self._suite.message_of(error), _MOST_MESSAGE))
         catch = Caught(type(error).__name__, message, file, line)
         self._catches[catch] = None
-        is_cached = any(it.once and it.line <= frame.f_lineno <= it.end for it in outline.functions)
+        is_cached = any(it.once and it.line <= here <= it.end for it in outline.functions)
         lasting = self._lasting.setdefault(outline.file, {})
         if (self._sharing or is_cached) and len(lasting) < _MOST_CAUGHT:
             lasting[catch] = None
