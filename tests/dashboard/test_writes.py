@@ -50,6 +50,8 @@ def test_bad_writes_name_the_cause_and_store_nothing(stocked):
         (upload(client, report({TEST: "passed"}), time="yesterday"), "time"),
         (push(client, b"not a zip"), "bundle"),
         (client.post("/api/runs", json={"mode": "floppy"}, headers=BEARER), "floppy"),
+        (client.post("/api/runs", json={"backend": "dokcer"}, headers=BEARER), "did you mean docker"),
+        (client.post("/api/runs", json={"backend": "docker", "python": "p", "env": "e"}, headers=BEARER), "go with"),
         (client.post("/api/runs", json={"suite": "none"}, headers=BEARER), "none"),
         (client.post("/api/runs", json={"suite": "a\0.toml"}, headers=BEARER), "NUL"),
         (client.post("/api/runs", json={"suite": "~no-such-user/a.toml"}, headers=BEARER), "~no-such-user"),
