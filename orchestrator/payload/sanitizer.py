@@ -28,7 +28,6 @@ LOG_SUFFIX = ".sanitizer"
 PREFIX = "========= "
 
 _DEFAULTS = {
-    "--report-api-errors": "no",  # tests provoke them on purpose
     "--require-cuda-init": "no",  # a worker may get only tests that need no GPU
     "--launch-timeout": "0",
     "--print-limit": "2000",

@@ -64,7 +64,9 @@ def sanitize(tmp_path, tests, *options, **order):
 
 @pytest.mark.parametrize("order", [{"workers": 2}, {"workers": 2, "extra_args": ["-n0"]}], ids=["xdist", "serial"])
 def test_errors_land_on_their_tests(tmp_path, order):
-    journal = sanitize(tmp_path, TESTS, "--error-exitcode", "9", "--log-file=mine.log", **order)
+    journal = sanitize(
+        tmp_path, TESTS, "--error-exitcode", "9", "--log-file=mine.log", "--report-api-errors=no", **order
+    )
     found = results(journal)
     assert {name: (str(it.outcome), it.reason) for name, it in found.items() if name != "test_own_failure"} == {
         **dict.fromkeys(("test_before", "test_api_error", "test_warning", "test_after"), ("passed", None)),
@@ -91,7 +93,7 @@ def test_errors_outside_tests_are_an_error_of_the_job(tmp_path, workers):
 
 def test_a_full_log_hides_no_later_error(tmp_path):
     tests = "from kernels import *\ndef test_many(): overrun('many', 5)\ndef test_api(): bad_call()"
-    journal = sanitize(tmp_path, tests, "--print-limit", "3", "--report-api-errors=explicit")
+    journal = sanitize(tmp_path, tests, "--print-limit", "3", "--error-exitcode=1")
     assert outcomes(journal) == {"test_many": "failed", "test_api": "failed"}
 
 
