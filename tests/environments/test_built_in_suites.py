@@ -171,6 +171,8 @@ def test_a_folder_of_another_major_is_refused(repository, resolve):
 
 def test_renamed_tests_are_named_with_the_keys_to_set(repository, resolve):
     repository.commit({name.replace("/tests/", "/test/"): text for name, text in bindings("cuda_bindings").items()})
-    words = "no tests in cuda_bindings.*lie in cuda_bindings/test. .*cuda_bindings.pytest.args or .*source.subdir"
+    words = (
+        "no path 'tests' in cuda_bindings.*lie in cuda_bindings/test. .*cuda_bindings.pytest.args or .*source.subdir"
+    )
     with pytest.raises(Unavailable, match=words):
         resolve("13", None, ref="main")

@@ -78,7 +78,7 @@ def check_test_target(root: Path, suite: Suite, user_arguments: Sequence[str]) -
     there = [it.as_posix() for it in sorted(tops, key=lambda it: (not it.is_relative_to(table.subdir), it))]
     prefix = f"suite.{suite.name}." if suite.name in built_in_suites() else ""
     raise Unavailable(
-        f"the source has no {target} in {table.subdir}, where suite {suite.name} looks for its tests; "
+        f"the source has no path {target!r} in {table.subdir}, where suite {suite.name} looks for its tests; "
         f"test files lie in {_listed(there)}. If they have moved, set {prefix}pytest.args or {prefix}source.subdir"
         f" in {'farm.toml' if prefix else 'the suite file'}"
     )
