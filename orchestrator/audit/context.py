@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from orchestrator.audit.claims import judge
+from orchestrator.audit.outlines import Code
 from orchestrator.model.audits import Judgement
 from orchestrator.model.baselines import Definitions, FlatFacts
 from orchestrator.model.expectations import Skips
@@ -44,6 +45,8 @@ class Subject:
     skips: Skips = field(default_factory=Skips)
     lock: str | None = None
     """A digest of its packages and tests. None for an import, whose code may have changed unseen."""
+    setup: str | None = None
+    """A digest of all that is known to bear on what its tests do. None where the code may have changed unseen."""
     definitions: Definitions | None = None
     outlines: dict[str, Outline] = field(default_factory=dict)
     """Of the suite's files that it imported, by file. Empty where work wasn't recorded."""
@@ -75,6 +78,10 @@ class Subject:
     @cached_property
     def executed(self) -> set[str]:
         return {test for test, result in self.results.items() if result.outcome in EXECUTED and not result.collector}
+
+    @cached_property
+    def code(self) -> Code:
+        return Code(self.outlines, self.definitions, self.results.values())
 
     def result_for(self, test: str) -> Result | None:
         """Its own, or under its id that of the module or class that hides it."""

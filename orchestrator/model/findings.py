@@ -49,7 +49,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Handled:
-    """An exception that the suite's code caught on the way to a skip."""
+    """An exception that the suite's code caught on the way to a skip, or round a check."""
 
     type: str
     message: str
@@ -74,9 +74,9 @@ class Evidence:
     rerun: str | None = None
     """The command that runs the tests with the baseline's versions of the changed packages."""
     location: str | None = None
-    """`file:line` of the skip or the failure."""
+    """`file:line` of the skip, the failure, or the branch that went round a check."""
     handled: tuple[Handled, ...] = ()
-    """The skip's own cause, and what an explanation of the finding added."""
+    """The skip's own cause, what the test's work recorded, and what an explanation of the finding added."""
     details: dict[str, Any] = field(default_factory=dict)
     """Of the type that the rule declares. In documents they stand beside the fields above."""
 

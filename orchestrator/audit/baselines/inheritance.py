@@ -66,7 +66,7 @@ def worth_storing(taken: Inheritance, subject: Subject) -> Inheritance:
 
 
 def _is_replaced(past: Past, result: Result | None, subject: Subject) -> bool:
-    if not result or result.outcome is not Outcome.PASSED or past.failed_on or past.unplaced:
+    if not result or result.outcome is not Outcome.PASSED or past.failed_on or past.unplaced or past.flagged:
         return False
     return not past.kept or all(
         rule.remember(past.kept.get(rule.baseline), result, subject) == rule.remember(None, result, subject)

@@ -11,6 +11,7 @@ from orchestrator.audit.facts import PACKAGES, differences
 from orchestrator.audit.keys import finding_key, shapes_of, steady, wording
 from orchestrator.audit.rules import RULES, rule_named, summarised
 from orchestrator.audit.rules.rule import Case, Flag
+from orchestrator.audit.work import swallowed
 from orchestrator.model.baselines import NO_PAST, Acceptance, FlatFacts, Inheritance
 from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, RunRef, Severity, State
 from orchestrator.model.records import MAIN
@@ -127,9 +128,9 @@ def _evidence(case: Case, rule: str, flags: list[Flag], facts_at: FactsAt) -> Ev
     oldest = min((flag.baseline for flag in flags if flag.baseline), default=None)
     first_facts = subject.flat_facts if first_run == subject.run or not baseline else facts_at(first_run)
     changes = differences(facts_at(baseline), first_facts) if baseline else ()
-    results = [flag.reason for flag in flags if isinstance(flag.reason, Result)]
-    locations = Counter(result.location for result in results if result.location)
-    causes = Counter(result.cause for result in results if result.cause and result.outcome is Outcome.SKIPPED)
+    places = (flag.reason.location if isinstance(flag.reason, Result) else flag.location for flag in flags)
+    locations = Counter(filter(None, places))
+    causes = Counter(handled for flag in flags for handled in _caught_by(flag, case, rule))
     return Evidence(
         baseline_run=baseline,
         first_run=first_run,
@@ -137,13 +138,26 @@ def _evidence(case: Case, rule: str, flags: list[Flag], facts_at: FactsAt) -> Ev
         oldest_baseline_run=None if oldest == baseline else oldest,
         rerun=rerun_command(subject, [flag.test for flag in flags], changes),
         location=locations.most_common(1)[0][0] if locations else None,
-        handled=tuple(_handled(cause) for cause, _ in causes.most_common(MAX_CAUSES)),
+        handled=tuple(handled for handled, _ in causes.most_common(MAX_CAUSES)),
         details=dict(RULES[rule].merged(latest.details, [flag.details for flag in flags])),
     )
 
 
 def _wording(flag: Flag) -> str:
     return flag.reason if isinstance(flag.reason, str) else wording(flag.reason)
+
+
+def _caught_by(flag: Flag, case: Case, rule: str) -> Sequence[Handled]:
+    """A skip's own cause comes first. Only a rule that looks for explanations goes beyond it."""
+    result = flag.reason
+    if not isinstance(result, Result) or result.outcome is not Outcome.SKIPPED:
+        return flag.handled
+    caught = swallowed(result, case.pasts.get(flag.test, NO_PAST), case.subject)
+    if not result.cause:
+        return caught
+    own = _handled(result.cause)
+    others = (it for it in caught if (it.type, it.file, it.line) != (own.type, own.file, own.line))
+    return [own, *others] if RULES[rule].explained else [own]
 
 
 def _handled(cause: Cause) -> Handled:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from orchestrator.audit.context import Subject
 from orchestrator.model.baselines import NO_PAST, Kept, Past, Pasts
-from orchestrator.model.findings import Finding, RunRef, Severity
+from orchestrator.model.findings import Finding, Handled, RunRef, Severity
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome, Result
 
@@ -48,6 +48,9 @@ class Flag(NamedTuple):
     """The result whose reason counts, or the rule's own words."""
     baseline: RunRef | None = None
     details: Mapping[str, Any] = {}
+    location: str | None = None
+    """With `handled`, the evidence that a result would give, for a reason in the rule's own words."""
+    handled: Sequence[Handled] = ()
 
 
 class Rule(Generic[Details]):
@@ -108,6 +111,10 @@ class Rule(Generic[Details]):
     def former_ids(self, finding: Finding) -> Mapping[str, str]:
         """The old id of each test that the finding reports under a new one."""
         return {}
+
+    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+        """Its details for a reader, as pairs of a label and users' text."""
+        return iter(())
 
     def refutation(self, finding: Finding) -> str | None:
         """The fact that disproves the finding's reason."""

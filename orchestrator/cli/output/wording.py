@@ -79,6 +79,7 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
     evidence = lead.evidence
     if lead.known:
         yield "known", lead.known
+    yield from dict.fromkeys(line for _, it in by_rule(problem.grave) for line in rule_of(it).remarks(it))
     for handled in problem.handled[:MAX_NAMED]:
         place = f" at {handled.file}:{handled.line}" if handled.file and handled.line else ""
         yield "caught", f"{handled.type}{place}: {shortened(handled.message, MAX_MESSAGE_LENGTH)}"

@@ -60,6 +60,7 @@ class Subjects:
             flat_facts=flatten(facts, lock),
             skips=suite.skips if suite else Skips(),
             lock=_lock_digest(lock, facts) if lock else None,
+            setup=_setup_digest(spec, lock, facts),
             definitions=audits.definitions_of(connection, source) if source else None,
             outlines=outlines_of(connection, job.id),
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
@@ -131,6 +132,15 @@ def _lock_digest(lock: Lock, facts: Facts) -> str:
     """With the probe's packages, because the lock of a `--python` job lists none."""
     parts = [lock.key, lock.source and lock.source.digest, facts.get("packages"), facts.get("driver")]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _setup_digest(spec: JobSpec | None, lock: Lock | None, facts: Facts) -> str | None:
+    flat = flatten(facts, lock)
+    if not (lock or flat.get("revision")):
+        return None
+    asked = spec and spec.model_dump(mode="json", include={"suite", "environment", "pytest_args"})
+    parts = [lock and _lock_digest(lock, facts), flat, asked]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _command(suite: str, spec: JobSpec | None) -> tuple[str, ...]:

@@ -166,6 +166,11 @@ def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[F
     root = lock.source.folder / (spec.suite.source.subdir if spec.suite.source else ".")
     locations = [
         *(finding.evidence.location for finding in findings),
+        *(
+            f"{it['file']}:{it['line']}"
+            for finding in findings
+            for it in finding.evidence.details.get("checks", ())[:1]
+        ),
         *(f"{handled.file}:{handled.line}" for finding in findings for handled in finding.evidence.handled),
     ]
     excerpts: list[SourceLines] = []

@@ -1,0 +1,82 @@
+"""Passes, has checks, and ran none."""
+
+from collections.abc import Iterator, Sequence
+
+from orchestrator.audit import work
+from orchestrator.audit.context import Subject
+from orchestrator.audit.outlines import Passage, Site
+from orchestrator.audit.rules.rule import Case, Flag, KeepingRule, tests_phrase
+from orchestrator.audit.work import Bypass
+from orchestrator.model.baselines import Kept
+from orchestrator.model.findings import Finding, Severity
+from orchestrator.model.results import PASSING, Result
+from pytest_cuda_farm.nodeids import parts_of
+
+
+class Unchecked(KeepingRule[Bypass]):
+    """Its baseline is only an acceptance, which lasts until the test runs a check."""
+
+    name = baseline = "unchecked"
+
+    def flags(self, case: Case) -> Iterator[Flag]:
+        subject = case.subject
+        idle = [
+            (result, past, passage, sites)
+            for result, past in case.having(*PASSING)
+            if _ran_none(result) and self.baseline not in past.kept
+            if (passage := subject.code.passage(result)) and (sites := _bypassed(passage))
+        ]
+        if not idle:
+            return
+        known = {_function(test) for test, past in case.pasts.items() if past.ran or past.flagged or past.settled}
+        checking = {
+            _function(test)
+            for job in (subject, *case.siblings)
+            for test in job.executed
+            if not _ran_none(job.results[test])
+        }
+        for result, past, passage, sites in idle:
+            is_new = bool(known) and _function(result.id) not in known
+            never_checked = is_new or work.was_flagged(past, self.name, Severity.HIGH, subject)
+            severity = Severity.HIGH if never_checked and _function(result.id) not in checking else Severity.MEDIUM
+            reason, location, details = work.bypass(passage, sites)
+            yield Flag(result.id, severity, reason, None, details, location, work.swallowed(result, past, subject))
+
+    def headline(self, finding: Finding) -> str:
+        phrase = tests_phrase(finding, "passes without running any of its", "pass without running any of their")
+        return f"{phrase.replace(' ', ' new ', 1) if finding.severity is Severity.HIGH else phrase} checks"
+
+    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+        return work.remarks(self.details(finding))
+
+    def merged(self, latest: Bypass, every: Sequence[Bypass]) -> Bypass:
+        return latest | Bypass(checks=work.all_checks(latest, every))
+
+    def remember(self, kept: Kept | None, result: Result, subject: Subject) -> Kept | None:
+        return None if result.outcome in PASSING and result.work and result.work.checks else kept
+
+    def outlasts(self, result: Result, subject: Subject) -> bool:
+        return result.outcome not in PASSING or not subject.code.passage(result)
+
+
+def _ran_none(result: Result) -> bool:
+    return result.work is not None and result.work.all_checks == 0
+
+
+def _function(test: str) -> tuple[str, str]:
+    return parts_of(test)[:2]
+
+
+def _bypassed(passage: Passage) -> list[Site]:
+    """A smoke test may use a fixture or a cached helper that has checks, or define a kernel that has."""
+    found = []
+    for site in passage.sites.values():
+        start, detour = site.steps[0], passage.detour(site)
+        in_fixture = len(site.steps) > 1 and start.line == start.routine.function.line
+        if start.routine is not passage.test or in_fixture or (site.once and site.routine is not passage.test):
+            continue
+        if detour and detour.by_chance:
+            return []
+        if detour or site.routine is passage.test:
+            found.append(site)
+    return found
