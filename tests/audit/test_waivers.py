@@ -1,10 +1,13 @@
 """Waivers cover what they name, for as long as they say."""
 
+import random
+import resource
 from datetime import UTC, datetime
 
 import pytest
 
 from orchestrator.audit.findings.waiver_file import Waiver, append_waivers, load_waivers
+from orchestrator.model import names
 from orchestrator.model.errors import BadInput
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
 from orchestrator.service.findings.settlements import add_waivers, find_findings, waiver_scopes
@@ -113,3 +116,62 @@ def test_an_inline_list_is_not_appended_to(tmp_path):
     with pytest.raises(BadInput, match=r"\[\[waiver\]\]"):
         append_waivers(path, [NEW])
     assert path.read_text() == "waiver = []\n"
+
+
+def waive_key(nights, run, **given):
+    scopes = waiver_scopes([nights.finding(run, "new-skip")], replaced=given)
+    add_waivers(nights.farm, [Waiver(**scope | given, why="known", expires="2999-01-01") for scope in scopes])
+
+
+@pytest.mark.parametrize(("given", "flagged"), [({}, {"new-skip": {"op[+]"}}), ({"tests": "*::op[*]"}, {})])
+def test_a_star_in_an_id_is_no_wildcard_but_one_that_the_user_gives_is(nights, given, flagged):
+    nights.add({"op[*]": "passed", "op[+]": "passed"})
+    waive_key(nights, nights.add({"op[*]": "skipped: broken", "op[+]": "passed"}), **given)
+    assert nights.flagged(nights.add(dict.fromkeys(["op[*]", "op[+]"], "skipped: broken"))) == flagged
+
+
+def test_a_star_in_an_environments_name_is_no_wildcard(nights):
+    skipping = {}
+    for env in ("cu13.*", "cu13.1"):
+        nights.add({"x": "passed"}, env=env)
+        skipping[env] = nights.add({"x": "skipped: broken"}, env=env)
+    waive_key(nights, skipping["cu13.*"])
+    assert [nights.flagged(run) for run in skipping.values()] == [{}, {"new-skip": {"x"}}]
+
+
+def test_the_index_finds_what_trying_each_pattern_finds():
+    chance = random.Random(1)
+    for _ in range(300):
+        patterns = {"".join(chance.choices("ab*", k=chance.randint(0, 6))) for _ in range(8)}
+        index = names.PatternIndex(patterns)
+        for text in ("".join(chance.choices("ab*", k=length)) for length in range(8)):
+            assert sorted(index.matching(text)) == sorted(it for it in patterns if names.matches(it, text))
+
+
+@pytest.mark.parametrize("form", ["*::t[{}]", "*::t[{}]*"])
+def test_each_test_is_tried_against_few_of_a_waivers_patterns(nights, monkeypatch, form):
+    tests = [f"t[{number}]" for number in range(300)]
+    nights.add(dict.fromkeys(tests, "passed"))
+    run = nights.add(dict.fromkeys(tests, "skipped: broken"))
+    nights.write_waivers(waiver(f"tests = {[form.format(number) for number in range(1, 300)]}"))
+    tries, matches = [], names.matches
+    monkeypatch.setattr(names, "matches", lambda *pair: tries.append(pair) or matches(*pair))
+    assert nights.flagged(run) == {"new-skip": {"t[0]"}}
+    assert 299 <= len(tries) < 1000
+
+
+@pytest.mark.parametrize("before", [None, waiver()])
+@pytest.mark.parametrize(("length", "cause"), [(5000, "past the limit of"), (2000, "too large")])
+def test_a_waiver_that_does_not_fit_leaves_the_file_as_it_was(tmp_path, monkeypatch, before, length, cause):
+    monkeypatch.setattr("orchestrator.audit.findings.waiver_file.MAX_FILE_BYTES", 4000)
+    path = tmp_path / "waivers.toml"
+    if before:
+        path.write_text(before)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        with pytest.raises(BadInput, match=cause):
+            append_waivers(path, [NEW.model_copy(update={"tests": ("x" * length,)})])
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (path.read_text() if path.exists() else None) == before

@@ -1,14 +1,17 @@
 """waivers.toml: reviewed, expiring exceptions to findings."""
 
+import os
+import tomllib
+from contextlib import suppress
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import tomli_w
 from pydantic import BeforeValidator
 
 from orchestrator.audit.rules import RULES, RuleName
-from orchestrator.config.files import load_toml, suggest
+from orchestrator.config.files import MAX_FILE_BYTES, load_toml, suggest
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import Conditions, Patterns, Text
 from orchestrator.model.value import ANY_CASE, Value
@@ -41,6 +44,8 @@ class Waiver(Value):
     rule: Annotated[RuleName | None, BeforeValidator(_waivable), ANY_CASE] = None
     reason: str = "*"
     tests: Patterns = ("*",)
+    literal: tuple[Annotated[Literal["suite", "environment", "tests"], ANY_CASE], ...] = ()
+    """The keys in which `*` stands for itself."""
     when: Conditions = {}  # noqa: RUF012
     why: Text
     owner: Text | None = None
@@ -64,28 +69,47 @@ def load_waivers(path: Path) -> tuple[Waiver, ...]:
 
 def append_waivers(path: Path, new: list[Waiver]) -> None:
     """Adds to the end of the file, so that the user's comments and layout stay as they are."""
-    expected = (*load_waivers(path), *new)
+    load_waivers(path)  # A fault in the file as it stands has a message of its own.
     try:
         before = path.read_bytes() if path.exists() else b""
         newline = "\r\n" if b"\r\n" in before else "\n"
         gap = "" if not before else "\n" if before.endswith(b"\n") else "\n\n"
         added = (gap + "\n".join(map(_entry, new))).replace("\n", newline).encode()
-        with path.open("ab") as file:
-            file.write(added)
+        _check_readable(path, before + added)
+        _append(path, added)
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
     except UnicodeEncodeError as error:
         raise BadInput(f"{path}: the waiver holds bytes that aren't UTF-8 text; retype it") from error
-    if not _reads_as(path, expected):
-        path.write_bytes(before)
-        raise BadInput(f"{path}: can't add to a list written as `waiver = [...]`; write each entry as [[waiver]]")
 
 
-def _reads_as(path: Path, expected: tuple[Waiver, ...]) -> bool:
+def _check_readable(path: Path, content: bytes) -> None:
+    if len(content) > MAX_FILE_BYTES:
+        raise BadInput(
+            f"{path}: this waiver would take it past the limit of {MAX_FILE_BYTES // 2**20} MiB, so nothing was added; "
+            "name the tests with a pattern, such as --tests 'tests/test_a.py::*', or remove old waivers"
+        )
     try:
-        return load_waivers(path) == expected
-    except BadInput:
-        return False
+        tomllib.loads(content.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError:
+        raise BadInput(
+            f"{path}: can't add to a list written as `waiver = [...]`; write each entry as [[waiver]]"
+        ) from None
+
+
+def _append(path: Path, added: bytes) -> None:
+    """Half an entry, as a full disk leaves it, would make every waiver unreadable."""
+    size = path.stat().st_size if path.exists() else None
+    try:
+        with path.open("ab") as file:
+            file.write(added)
+    except OSError:
+        with suppress(OSError):
+            if size is None:
+                path.unlink()
+            else:
+                os.truncate(path, size)
+        raise
 
 
 def _entry(waiver: Waiver) -> str:

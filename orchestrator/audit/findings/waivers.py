@@ -18,7 +18,7 @@ from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, fits, why_by_test
 from orchestrator.model.findings import Evidence, Finding, RunRef, Severity, State
 from orchestrator.model.job import Status
-from orchestrator.model.names import matches
+from orchestrator.model.names import PatternIndex, matches
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, PASSING, Result
 from pytest_cuda_farm.nodeids import collector_hiding, file_of
@@ -31,6 +31,13 @@ class Waiving:
         self._waivers = dict(enumerate(waivers, 1))
         self._today = today
         self._used: set[int] = set()
+        self._by_id: dict[str, list[int]] = defaultdict(list)
+        self._by_pattern: dict[str, list[int]] = defaultdict(list)
+        for number, waiver in self._waivers.items():
+            for test in waiver.tests:
+                is_pattern = "*" in test and "tests" not in waiver.literal
+                (self._by_pattern if is_pattern else self._by_id)[test].append(number)
+        self._patterns = PatternIndex(self._by_pattern)
 
     @property
     def needs_facts(self) -> bool:
@@ -87,12 +94,11 @@ class Waiving:
         return None if known else WaiverStatus.UNUSED
 
     def _cover(self, waivers: dict[int, Waiver], rules: Sequence[str], reason: str, test: str) -> int | None:
+        by_pattern = (number for pattern in self._patterns.matching(test) for number in self._by_pattern[pattern])
         covering = [
             number
-            for number, waiver in waivers.items()
-            if waiver.rule in (None, *rules)
-            and matches(waiver.reason, reason)
-            and any(matches(pattern, test) for pattern in waiver.tests)
+            for number in (*self._by_id.get(test, ()), *by_pattern)
+            if (waiver := waivers.get(number)) and waiver.rule in (None, *rules) and matches(waiver.reason, reason)
         ]
         self._used.update(covering)
         return min(covering, default=None)
@@ -108,7 +114,10 @@ def narrowed(finding: Finding, tests: list[str]) -> Finding:
 
 
 def _is_for(waiver: Waiver, suite: str, *names: str) -> bool:
-    return matches(waiver.suite, suite) and any(matches(waiver.environment, name) for name in names)
+    def fit(key: str, wanted: str, name: str) -> bool:
+        return wanted == name if key in waiver.literal else matches(wanted, name)
+
+    return fit("suite", waiver.suite, suite) and any(fit("environment", waiver.environment, name) for name in names)
 
 
 def conditions_hold(when: Mapping[str, str], facts: FlatFacts) -> bool:

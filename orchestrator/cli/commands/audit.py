@@ -110,7 +110,8 @@ def waive(
     options |= {"why": why, "expires": _day(expires), "owner": owner}
     given = {name: value for name, value in options.items() if value is not None}
     farm = farm_of(context)
-    scopes = waiver_scopes(find_findings(farm, keys, find_run(farm, run) if run else None)[1]) if keys else [{}]
+    findings = find_findings(farm, keys, find_run(farm, run) if run else None)[1] if keys else []
+    scopes = waiver_scopes(findings, replaced=given) if keys else [{}]
     waivers = [validate_options(scope | given, Waiver) for scope in scopes]
     distinct = [waiver for index, waiver in enumerate(waivers) if waiver not in waivers[:index]]
     path = add_waivers(farm, distinct)

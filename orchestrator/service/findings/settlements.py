@@ -1,6 +1,6 @@
 """The two ways in which a person settles a finding: accepting it for good, or waiving it for a while."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -53,8 +53,11 @@ def accept_findings(farm: Farm, run: Run, findings: Sequence[Finding], why: str,
     return chosen
 
 
-def waiver_scopes(findings: Sequence[Finding]) -> list[dict[str, object]]:
-    """For each finding, the keys of a waiver that covers its tests and no others."""
+def waiver_scopes(findings: Sequence[Finding], replaced: Container[str] = ()) -> list[dict[str, object]]:
+    """For each finding, the keys of a waiver that covers its tests and no others.
+
+    `replaced` are the keys for which the user gives patterns of their own.
+    """
     return [
         {
             "suite": finding.suite,
@@ -62,9 +65,15 @@ def waiver_scopes(findings: Sequence[Finding]) -> list[dict[str, object]]:
             "rule": finding.rule,
             "reason": _reason_pattern(finding),
             "tests": finding.tests,
+            "literal": [key for key in _keys_with_stars(finding) if key not in replaced],
         }
         for finding in _settleable(findings)
     ]
+
+
+def _keys_with_stars(finding: Finding) -> list[str]:
+    names = {"suite": finding.suite, "environment": finding.environment, "tests": "".join(finding.tests)}
+    return [key for key, name in names.items() if "*" in name]
 
 
 def add_waivers(farm: Farm, waivers: list[Waiver]) -> Path:
@@ -86,6 +95,5 @@ def _settleable(findings: Sequence[Finding]) -> list[Finding]:
     """Where some of the tests are waived or known failures, the key stands for the others."""
     if any(finding.about_job for finding in findings):
         raise BadInput("an incomplete job can't be accepted or waived; fix its cause, then `farm resume` the run")
-    still_open = [finding for finding in findings if not (finding.waived or finding.known)]
-    open_problems = {finding.problem for finding in still_open}
-    return [finding for finding in findings if finding in still_open or finding.problem not in open_problems]
+    open_problems = {finding.problem for finding in findings if not (finding.waived or finding.known)}
+    return [it for it in findings if not (it.waived or it.known) or it.problem not in open_problems]
