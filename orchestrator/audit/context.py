@@ -83,6 +83,12 @@ class Subject:
     def code(self) -> Code:
         return Code(self.outlines, self.definitions, self.results.values())
 
+    @cached_property
+    def first_test(self) -> str | None:
+        return min(
+            (test for test, it in self.results.items() if it.outcome not in NO_WORD and not it.collector), default=None
+        )
+
     def result_for(self, test: str) -> Result | None:
         """Its own, or under its id that of the module or class that hides it."""
         if result := self.results.get(test):

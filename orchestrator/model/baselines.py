@@ -61,6 +61,8 @@ class Past(NamedTuple):
 
 NO_PAST = Past()
 XFAIL_BASELINE = "xfail"
+CENSUS = "census"
+"""Kept by one test for its whole job. No evidence comes from its run."""
 _SLOTS = (
     *("passed", "failed", "ran", "xfailed", "xfail_type", "passed_on", "failed_on"),
     *("body", "flagged", "settled", "unplaced", "gone", "moved_to", "former_ids"),
@@ -138,5 +140,5 @@ def runs_named(pasts: Pasts) -> set[RunRef]:
     """Those from which a finding's evidence can come."""
     live = [past for past in pasts.values() if not past.gone]
     changes = {run for past in live for run in (past.passed, past.failed, past.ran) if run}
-    changes |= {kept.run for past in live for kept in past.kept.values()}
+    changes |= {kept.run for past in live for name, kept in past.kept.items() if name != CENSUS}
     return changes | {flagged.since for past in live if past.ran for flagged in past.flagged}

@@ -15,6 +15,7 @@ from orchestrator.service.farm import open_farm
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.store import jobs, results, runs
+from orchestrator.store.work import put_outlines
 
 FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)
 EVERYDAY = ("never-runs",)
@@ -48,7 +49,9 @@ class Nights:
         self.add_job(run, outcomes, **job)
         return run
 
-    def add_job(self, run, outcomes, *, env="gpu", device=None, facts=None, source=None, suite=None, **columns):
+    def add_job(
+        self, run, outcomes, *, env="gpu", device=None, facts=None, source=None, suite=None, outlines=(), **columns
+    ):
         """With `source`, a mapping of files, or with `suite`, it is a job that the farm ran."""
         environment = env if isinstance(env, Environment) else Environment(name=env, device=device)
         ran = source is not None or suite is not None
@@ -58,6 +61,7 @@ class Nights:
         with self.farm.database.write() as connection:
             job = jobs.add_job(connection, run, suite.name, environment, spec=spec, **columns)
             results.put_results(connection, job, as_results(outcomes))
+            put_outlines(connection, job.id, outlines)
             jobs.update_job(connection, job.id, facts=facts or {})
             if ran:
                 jobs.set_lock(connection, job.id, Lock(key="lock", source=self._frozen(source or {})))

@@ -7,7 +7,9 @@ from pydantic import GetPydanticSchema
 from pydantic_core import core_schema
 
 from orchestrator.audit.rules import (
+    born_skipped,
     contradicted,
+    dead_test,
     flaky,
     incomplete,
     lost_checks,
@@ -46,6 +48,8 @@ _TABLE: tuple[Rule[Any], ...] = (
     unchecked.Unchecked(),
     contradicted.Contradicted(),
     swallowed_error.SwallowedError(),
+    dead_test.DeadTest(),
+    born_skipped.BornSkipped(),
     mode_gap.ModeGap(),
     stale_xfail.StaleXfail(),
     xfail_changed.XfailChanged(),

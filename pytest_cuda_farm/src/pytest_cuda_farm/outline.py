@@ -50,6 +50,20 @@ class Function:
 
 
 @dataclass
+class Stray:
+    """A function that is written as a test, and that pytest won't collect unless another file takes it up."""
+
+    name: str
+    line: int
+    kind: str
+    """`shadowed`, `class`, `constructor`, `nested`, `unreached` or `file`."""
+    cause: int
+    """The line of the namesake, class, constructor, enclosing function or condition."""
+    owner: str | None = None
+    """The class through which another file could take it up."""
+
+
+@dataclass
 class Outline:
     file: str
     functions: list[Function] = field(default_factory=list)
@@ -58,6 +72,8 @@ class Outline:
     """The last part of each base's name, by class."""
     imports: list[str] = field(default_factory=list)
     """The last part of each module and name that it imports."""
+    strays: list[Stray] = field(default_factory=list)
+    """Empty for a file outside the paths that pytest was to search."""
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ import pytest
 
 from .. import outline as shapes
 from ..outline import Outline
-from . import marking
+from . import marking, strays
 
 
 class MarkedCode(NamedTuple):
@@ -44,8 +44,12 @@ class MarkingFinder:
         """`name_of` takes a path and whether pytest rewrites it, and gives None unless it is the suite's own."""
         self._config, self._name_of, self.marks_for = config, name_of, marks_for
         self._version = hashlib.sha256(
-            b"".join(Path(str(it.__file__)).read_bytes() for it in (marking, shapes))
+            b"".join(Path(str(it.__file__)).read_bytes() for it in (marking, shapes, strays))
         ).digest()
+
+    @property
+    def naming(self) -> strays.Naming:
+        return strays.Naming(*(self._config.getini(f"python_{part}") for part in strays.Naming._fields))
 
     def install(self) -> None:
         sys.meta_path.insert(0, self)
@@ -75,7 +79,7 @@ class MarkingFinder:
         source = Path(path).read_bytes()
         pass_hook = rewritten and self._config.getini("enable_assertion_pass_hook")
         settings = repr(
-            (path, file, rewritten, pass_hook, pytest.__version__, sys.version, sys.flags.optimize)
+            (path, file, rewritten, pass_hook, self.naming, pytest.__version__, sys.version, sys.flags.optimize)
         ).encode()
         stamp = hashlib.sha256(self._version + settings + source).digest()
         cached = Path(cache_from_source(path)).with_suffix(".farm.pyc")
@@ -84,7 +88,9 @@ class MarkingFinder:
                 code, described = marshal.loads(content[len(stamp) :])
                 return MarkedCode(code, *pickle.loads(described))
         tree = ast.parse(source, path)
+        found = strays.find_strays(tree, Path(path), self.naming)
         outline, ids = marking.mark(tree, file, asserts_run=rewritten or __debug__)
+        outline.strays = found
         if rewritten:
             # pytest has no public way to rewrite a tree. If this one goes, files load unmarked.
             from _pytest.assertion.rewrite import rewrite_asserts

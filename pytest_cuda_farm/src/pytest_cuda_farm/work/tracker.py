@@ -9,8 +9,10 @@ import sys
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Generator
+from contextlib import suppress
+from dataclasses import replace
 from fnmatch import fnmatch
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from sys import _getframe, exc_info
 from types import ModuleType
 from typing import Any
@@ -72,6 +74,9 @@ class WorkTracker:
         self._outlines: dict[str, Outline] = {}
         self._unsent: list[Outline] = []
         self._files: dict[str, str] = {}
+        self._searched: set[str] = set()
+        self._unnamed: dict[str, Path] = {}
+        """The searched files that `python_files` passes over."""
         self._checks: set[str] = set()
         self._profiling: set[str] = set()
         self._read: list[tuple[Marks, str]] = []
@@ -89,7 +94,21 @@ class WorkTracker:
 
     def take_outlines(self) -> list[Outline]:
         unsent, self._unsent = self._unsent, []
-        return unsent
+        while self._unnamed:
+            file, path = self._unnamed.popitem()
+            with suppress(Exception):  # nothing imports it, so it needn't be valid Python
+                if file not in self._outlines and b"test" in path.read_bytes().lower():
+                    outline = self.finder.marked(str(path), file, rewritten=False).outline
+                    unsent += [outline] if outline.strays else []
+        return [it if it.file in self._searched else replace(it, strays=[]) for it in unsent]
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> None:
+        """pytest also offers the neighbours of the paths that it was given."""
+        asked = file_path.suffix == ".py" and any(map(parent.session.isinitpath, (file_path, *file_path.parents)))
+        if asked and (file := self._own_name(str(file_path), rewritten=False)):
+            self._searched.add(file)
+            if not self.finder.naming.takes_file(file_path):
+                self._unnamed[file] = file_path
 
     def collection_work(self, file: str) -> Work | None:
         """For a module or class that skipped or failed as it was collected."""
