@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.model.baselines import Definitions
+from orchestrator.model.baselines import Definitions, Kept
 from orchestrator.model.results import Result
 from pytest_cuda_farm.outline import Branch, Check, Function, Outline, Work
 
@@ -109,14 +109,16 @@ class Code:
                     self._named[routine.owner.rpartition(".")[2]].append(routine)
                 if function.entry:
                     self.entries[function.entry] = routine
-        self._passages: dict[Work, Passage | None] = {}
+        self.first_baselines: dict[tuple[str, int], Kept] = {}
+        """By the baseline's name and the identity of a work, which results share and which is slow to hash."""
+        self._passages: dict[int, Passage] = {}
         self._callees: dict[Routine, list[tuple[Routine, int]]] = {}
         self._known_names: dict[str, set[str]] = {}
         self._shapes: dict[Routine, str] = {}
 
     @cached_property
     def shared(self) -> set[str]:
-        return {id for work in self._works for id in work.shared}
+        return {check for work in self._works for check in work.shared}
 
     @cached_property
     def hit(self) -> set[str]:
@@ -131,11 +133,12 @@ class Code:
         """None where its checks weren't recorded."""
         if not (work := result.work):
             return None
-        if work not in self._passages:
-            namesakes = self._by_path.get(work.function or "", [])
+        if id(work) not in self._passages:
+            if not (namesakes := self._by_path.get(work.function or "")):
+                return None
             entered = [routine for routine in namesakes if routine.function.entry in work.marks]
-            self._passages[work] = Passage(self, work, (entered or namesakes)[-1]) if namesakes else None
-        return self._passages[work]
+            self._passages[id(work)] = Passage(self, work, (entered or namesakes)[-1])
+        return self._passages[id(work)]
 
     def shape(self, routine: Routine) -> str:
         """Changes when the function is edited. Without the source, not every edit shows, and a comment's line does."""
@@ -158,6 +161,10 @@ class Code:
                         found[callee] = (*found[caller], Step(caller, line))
                         waiting.append(callee)
         return found
+
+    def preparing(self, test: Routine) -> list[Routine]:
+        """The methods that run before a test without its calling them."""
+        return [routine for name in ("setUp", "setup_method") if test.owner for routine in self._meant(name, test)]
 
     def _called_by(self, caller: Routine) -> list[tuple[Routine, int]]:
         if caller not in self._callees:
@@ -252,16 +259,22 @@ class Passage:
                 return next((it for it in self.detours if it.routine is routine and _spans(it.branch, line)), None)
         return None
 
+    def is_own(self, routine: Routine) -> bool:
+        """It is the test's function, or is defined within that."""
+        return routine.file == self.test.file and f"{routine.function.name}.".startswith(f"{self.test.function.name}.")
+
+    def is_left_to_helper(self, site: Site) -> bool:
+        """It is a helper's check, and the test itself didn't go round the call."""
+        detour = self.detour(site)
+        return not self.is_own(site.routine) and not (detour and self.is_own(detour.routine))
+
     def may_be_elsewhere(self, site: Site) -> bool:
         """Its function didn't start here, but may have in a child process."""
         return self.work.children and site.routine not in self.entered
 
     def ran_once(self, site: Site) -> bool:
-        """It falls to whichever test is first, as in a cached helper, and the test itself didn't go round the call."""
-        detour = self.detour(site)
-        if site.routine is self.test or (detour and detour.routine is self.test):
-            return False
-        return site.check.id in (self.code.hit if site.once else self.code.shared)
+        """It falls to whichever test is first, as in a cached helper."""
+        return self.is_left_to_helper(site) and site.check.id in (self.code.hit if site.once else self.code.shared)
 
     def alternatives(self, site: Site, tokens: Iterable[str]) -> Iterator[str]:
         """Those of the checks that lie in another branch than the site does."""

@@ -1,6 +1,6 @@
 """What the rules about work share: the baseline of a test's checks or kernels, and the evidence of a loss."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict, cast
 
 from orchestrator.audit.context import PROGRAMMING_ERRORS, Subject
@@ -105,6 +105,17 @@ def as_kept(seen: Seen, standing: Kept | None, subject: Subject) -> Kept:
     """`standing` is the baseline against which a loss stays open."""
     whole: dict[str, Any] = {**seen_in(standing), "records": None, **seen}
     return Kept(standing.run if standing else subject.run, {name: it for name, it in whole.items() if it})
+
+
+def after_pass(
+    baseline: str, kept: Kept | None, result: Result, subject: Subject, after: Callable[[Kept | None], Kept]
+) -> Kept:
+    """`after(kept)`, spared for the many tests that did just what they did before."""
+    firsts, key = subject.code.first_baselines, (baseline, id(result.work))
+    first = firsts.get(key) or firsts.setdefault(key, after(None))
+    seen = seen_in(kept)
+    is_steady = not seen or ("records" not in seen and seen.get("did") == seen_in(first).get("did"))
+    return first if is_steady else after(kept)
 
 
 def was_flagged(past: Past, rule: str, severity: Severity, subject: Subject) -> bool:

@@ -10,16 +10,17 @@ from orchestrator.model.results import Outcome, Result
 from orchestrator.store.lineage import jobs_by_run
 from orchestrator.store.results import CODES, OUTCOMES
 from orchestrator.store.schema import moves, series, tests
+from orchestrator.store.work import works_of
 
 
 def results_having(connection: Connection, job_id: int, outcomes: Iterable[Outcome]) -> list[Result]:
-    """Without causes and tracebacks."""
+    """Without causes, tracebacks and work."""
     return _results(connection, [job_id], "outcome", [CODES[outcome] for outcome in outcomes])[job_id]
 
 
 def results_among(connection: Connection, job_ids: Sequence[int], test_ids: Iterable[int]) -> dict[int, list[Result]]:
     """By job, without causes and tracebacks."""
-    return _results(connection, job_ids, "test_id", list(test_ids))
+    return _results(connection, job_ids, "test_id", list(test_ids), with_work=True)
 
 
 def count_if_alike(connection: Connection, job_id: int, other_id: int) -> int | None:
@@ -82,17 +83,22 @@ def recent_jobs(
     return [job for job in every if job.suite == suite and environment in (None, *job.environment.names)]
 
 
-def _results(connection: Connection, job_ids: Sequence[int], column: str, values: list[int]) -> dict[int, list[Result]]:
+def _results(
+    connection: Connection, job_ids: Sequence[int], column: str, values: list[int], *, with_work: bool = False
+) -> dict[int, list[Result]]:
     query = (
-        "SELECT job_id, node_id, outcome, reason, milliseconds, location, collector"
+        "SELECT job_id, node_id, outcome, reason, milliseconds, location, collector, work_id"
         " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id"
         f" WHERE job_id IN (SELECT value FROM json_each(?)) AND {column} IN (SELECT value FROM json_each(?))"
         " ORDER BY node_id"
     )
     found: dict[int, list[Result]] = {job_id: [] for job_id in job_ids}
-    rows = connection.exec_driver_sql(query, (json.dumps(job_ids), json.dumps(values)))
-    for job_id, test, code, reason, millis, location, collector in rows:
-        found[job_id].append(Result(test, OUTCOMES[code], reason, None, millis / 1000, location, None, bool(collector)))
+    rows = connection.exec_driver_sql(query, (json.dumps(job_ids), json.dumps(values))).all()
+    works = works_of(connection, {row.work_id for row in rows} - {None}) if with_work else {}
+    for job_id, test, code, reason, millis, location, collector, work in rows:
+        found[job_id].append(
+            Result(test, OUTCOMES[code], reason, None, millis / 1000, location, None, bool(collector), works.get(work))
+        )
     return found
 
 

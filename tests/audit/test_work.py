@@ -1,6 +1,7 @@
 """The rules about work, on sources that are marked and run in this process."""
 
 import ast
+import re
 import textwrap
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,9 +10,11 @@ import pytest
 from pydantic import TypeAdapter
 
 from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.cli.output.comparisons import print_history
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.findings import State
 from orchestrator.model.results import Outcome, Result
+from orchestrator.service.comparisons import history_of
 from orchestrator.service.findings.baselines import branch_baseline, run_baselines
 from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.store import audits, jobs
@@ -320,3 +323,12 @@ def test_reports_and_pages_name_the_check_the_branch_and_the_error(nights, night
         assert told in FORMATS["markdown"](audit)
     page = Stocked(nights.folder).client().get(f"/findings/{finding.problem}").text
     assert all(told in page for told in ("assert 1 &lt; 2", "saxpy", f"{FILE}:3", "no getpd"))
+
+
+def test_a_tests_page_and_history_show_its_work(nights, night, capsys):
+    night(GUARDED + "\n    run()", kernels=["saxpy"] * 2)
+    night(GUARDED + "\n    run()", False, kernels=["saxpy"])
+    page = Stocked(nights.folder).client().get("/history", params={"suite": "sample", "id": f"{FILE}::test_x"}).text
+    assert all(told in page for told in ("Not run</strong> <code>assert 2", "`if ON` was false", "saxpy"))
+    print_history(history_of(nights.farm, "sample", f"{FILE}::test_x"))
+    assert re.search(r"1 check, 1 launch\s.*2 checks, 2 launches", capsys.readouterr().out, re.DOTALL)

@@ -37,19 +37,22 @@ class LostChecks(KeepingRule[Bypass]):
         for result, past in case.having(*PASSING):
             if passage := subject.code.passage(result):
                 seen = work.seen_in(past.kept.get(self.baseline))
-                gains.update(passage.ran.difference(seen.get("did", ())))
+                if not (differing := passage.ran.symmetric_difference(seen.get("did", ()))):
+                    continue
+                gains.update(differing & passage.ran)
                 if lost := _change(seen, passage).lost:
                     losers.append((result, past, passage, lost))
                     losses.update(lost.keys())
         for result, past, passage, lost in losers:
             # The night after, the test that took a check over has it in its own baseline.
             was_lesser = work.was_flagged(past, self.name, Severity.MEDIUM, subject)
-            was_split = parts_of(case.moves.get(result.id, result.id)).parameters != parts_of(result.id).parameters
+            had_no_cases = parts_of(result.id).parameters and any(not parts_of(it).parameters for it in past.former_ids)
+            was_split = had_no_cases and (result.id in case.moves or was_lesser)
             notes = dict(lost)
             for token, note in lost.items():
                 site = passage.sites[token]
-                changed_hands = site.routine is not passage.test and gains[token] >= losses[token]
-                if not note and site.check.id in subject.code.hit and (changed_hands or was_split or was_lesser):
+                changed_hands = passage.is_left_to_helper(site) and (gains[token] >= losses[token] or was_lesser)
+                if not note and site.check.id in subject.code.hit and (changed_hands or was_split):
                     notes[token] = "another test runs it now"
             grave = [token for token, note in notes.items() if not note]
             sites = [passage.sites[token] for token in grave or notes]
@@ -72,6 +75,9 @@ class LostChecks(KeepingRule[Bypass]):
     def remember(self, kept: Kept | None, result: Result, subject: Subject) -> Kept | None:
         if result.outcome not in PASSING or not (passage := subject.code.passage(result)):
             return kept
+        return work.after_pass(self.baseline, kept, result, subject, lambda kept: self._after(kept, passage, subject))
+
+    def _after(self, kept: Kept | None, passage: Passage, subject: Subject) -> Kept:
         seen = work.seen_in(kept)
         change = _change(seen, passage)
         missing = change.excused | change.lost.keys()
@@ -119,7 +125,7 @@ def _change(seen: Seen, passage: Passage) -> _Change:
 def _note(site: Site, passage: Passage, edited: bool) -> str | None:
     detour = passage.detour(site)
     keeps_its_own = not passage.ran.isdisjoint(passage.test.as_test)
-    if site.routine is not passage.test and keeps_its_own and site.check.id in passage.code.hit:
+    if not passage.is_own(site.routine) and keeps_its_own and site.check.id in passage.code.hit:
         return "it is a helper's and runs in other tests, and the test keeps its own checks"
     if edited and not detour:
         return "the test was edited, and no branch went round the check"

@@ -37,6 +37,8 @@ class LostLaunches(KeepingRule[Kernels]):
         for result, past in case.having(*PASSING):
             if done := _counted(result):
                 seen = work.seen_in(past.kept.get(self.baseline))
+                if not (done.launches or "did" in seen):
+                    continue
                 gains.update(_kernels(done).difference(seen.get("did", ())))
                 if lost := _lost(seen, done, subject.code.passage(result)):
                     losers.append((result, past, done, seen, lost))
@@ -90,7 +92,11 @@ class LostLaunches(KeepingRule[Kernels]):
     def remember(self, kept: Kept | None, result: Result, subject: Subject) -> Kept | None:
         if result.outcome not in PASSING or not (done := _counted(result)):
             return kept
-        seen, passage = work.seen_in(kept), subject.code.passage(result)
+        passage = subject.code.passage(result)
+        return work.after_pass(self.baseline, kept, result, subject, lambda it: self._after(it, done, passage, subject))
+
+    def _after(self, kept: Kept | None, done: Work, passage: Passage | None, subject: Subject) -> Kept:
+        seen = work.seen_in(kept)
         missing, lost = _missing(seen, done), _lost(seen, done, passage)
         if lost and not _notice(seen, done, passage):
             return work.as_kept(work.learned(seen, subject, _kernels(done), missing), kept, subject)
@@ -147,7 +153,8 @@ def _notice(seen: Seen, done: Work, passage: Passage | None) -> str | None:
 
 
 def _shape(passage: Passage) -> str:
-    return digest(sorted(map(passage.code.shape, passage.code.reach([passage.test]))))
+    code, test = passage.code, passage.test
+    return digest(sorted(map(code.shape, code.reach([test, *code.preparing(test)]))))
 
 
 def _uses(passage: Passage) -> set[str]:

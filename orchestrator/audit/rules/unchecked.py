@@ -28,7 +28,7 @@ class Unchecked(KeepingRule[Bypass]):
         ]
         if not idle:
             return
-        known = {_function(test) for test, past in case.pasts.items() if past.ran or past.flagged or past.settled}
+        known = {_function(test) for test, past in case.pasts.items() if not past.unplaced}
         checking = {
             _function(test)
             for job in (subject, *case.siblings)

@@ -1,6 +1,6 @@
 """A diff, and a test's history, in the terminal."""
 
-from orchestrator.cli.output.jobs import outcome_style
+from orchestrator.cli.output.jobs import describe_work, outcome_style
 from orchestrator.cli.output.terminal import Cell, counted, print_table, say, shortened, styled
 from orchestrator.cli.output.wording import describe_difference
 from orchestrator.model.audits import Appearance, Diff, History, JobDiff
@@ -43,7 +43,7 @@ def print_history(history: History) -> None:
         )
         for seen in history.sightings
     ]
-    print_table(["run", "label", "branch", "day", "environment", "outcome", "reason"], rows, right=["run"])
+    print_table(["run", "label", "branch", "day", "environment", "outcome", "reason or work"], rows, right=["run"])
 
 
 def _print_job_diff(diff: JobDiff, limit: int | None) -> None:
@@ -86,4 +86,4 @@ def _outcome_and_reason(seen: Appearance, history: History) -> tuple[Cell, str]:
     if result is None:
         return _outcome(None), ""
     hidden_by = "" if result.id in history.ids else f"with {result.id}: "
-    return _outcome(result.outcome), hidden_by + shortened(result.reason or "", MAX_REASON_LENGTH)
+    return _outcome(result.outcome), hidden_by + shortened(result.reason or describe_work(result), MAX_REASON_LENGTH)

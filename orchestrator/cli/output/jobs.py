@@ -9,7 +9,7 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run, overall_status, total_counts
-from orchestrator.model.results import FAILING, Outcome, Result
+from orchestrator.model.results import FAILING, PASSING, Outcome, Result
 
 MAX_FAILURES_SHOWN = 10
 MAX_KNOWN_SHOWN = 3
@@ -27,6 +27,15 @@ _ALWAYS_SHOWN = (Outcome.PASSED, Outcome.FAILED, Outcome.SKIPPED)
 
 def describe_counts(counts: Mapping[Outcome, int]) -> str:
     return ", ".join(f"{counts[outcome]:,} {outcome}" for outcome in Outcome if counts.get(outcome))
+
+
+def describe_work(result: Result) -> str:
+    """`3 checks, 1 launch`, as far as it is known, for a test that passed."""
+    if not result.work or result.outcome not in PASSING:
+        return ""
+    checks, launches = result.work.all_checks, result.work.all_launches
+    parts = [] if checks is None else [counted(checks, "check")]
+    return ", ".join([*parts, f"{launches:,} launch{'es' if launches > 1 else ''}"] if launches else parts)
 
 
 def outcome_style(outcome: Outcome) -> str:
@@ -92,7 +101,8 @@ def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -
     say(styled(f"{job.suite} in {job.environment.name}: {counted(len(results), 'test')}", "bold"))
     for result in results:
         why = f": {result.reason}" if result.reason else ""
-        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}")
+        work = styled(f"  ({done})" if (done := describe_work(result)) else "", "dim")
+        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}", work)
         if result.id in known:
             say(" " * 11, styled("known:", "yellow"), f" {known[result.id]}")
 

@@ -7,12 +7,14 @@ from typing import Literal
 from pydantic import Field
 
 from orchestrator.audit.keys import shapes_of
+from orchestrator.audit.outlines import Code
 from orchestrator.model.audits import Appearance
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import why_by_test
+from orchestrator.model.findings import Handled
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
-from orchestrator.model.results import FAILING, Outcome, Result
+from orchestrator.model.results import FAILING, PASSING, Outcome, Result
 from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures
@@ -31,9 +33,11 @@ from orchestrator.service.views.parts import (
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
 from orchestrator.store import jobs, outcomes, results
 from orchestrator.store.database import Connection
+from orchestrator.store.work import outlines_of
 
 NO_REASON = "(no reason given)"
 MAX_RUNS = 200
+MAX_CHECKS = 200
 
 
 class TestsQuery(Scope, Searched):
@@ -135,6 +139,27 @@ class ResultChange:
 
 
 @dataclass(frozen=True)
+class ListedCheck:
+    file: str
+    line: int
+    text: str
+    ran: bool
+    why_not: str | None
+    """The branch that went round it, where that is known."""
+
+
+@dataclass(frozen=True)
+class WorkDetail:
+    checks: list[ListedCheck]
+    """Those that ran, and those that a branch went round."""
+    kernels: list[str]
+    caught: list[Handled]
+    """Left out wherever a traceback would be."""
+    children: bool
+    """It had child processes, so it may have done more."""
+
+
+@dataclass(frozen=True)
 class HistoryView(View):
     suite: str
     ids: list[str]
@@ -153,6 +178,8 @@ class HistoryView(View):
     result: ResultEntry | None
     """That of `job`, as `farm show --tests --json` gives it."""
     traceback_withheld: bool
+    work: WorkDetail | None
+    """That of `result`. Null where it wasn't recorded."""
 
 
 def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
@@ -164,6 +191,7 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
         job = chosen.job if chosen else jobs.get_job(connection, query.job) if query.job else None
         test = chosen.result.id if chosen and chosen.result else query.id
         result = next(iter(results.results_of(connection, job.id, test=test)), None) if job else None
+        work = _work_detail(connection, job, result, raw=raw) if job and result else None
     changes, paging = page_of(_changes(sightings), query.page)
     return HistoryView(
         suite=history.suite,
@@ -178,7 +206,24 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
         job_environment=job.environment.name if job else None,
         result=result_entry(result if raw else result._replace(traceback=None)) if result else None,
         traceback_withheld=bool(result and result.traceback and not raw),
+        work=work,
     )
+
+
+def _work_detail(connection: Connection, job: Job, result: Result, *, raw: bool) -> WorkDetail | None:
+    if not (work := result.work):
+        return None
+    checks = []
+    if passage := Code(outlines_of(connection, job.id), None, [result]).passage(result):
+        for token, site in passage.sites.items():
+            ran = token in passage.ran
+            detour = None if ran else passage.detour(site)
+            if ran or (detour and result.outcome in PASSING):
+                why_not = detour.branch.text if detour else None
+                checks.append(ListedCheck(site.routine.file, site.check.line, site.check.text, ran, why_not))
+        checks.sort(key=lambda check: (check.file != passage.test.file, check.file, check.line))
+    caught = [Handled(it.type, it.message, it.file, it.line) for it in work.caught if raw]
+    return WorkDetail(checks[:MAX_CHECKS], list(work.kernels), caught, work.children)
 
 
 def _seen(sighting: Appearance) -> PastResult:
