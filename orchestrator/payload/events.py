@@ -78,6 +78,15 @@ class PhaseStarted(Record):
 
 
 @dataclass(frozen=True)
+class FailureSeen(Record):
+    """The running test has failed, and its process may not live to send the result."""
+
+    kind = "failure"
+    result: str
+    """As JSON."""
+
+
+@dataclass(frozen=True)
 class TimerSet(Record):
     """By pytest-timeout."""
 
@@ -157,7 +166,7 @@ class Exited(Record):
 
 _EVENTS: tuple[type[Record], ...] = (
     *(Launched, SessionStarted, NodeStarted, PhaseStarted, TimerSet, LogMarked, Idle, CollectionEnded),
-    *(Dying, WorkerDown, WorkerDismissed, Retired, Halted, Exited),
+    *(FailureSeen, Dying, WorkerDown, WorkerDismissed, Retired, Halted, Exited),
     *(FactsRecord, NoteRecord, OutlineRecord, ProblemRecord, ResultRecord),
 )
 _BY_KIND = {event.kind: event for event in _EVENTS}

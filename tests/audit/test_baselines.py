@@ -167,6 +167,14 @@ def expected_flags(history, now):
                 yield rule, test, baseline.run.id
 
 
+def first_failures(history, now):
+    earlier = [it for it in history if it.run.branch in (now.run.branch, "main") and it.place < now.place]
+    old = {test for night in earlier for test, outcome in night.outcomes.items() if outcome in FAILING}
+    old |= {test for _, _, test in now.accepted}
+    failing = {test for test, outcome in now.outcomes.items() if outcome in FAILING}
+    return {("new-failure", test) for test in failing - old if any(night.outcomes for night in earlier)}
+
+
 def accepted_on_main(history, now, flag):
     earlier = [night for night in history if night.run.branch == "main" != now.run.branch and night.place < now.place]
     passes = [night.place for night in earlier if night.outcomes.get(flag[2]) in PASSING]
@@ -207,9 +215,13 @@ def assert_agrees(nights, history, surviving):
     for night in surviving:
         expected = {(rule, test): baseline for rule, test, baseline in expected_flags(history, night)}
         findings = [finding for finding in nights.audit(night.run).findings if finding.rule in COMPARED]
-        assert {(finding.rule, test[-1]) for finding in findings for test in finding.tests} == expected.keys()
+        flags = {(finding.rule, test[-1]) for finding in findings for test in finding.tests}
+        # A failure without a pass is new the first time. tests/audit/test_hidden_outcomes.py has how long it stays so.
+        failures = {("new-failure", test) for test, outcome in night.outcomes.items() if outcome in FAILING}
+        assert expected.keys() | first_failures(history, night) <= flags <= expected.keys() | failures
         for finding in findings:
-            assert finding.evidence.baseline_run.id in {expected[finding.rule, test[-1]] for test in finding.tests}
+            baselines = {expected.get((finding.rule, test[-1])) for test in finding.tests} - {None} or {None}
+            assert getattr(finding.evidence.baseline_run, "id", None) in baselines
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -72,10 +72,15 @@ def test_before(): healthy()
 def test_fault(): cuda.cuCtxPushCurrent_v2(context); cuda.fakeFault(); healthy()
 def test_between(): healthy()
 def test_hidden_fault(): cuda.fakeFault(); pytest.skip("unsupported")
+def test_unnoticed_fault(): cuda.fakeFault()
+@pytest.mark.xfail
+def test_expected_fault(): cuda.fakeFault(); raise OSError("CUDA_ERROR_ILLEGAL_ADDRESS")
 def test_after(): healthy()
 """
     journal = run_job(tmp_path, {"test_a.py": HEADER + source}, workers=workers, gpus=1, variables=gpu)
-    assert list(outcomes(journal).values()) == ["passed", "failed", "passed", "skipped", "passed"]
+    assert list(outcomes(journal).values()) == ["passed", "failed", "passed", "failed", "failed", "xfailed", "passed"]
+    for name in ("test_fault", "test_hidden_fault", "test_unnoticed_fault"):
+        assert results(journal)[name].reason.endswith("Left its process with CUDA_ERROR_ILLEGAL_ADDRESS")
     assert journal.account.problems == []
     assert "CUDA_ERROR_ILLEGAL_ADDRESS" in journal.log
 

@@ -60,7 +60,9 @@ def examine(
     acceptances_with: AcceptancesWith,
     facts_at: FactsAt,
 ) -> list[Finding]:
-    case = Case(subject, combined(taken, subject), taken.moves, siblings)
+    case = Case(
+        subject, combined(taken, subject), taken.moves, siblings, has_history=bool(taken.own_run or taken.main_run)
+    )
     shapes = shapes_of(case.results.values())
     flagged = []
     for name, rule in RULES.items():
@@ -123,7 +125,7 @@ def _evidence(case: Case, rule: str, flags: list[Flag], facts_at: FactsAt) -> Ev
         return next(earlier, subject.run)
 
     # Where tests joined the finding at different times, the latest change is the one to look into.
-    latest = max(flags, key=lambda flag: (since(flag), flag.baseline or subject.run))
+    latest = max(flags, key=lambda flag: (bool(flag.baseline), since(flag), flag.baseline or subject.run))
     first_run, baseline = since(latest), latest.baseline
     oldest = min((flag.baseline for flag in flags if flag.baseline), default=None)
     first_facts = subject.flat_facts if first_run == subject.run or not baseline else facts_at(first_run)

@@ -21,6 +21,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.names import PatternIndex, matches
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, PASSING, Result
+from pytest_cuda_farm.journal import failure_messages
 from pytest_cuda_farm.nodeids import collector_hiding, file_of
 
 
@@ -133,14 +134,15 @@ def _as_recorded(name: str, facts: FlatFacts) -> str:
     return PACKAGES + canonicalize_name(name.removeprefix(PACKAGES))
 
 
-def uses_of(entries: Iterable[KnownFailure], job: Job, results: Sequence[Result]) -> Iterator[KnownFailureUse]:
+def uses_of(entries: Sequence[KnownFailure], job: Job, results: Sequence[Result]) -> Iterator[KnownFailureUse]:
     """Of the entries that have something to say. A failure belongs to the first that covers it."""
     failures = [result for result in results if result.outcome in FAILING]
     passes = [result.id for result in results if result.outcome in PASSING]
     is_full = job.status is Status.COMPLETE and not job.partial
+    known = [failure for failure in failures if fails_as_known(entries, failure)]
     covered: set[str] = set()
     for entry in entries:
-        failed = tuple(failure.id for failure in failures if failure.id not in covered and _covers(entry, failure))
+        failed = tuple(it.id for it in known if it.id not in covered and _covers(entry, _parts(it)[0]))
         covered.update(failed)
         # Where only some tests ran, a pattern's failing ones may be among the others. A leading * only spares a path.
         judged = [pattern for pattern in entry.tests if is_full or "*" not in pattern[1:]]
@@ -151,8 +153,18 @@ def uses_of(entries: Iterable[KnownFailure], job: Job, results: Sequence[Result]
             yield KnownFailureUse(entry.why, entry.when, failed, passed, unmatched)
 
 
-def fails_as_known(entries: Iterable[KnownFailure], failure: Result) -> bool:
-    return any(_covers(entry, failure) for entry in entries)
+def fails_as_known(entries: Sequence[KnownFailure], failure: Result) -> bool:
+    return all(any(_covers(entry, part) for entry in entries) for part in _parts(failure))
+
+
+def unknown_part(entries: Sequence[KnownFailure], failure: Result) -> Result:
+    """With the first of its messages that no entry has."""
+    return next((part for part in _parts(failure) if not fails_as_known(entries, part)), failure)
+
+
+def _parts(failure: Result) -> list[Result]:
+    """A test can fail several times in one run: in its subtests, and in its teardown."""
+    return [failure._replace(reason=message) for message in failure_messages(failure.reason)]
 
 
 def fails_otherwise(entries: Sequence[KnownFailure], failure: Result) -> bool:

@@ -27,6 +27,8 @@ class Case:
     moves: dict[str, str] = field(default_factory=dict)
     siblings: Sequence[Subject] = ()
     """The run's other jobs of the same suite."""
+    has_history: bool = False
+    """An earlier job is there to compare with, so a test without a past is new."""
 
     @cached_property
     def results(self) -> dict[str, Result]:

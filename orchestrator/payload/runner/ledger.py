@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from pytest_cuda_farm.journal import (
+    FAILING,
     CollectedRecord,
     ProblemRecord,
     ResultRecord,
@@ -14,7 +15,6 @@ from pytest_cuda_farm.journal import (
 
 from .journal import JournalWriter
 
-FAILING = frozenset({"failed", "error", "crashed", "timeout"})
 _PASSING = frozenset({"passed", "xpassed", "deselected"})
 
 

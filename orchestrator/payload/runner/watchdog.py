@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from pytest_cuda_farm.journal import (
     FactsRecord,
     Record,
     ResultRecord,
+    followed_by,
     shorten,
 )
 from pytest_cuda_farm.nodeids import file_of
@@ -28,6 +29,7 @@ from ..events import (
     STACK_SUFFIX,
     Dying,
     EventTail,
+    FailureSeen,
     Idle,
     NodeStarted,
     PhaseStarted,
@@ -50,6 +52,7 @@ class RunningNode:
     collector: bool
     since: float
     phase: str
+    failure: ResultRecord | None = None
     timer: float | None = None
     """pytest-timeout's limit."""
     errors: list[SanitizerReport] = field(default_factory=list)
@@ -77,7 +80,9 @@ class PytestProcess:
             case PhaseStarted() if self.node:
                 self.node.phase = event.name
                 if event.name == "setup":  # each rerun has the whole limit
-                    self.node.since = now
+                    self.node.since, self.node.failure = now, None
+            case FailureSeen() if self.node:
+                self.node.failure = ResultRecord.from_json(event.result)
             case TimerSet() if self.node:
                 self.node.timer = event.seconds
             case Idle() | ResultRecord():
@@ -102,7 +107,7 @@ class PytestProcess:
         else:
             how = "died" if status is None else describe_exit(status)
             outcome, reason = "crashed", self.dying_of or f"The process {how} during {node.phase}"
-        return ResultRecord(
+        death = ResultRecord(
             node.id,
             outcome,
             reason,
@@ -111,6 +116,7 @@ class PytestProcess:
             traceback=shorten(stack, TRACEBACK_LIMIT) or None,
             collector=node.collector,
         )
+        return replace(followed_by(node.failure, death), id=node.id)
 
 
 def _location(stack: str, start: Path, test: str) -> str | None:

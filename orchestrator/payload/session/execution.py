@@ -8,10 +8,12 @@ from typing import Any
 
 import pytest
 
-from pytest_cuda_farm.record.causes import breaks_capture
+from pytest_cuda_farm.journal import ResultRecord, followed_by
+from pytest_cuda_farm.record.causes import breaks_capture, raised_in
 from pytest_cuda_farm.record.recorder import Recorder
 
 from ..events import (
+    FailureSeen,
     Idle,
     NodeStarted,
     PhaseStarted,
@@ -32,6 +34,7 @@ class ExecutionHooks:
         self._recorder = recorder
         self._marker = marker
         self._gpu = None if job.plan.simulator else GpuHealth(synchronize=marker is not None)
+        recorder.on_failure = lambda _, verdict: self._events.write(FailureSeen(verdict.as_json()))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -43,7 +46,8 @@ class ExecutionHooks:
         try:
             return (yield)
         except (pytest.exit.Exception, KeyboardInterrupt) as error:
-            recorder.verdict = recorder.describe.escape(item, "crashed", "The test ended pytest", error)
+            ending = recorder.describe.escape(item, "crashed", "The test ended pytest", error)
+            recorder.verdict = followed_by(recorder.verdict, ending)
             self._retire(item, f"{test} ended pytest")
             raise
         except Exception as error:
@@ -79,9 +83,9 @@ class ExecutionHooks:
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-        raised = call.excinfo
+        raised = raised_in(call)
         report = yield
-        if raised and breaks_capture(raised.value) and not item.session.shouldstop:
+        if raised is not None and breaks_capture(raised) and not item.session.shouldstop:
             self._retire(item, f"{self._job.id_of(item)} closed the files in which pytest captures output")
         return report
 
@@ -92,7 +96,7 @@ class ExecutionHooks:
             return
         fault = self._gpu and self._gpu.fault()
         if fault:
-            result = replace(result, reason=result.reason or f"Left its process with {fault}")
+            result = _with_fault(result, fault)
             self._retire(item, f"{test} left its process with {fault}", gpu_fault=test)
         if self._marker:
             self._marker.mark()
@@ -105,3 +109,11 @@ class ExecutionHooks:
         why = why.encode("ascii", "backslashreplace").decode()
         item.session.shouldstop = why
         self._events.write(Retired(why, gpu_fault))
+
+
+def _with_fault(result: ResultRecord, fault: str) -> ResultRecord:
+    """Under plain pytest the next tests would fail. A fresh process spares them, so this one has to."""
+    if result.outcome not in ("passed", "xpassed", "skipped") and fault in f"{result.reason} {result.cause}":
+        return result  # the test has met the error itself, and failed or xfailed with it
+    failure = ResultRecord(result.id, "failed", f"Left its process with {fault}")
+    return replace(followed_by(result, failure), duration=result.duration, work=result.work)

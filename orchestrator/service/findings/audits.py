@@ -15,6 +15,7 @@ from orchestrator.audit.findings.waivers import (
     fails_as_known,
     fails_otherwise,
     split_known,
+    unknown_part,
     uses_of,
 )
 from orchestrator.audit.rules import RULES, headline, rule_named, rule_of
@@ -80,7 +81,9 @@ class KnownFailures:
             return []
         flagged = {test for finding in audit.findings if rule_of(finding).about_failures for test in finding.tests}
         failures = outcomes.results_having(self._connection, job.id, FAILING)
-        pending = {it.id: it for it in failures if it.id not in flagged and fails_otherwise(entries, it)}
+        pending = {
+            it.id: unknown_part(entries, it) for it in failures if it.id not in flagged and fails_otherwise(entries, it)
+        }
         if not pending:
             return []
         now, changed = RunRef.of(run), []

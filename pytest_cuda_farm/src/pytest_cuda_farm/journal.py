@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
@@ -15,6 +15,12 @@ JOURNAL_FORMAT = 1
 
 MESSAGE_LIMIT = 2_000
 TRACEBACK_LIMIT = 16_000
+FAILING = frozenset({"failed", "error", "crashed", "timeout"})
+FORCED_PASS = "A hook made it pass after "
+"""Starts the reason of a test that raised, and was reported as passed."""
+
+_NEXT_FAILURE = "\n\nIt also failed with: "
+_MOST_FAILURES = 50
 
 _WEAKEST_FIRST = (
     *("deselected", "not-run", "skipped"),
@@ -157,6 +163,31 @@ def outweighs(outcome: str, known: str | None) -> bool:
     Of two equal outcomes the first stands, as it is nearer the root cause.
     """
     return known is None or _WEIGHT[outcome] > _WEIGHT[known]
+
+
+def followed_by(first: ResultRecord | None, later: ResultRecord) -> ResultRecord:
+    """One test's result from two of its parts. It has the weightier outcome, and the message of each failure."""
+    if first is None:
+        return later
+    weightier = later if outweighs(later.outcome, first.outcome) else first
+    if first.outcome not in FAILING or later.outcome not in FAILING:
+        return weightier
+    messages, message = failure_messages(first.reason), later.reason or later.outcome
+    is_new = message.partition("\n")[0] not in {known.partition("\n")[0] for known in messages}
+    if weightier is first and not (is_new and len(messages) < _MOST_FAILURES):
+        return first
+    return replace(
+        weightier,
+        reason=_NEXT_FAILURE.join([*messages, message] if is_new else messages),
+        cause=first.cause or later.cause,
+        location=first.location or later.location,
+        traceback=shorten("\n\n".join(filter(None, [first.traceback, later.traceback])), TRACEBACK_LIMIT) or None,
+    )
+
+
+def failure_messages(reason: str | None) -> list[str]:
+    """Those that `followed_by` has joined, in the order in which they came."""
+    return (reason or "").split(_NEXT_FAILURE)
 
 
 def shorten(text: str, limit: int) -> str:

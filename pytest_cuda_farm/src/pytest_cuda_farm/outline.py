@@ -88,6 +88,25 @@ class Caught:
 
 
 @dataclass(frozen=True)
+class SkippedSubtest:
+    id: str
+    """A digest of its message and parameters."""
+    reason: str | None = None
+    location: str | None = None
+    cause: tuple[str, str, str | None] | None = None
+
+
+@dataclass(frozen=True)
+class Subtests:
+    """The numbers are whole, and the lists may be cut short. An xfailed subtest counts as skipped."""
+
+    ran: int
+    skipped: int
+    ran_ids: tuple[str, ...] = ()
+    skips: tuple[SkippedSubtest, ...] = ()
+
+
+@dataclass(frozen=True)
 class Work:
     function: str | None = None
     """`file::name` of the test's own function in the outlines. None where its checks weren't recorded."""
@@ -108,6 +127,7 @@ class Work:
     kernels: tuple[str, ...] = ()
     children: bool = False
     """It had child processes, so it may have done more than this."""
+    subtests: Subtests | None = None
 
     @property
     def all_checks(self) -> int | None:

@@ -52,6 +52,10 @@ class SuiteFiles:
         """Without the folders that differ from one job or environment to the next."""
         return without_folders(text, self._places) if os.sep in text or "/" in text else text
 
+    def settle(self) -> None:
+        """Looks the folders up now, and not within a test, which may have mocked or be counting those calls."""
+        self.portable("/")
+
     def message(self, text: str) -> str:
         """The same from one job to the next, so that a finding keeps its key."""
         return shorten(self.portable(text), MESSAGE_LIMIT)

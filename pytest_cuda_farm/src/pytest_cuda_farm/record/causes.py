@@ -13,10 +13,9 @@ from unittest import SkipTest
 
 import pytest
 
-from ..journal import TRACEBACK_LIMIT, CauseFields, ResultRecord, shorten
+from ..journal import FORCED_PASS, TRACEBACK_LIMIT, CauseFields, ResultRecord, shorten
 from ..session import SuiteFiles
 
-Raised = pytest.ExceptionInfo[BaseException]
 AnyReport = pytest.TestReport | pytest.CollectReport
 
 CRASH_PHASE = "???"
@@ -44,6 +43,13 @@ class Describer:
             cause = self._cause(_behind(error))
             return ResultRecord(report.nodeid, "xfailed", reason, cause, location=self._location(error))
         return self._skip(report, error) if report.skipped else ResultRecord(report.nodeid, "passed")
+
+    def forced_pass(self, report: pytest.TestReport, error: BaseException) -> ResultRecord:
+        """What this phase is, should it be reported as passed in spite of its exception."""
+        is_skip = isinstance(error, _VERDICTS)
+        what = f"a skip: {self._files.message_of(error)}" if is_skip else self.summary(error)
+        cause = self._cause(_behind(error))
+        return ResultRecord(report.nodeid, "passed", FORCED_PASS + what, cause, location=self._location(error))
 
     def collection(self, report: pytest.CollectReport) -> ResultRecord:
         """For a collector that skipped or failed."""
@@ -127,6 +133,14 @@ def error_in(report: pytest.CollectReport) -> BaseException | None:
     return call.excinfo.value if call and call.excinfo else None
 
 
+def raised_in(call: pytest.CallInfo[None]) -> BaseException | None:
+    """For a skipped subtest, pytest-subtests makes an `excinfo` that can't be read."""
+    try:
+        return call.excinfo.value if call.excinfo else None
+    except Exception:
+        return None
+
+
 def breaks_capture(error: BaseException) -> bool:
     """Once pytest has met its own capture closed, every later test of the process errs with it."""
     return isinstance(error, (ValueError, OSError)) and _modules_of(error)[-1:] == ["_pytest.capture"]
@@ -186,11 +200,11 @@ class UnittestCauses:
                 patch.setattr(SkipTest, "__init__", note_skip)
             yield
 
-    def error_of(self, raised: Raised | None, reported: Raised | None) -> BaseException | None:
+    def error_of(self, raised: BaseException | None, reported: BaseException | None) -> BaseException | None:
         """From a phase's exception before and after its report was made."""
         # pytest swaps a SkipTest for a skip of its own, which has lost the context.
-        excinfo = raised if raised and isinstance(raised.value, SkipTest) else reported
-        return self._original(excinfo.value) if excinfo else None
+        error = raised if isinstance(raised, SkipTest) or reported is None else reported
+        return None if error is None else self._original(error)
 
     def _original(self, error: BaseException) -> BaseException:
         """What the test raised, where `error` is pytest's stand-in. Nothing is kept, as frames hold GPU memory."""

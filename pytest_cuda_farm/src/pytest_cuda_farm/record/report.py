@@ -20,6 +20,7 @@ from ..journal import (
     ProblemRecord,
     RecordWriter,
     ResultRecord,
+    followed_by,
     outweighs,
 )
 from ..session import FarmSession
@@ -28,6 +29,7 @@ from .recorder import Recorder
 
 # Results travel as JSON, because xdist can't send every string that an exception may hold.
 _RESULT = "cuda_farm_result"
+_FAILURE = "cuda_farm_failure"
 _FROM_COLLECTION = "cuda_farm_collection"
 _OUTLINES = "cuda_farm_outlines"
 _WHOLE = (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED)
@@ -44,6 +46,7 @@ class ResultSender:
         self._to_controller: dict[str, Any] = getattr(config, "workeroutput", {})
         self._send: Callable[[ResultRecord], None] = writer.record if writer else self._send_at_exit
         self._writer = writer
+        recorder.on_failure = self._send_failure
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -81,6 +84,9 @@ class ResultSender:
             else:
                 self._to_controller.setdefault(_OUTLINES, {})[record.outline.file] = record.as_json()
 
+    def _send_failure(self, report: pytest.TestReport, verdict: ResultRecord) -> None:
+        vars(report)[_FAILURE] = verdict.as_json()
+
     def _send_at_exit(self, result: ResultRecord) -> None:
         self._to_controller.setdefault(_FROM_COLLECTION, []).append(result.as_json())
 
@@ -100,6 +106,8 @@ class ReportWriter:
         self._outcomes: dict[str, str] = {}
         self._collected: set[str] = set()
         self._outlined: set[str] = set()
+        self._failures: dict[str, ResultRecord] = {}
+        """Of the tests that have failed and not yet ended."""
 
     def record(self, result: ResultRecord) -> None:
         test = self._session.id_for(result.id)
@@ -141,10 +149,18 @@ class ReportWriter:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        failure = vars(report).pop(_FAILURE, None)
         if sent := vars(report).pop(_RESULT, None):
+            self._failures.pop(report.nodeid, None)
             self.record(ResultRecord.from_json(sent))
         elif report.when == CRASH_PHASE and report.failed:  # xdist's report for a worker that died
-            self.record(Describer(self._session.files).phase(report, None))
+            crash = Describer(self._session.files).phase(report, None)
+            self.record(followed_by(self._failures.pop(report.nodeid, None), crash))
+        elif failure:
+            result = self._failures[report.nodeid] = ResultRecord.from_json(failure)
+            # It stands if pytest ends here, and otherwise the test's result replaces it.
+            if outweighs(result.outcome, self._outcomes.get(test := self._session.id_for(result.id))):
+                self._journal.write(replace(result, id=test))
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session, exitstatus: int) -> None:
