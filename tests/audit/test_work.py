@@ -225,11 +225,12 @@ def test_other_baselines_serve_too(nights, night, raised):
 
 
 def test_a_steady_job_stores_no_baseline(nights, night):
-    runs = [night(GUARDED + "\n    run()", kernels=["k"]) for _ in range(3)]
+    runs = [night(f"def test_first(): pass\n{GUARDED}\n    run()", kernels=["k"]) for _ in range(3)]
     nights.audit(runs[-1])
     with nights.farm.database.read() as connection:
         (job,) = jobs.jobs_of(connection, runs[-1].id)
-        assert audits.inheritance_of(connection, job.id).own == {}
+        stored = audits.inheritance_of(connection, job.id).own
+    assert set(stored) <= {f"{FILE}::test_first"}
 
 
 LAUNCHES = {
@@ -270,6 +271,11 @@ def test_unchecked_is_high_for_a_new_test_until_it_is_accepted(nights, night, ra
     assert finding.evidence.first_run.id == runs[0].id
     accept_findings(nights.farm, runs[-1], [finding], "meant", "tester")
     assert nights.flagged(night(both, False)) == {"unchecked": {"test_old"}}
+
+
+def test_a_test_that_a_narrowed_first_job_left_out_is_not_new(night, raised):
+    night("def test_old():\n    assert 1", partial=True)
+    assert raised(night(EARLY, False), "unchecked") == ["medium"]
 
 
 def test_a_new_test_that_checks_in_another_environment_is_not_high(night, raised):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from orchestrator.audit import work
+from orchestrator.audit.census import last_census
 from orchestrator.audit.context import Subject
 from orchestrator.audit.outlines import Passage, Site
 from orchestrator.audit.rules.rule import Case, Flag, KeepingRule, tests_phrase
@@ -29,6 +30,7 @@ class Unchecked(KeepingRule[Bypass]):
         if not idle:
             return
         known = {_function(test) for test, past in case.pasts.items() if not past.unplaced}
+        follows_full_job = last_census(case.pasts) is not None
         checking = {
             _function(test)
             for job in (subject, *case.siblings)
@@ -36,7 +38,7 @@ class Unchecked(KeepingRule[Bypass]):
             if not _ran_none(job.results[test])
         }
         for result, past, passage, sites in idle:
-            is_new = bool(known) and _function(result.id) not in known
+            is_new = follows_full_job and _function(result.id) not in known
             never_checked = is_new or work.was_flagged(past, self.name, Severity.HIGH, subject)
             severity = Severity.HIGH if never_checked and _function(result.id) not in checking else Severity.MEDIUM
             reason, location, details = work.bypass(passage, sites)
