@@ -30,6 +30,16 @@ def _join(first: Result, second: Result) -> Result:
     return Result._make(ours if ours or theirs is None else theirs for ours, theirs in zip(first, second, strict=True))
 
 
+def hidden_skip_notes(tests: set[str]) -> list[str]:
+    """Of the skips that merging hid behind another shard's run."""
+    if not tests:
+        return []
+    return [
+        f"{len(tests):,} test(s) or module(s) ran in one shard and were skipped in another, such as {min(tests):.200}; "
+        "they count as run. If those are different machines or settings, import each under its own --env."
+    ]
+
+
 def with_stable_ids(results: list[Result]) -> list[Result]:
     """Memory addresses go the way that they do in the farm's own runs."""
     changing = {result.id: _plain(result.id) for result in results if _UNSTABLE.search(result.id)}

@@ -3,6 +3,8 @@
 import gc
 import json
 import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -15,6 +17,7 @@ from orchestrator.ingest.archives import describe, members
 from orchestrator.ingest.formats import junit, plugin
 from orchestrator.ingest.formats.registry import FORMATS, Format, format_of
 from orchestrator.ingest.merge import merge_results, with_stable_ids
+from orchestrator.ingest.shards import Shard, check_shards
 from orchestrator.ingest.text import FACTS_BYTES, MIB, NotAReport, decode, parse_json, storable
 from orchestrator.model.environment import environment_from_facts
 from orchestrator.model.errors import BadInput
@@ -22,6 +25,7 @@ from orchestrator.model.facts import Facts
 from orchestrator.model.results import Account, Outcome, Result
 
 _FORMAT = 1
+_WORKER = re.compile(r"gw\d+")
 _TELLING_KEYS = [re.compile(rf'"{key}"\s*:') for key in ("os", "arch", "python", "(?:gpus|simulator|libraries)")]
 
 
@@ -89,6 +93,8 @@ class Imported:
     account: Account
     reports: list[RawReport]
     facts: Facts | None
+    shards: list[Shard]
+    """One for each report."""
 
 
 def read_reports(path: Path) -> Imported:
@@ -106,6 +112,7 @@ def read_reports(path: Path) -> Imported:
 def _read(path: Path) -> Imported:
     accounts: list[tuple[Format, Account]] = []
     reports, facts, own_facts = [], [], []
+    shards: dict[bytes, Shard] = {}
     for trail, content in members(path):
         name, text = storable("/".join(trail) or path.name).removesuffix(".gz"), decode(content)
         try:
@@ -120,23 +127,42 @@ def _read(path: Path) -> Imported:
             if trail and isinstance(error, NotAReport):
                 continue
             raise BadInput(describe(trail, error)) from None
-        accounts.append((found, replace(account, results=with_stable_ids(account.results))))
+        account = _with_stable_ids(account)
+        accounts.append((found, account))
         reports.append(RawReport(name, content))
+        shards.setdefault(content, Shard(name if trail else "", found.name, account))  # A copy is no repeat.
     if not accounts:
         raise BadInput("holds no pytest JSON report, JUnit XML or pytest -v log; write one with pytest --junitxml=FILE")
     # A facts file wins: `farm probe` brings the libraries that the plugin may have lacked.
-    return Imported(_combine(accounts), reports, common_facts(facts or own_facts))
+    agreed = common_facts(facts or own_facts)
+    notes = check_shards((), shards.values()) if len(shards) > 1 else []
+    return Imported(_combine(accounts, notes), reports, agreed, [shards[report.content] for report in reports])
 
 
-def _combine(accounts: list[tuple[Format, Account]]) -> Account:
+def stored_shards(contents: Iterable[bytes]) -> Iterator[Shard]:
+    """Reads the reports of earlier imports again. One that only an older version could read is left out."""
+    for text in map(decode, contents):
+        with suppress(BadInput):
+            found = format_of(text)
+            yield Shard("", found.name, _with_stable_ids(found.read(text)))
+
+
+def _with_stable_ids(account: Account) -> Account:
+    return replace(account, results=with_stable_ids(account.results))
+
+
+def _combine(accounts: list[tuple[Format, Account]], notes: list[str]) -> Account:
     accounts = sorted(accounts, key=lambda pair: FORMATS.index(pair[0]))
     results = accounts[0][1].results if len(accounts) == 1 else _merged(accounts)
     problems = list(dict.fromkeys(problem for _, account in accounts for problem in account.problems))
+    if any(result.collector and _WORKER.fullmatch(result.id) for result in results):
+        problems.insert(0, "xdist's workers collected different tests; give parameters a fixed order and fixed ids.")
     if not problems and _ran_nothing(results):
         problems.append("pytest ran no tests.")
     starts = [account.started_at for _, account in accounts if account.started_at]
     outlines = [outline for _, account in accounts for outline in account.outlines]
-    return Account(results, problems, min(starts, default=None), outlines=outlines)
+    notes = list(dict.fromkeys([*(note for _, account in accounts for note in account.notes), *notes]))
+    return Account(results, problems, min(starts, default=None), outlines=outlines, notes=notes)
 
 
 def _ran_nothing(results: list[Result]) -> bool:

@@ -69,6 +69,8 @@ class Account:
     facts: Facts | None = None
     """Where the report itself holds them, as the plugin's does."""
     outlines: list[Outline] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What a reader should know of an import, although it leaves the account full."""
 
 
 def count_outcomes(results: Iterable[Result]) -> dict[Outcome, int]:

@@ -186,3 +186,38 @@ def test_a_skip_in_the_teardown_leaves_a_pass(tmp_path):
     run_pytest(tmp_path, {"test_a.py": source}, "-v")
     for name in ("report.json", "report.log"):
         assert outcomes_of(tmp_path / name) == {"test_a.py::test_a": "passed"}
+
+
+@pytest.mark.parametrize("body, args", [("pytest.exit('no GPU', returncode=0)", []), ("pass", ["--setup-only"])])
+def test_a_listed_test_that_never_ran_leaves_the_account_short(tmp_path, body, args):
+    run_pytest(tmp_path, {"test_a.py": f"import pytest\ndef test_a(): {body}"}, *args)
+    account = read_reports(tmp_path / "report.json").account
+    assert [result.outcome for result in account.results] == ["not-run"]
+    assert account.problems == ["1 of the collected tests have no outcome."]
+
+
+def test_workers_that_collected_different_tests(tmp_path):
+    source = "import os, pytest\n@pytest.mark.parametrize('n', [os.getpid()])\ndef test_n(n): pass"
+    run_pytest(tmp_path, {"test_a.py": source}, "-v", "-n2")
+    for name in FORMATS:
+        assert "collected different tests" in read_reports(tmp_path / name).account.problems[0], name
+
+
+@pytest.mark.parametrize(
+    "classname, names",
+    [
+        ("TestOps", "TestOps::test_sum"),
+        ("TestOps.TestInner", "TestOps::TestInner::test_sum"),
+        ("__main__.TestOps", "TestOps::test_sum"),
+        ("test_ops.TestOps", "TestOps::test_sum"),
+        ("test_ops", "test_sum"),
+        ("", "test_sum"),
+        ("ops_cases", "ops_cases::test_sum"),
+    ],
+)
+def test_junit_with_the_module_only_in_the_file_attribute(tmp_path, classname, names):
+    case = f'<testcase classname="{classname}" name="test_sum" file="{{}}/test_ops.py">{{}}</testcase>'
+    cases = case.format("eager", "") + case.format("jit", "<skipped/>")
+    (tmp_path / "report.xml").write_text(f'<testsuite name="TestOps-20260101">{cases}</testsuite>')
+    expected = {f"eager/test_ops.py::{names}": "passed", f"jit/test_ops.py::{names}": "skipped"}
+    assert outcomes_of(tmp_path / "report.xml") == expected

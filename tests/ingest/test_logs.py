@@ -120,3 +120,26 @@ def test_folded_reasons_are_right_or_absent():
             assert result.reason in (key[2], None)
             known, total = known + bool(result.reason), total + 1
     assert known > total / 2
+
+
+@pytest.mark.parametrize(
+    "args, unnamed", [([], 2), (["-rs", "-n1"], 1), (["-rs", "--no-fold-skipped"], 0)], ids=["bare", "rs", "unfolded"]
+)
+def test_skipped_modules_that_the_log_does_not_name_are_counted(tmp_path, args, unnamed):
+    files = {
+        "helper.py": "import pytest\ndef need(): pytest.skip('no GPU', allow_module_level=True)",
+        "test_a.py": "import pytest\ndef test_a(): pass\ndef test_b(): pytest.skip('later')",
+        "test_b.py": "import pytest\npytest.importorskip('absent_package')",
+        "test_c.py": "import helper\nhelper.need()",
+    }
+    account = read_reports(run_pytest(tmp_path, files, "-v", *args) / "report.log").account
+    assert sum(result.collector for result in account.results) == 2 - unnamed
+    assert [f"skipped {unnamed} module" in note for note in account.notes] == [True] * bool(unnamed)
+
+
+def test_a_skip_that_another_session_of_the_log_hides_is_noted(serial_run, tmp_path):
+    log = (serial_run / "report.log").read_text()
+    swapped = re.sub(r"::test_(pass|skip) ", lambda it: f"::test_{'skip' if it[1] == 'pass' else 'pass'} ", log)
+    (tmp_path / "twice.log").write_text(log + swapped)
+    (note,) = read_reports(tmp_path / "twice.log").account.notes
+    assert "skipped in another, such as tests/test_mixed.py::test_pass;" in note

@@ -138,6 +138,8 @@ def import_(
     say(f"{verb} in {stored.run.title}: {suite} in {environment}, {describe_counts(stored.job.counts) or 'no tests'}")
     if stored.job.detail:
         say(styled(stored.job.status, "bold red"), f" {stored.job.detail}")
+    for note in stored.job.notes:
+        say(note)
 
 
 def probe(

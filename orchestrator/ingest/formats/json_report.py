@@ -183,8 +183,9 @@ def _unreported(report: _Report) -> int:
 def _problems(report: _Report, results: list[Result]) -> Iterator[str]:
     if report.get("exitcode") in _UNFINISHED_EXITS:
         yield _UNFINISHED_EXITS[report["exitcode"]]
-    if _unreported(report) > 0:
-        yield f"{_unreported(report):,} of the collected tests have no outcome."
+    # A test that pytest.exit() or --setup-only kept from running is listed, and even called passed.
+    if unreported := max(_unreported(report), sum(result.outcome is Outcome.NOT_RUN for result in results)):
+        yield f"{unreported:,} of the collected tests have no outcome."
     unexplained = report.get("exitcode") == 1 and not any(result.outcome in FAILING for result in results)
     if unexplained and any(test["outcome"].startswith("subtests") for test in report["tests"]):
         yield "pytest exited 1, but its JSON report hides which subtest failed; import the JUnit XML."

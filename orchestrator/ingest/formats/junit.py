@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Container
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
 from xml.parsers import expat
 
 from orchestrator.ingest.formats import longrepr
@@ -39,7 +39,9 @@ def names_test_module(classname: str) -> bool:
 
 
 def node_id(classname: str, name: str, file: str | None, classnames: Container[str]) -> str:
-    path, classes = _split_at_file(classname, file) or _split_by_names(classname, classnames)
+    path, classes = (
+        _split_at_file(classname, file) or _split_below_file(classname, file) or _split_by_names(classname, classnames)
+    )
     return "::".join([path, *classes, name])
 
 
@@ -63,12 +65,34 @@ def _split_at_file(classname: str, file: str | None) -> tuple[str, list[str]] | 
     return file, classname[len(module) :].split(".") if len(classname) > len(module) else []
 
 
+def _split_below_file(classname: str, file: str | None) -> tuple[str, list[str]] | None:
+    """PyTorch and unittest-xml-reporting leave the module, or its folders, out of the class name."""
+    file = (file or "").replace("\\", "/").removeprefix("./")
+    if not file.endswith(".py"):
+        return None
+    parts = classname.removeprefix("__main__.").split(".") if classname else []
+    if parts and all(map(_names_class, parts)):
+        return file, parts
+    # Under --pyargs, pytest's own class names lack the way to the package too, and so do its ids.
+    if file.startswith(("../", "/")) or "-packages/" in file:
+        return None
+    module = dotted(file).split(".")
+    for length in range(min(len(parts), len(module)), 0, -1):
+        if parts[:length] == module[-length:]:
+            return file, parts[length:]
+    return None if parts else (file, [])
+
+
+def _names_class(part: str) -> bool:
+    return part.lstrip("_")[:1].isupper()
+
+
 def _split_by_names(classname: str, classnames: Container[str]) -> tuple[str, list[str]]:
     if not classname:
         return "", []
     parts = classname.split(".")
     end = len(parts)
-    while end > 1 and parts[end - 1].lstrip("_")[:1].isupper():
+    while end > 1 and _names_class(parts[end - 1]):
         end -= 1
     if end > 1 and parts[end - 1] in _OTHER_SUFFIXES:
         return f"{_FOLDER_DOT.sub('/', '.'.join(parts[: end - 1]))}.{parts[end - 1]}", parts[end:]
@@ -142,20 +166,32 @@ def read(text: str) -> Account:
         raise NotAReport("JUnit XML of another tool than pytest; write it with pytest --junitxml=FILE")
     modules = {case.attributes.get("classname", "") for case in document.cases}
     results, problems = [], []
+    namesakes = _namesakes(document.cases)
     for case in _without_reruns(document.cases):
         if not case.attributes.get("name"):
             problems.append("pytest was interrupted in the middle of a test.")
         elif (case.attributes.get("classname"), case.attributes["name"]) == ("pytest", "internal"):
             problems.append("pytest stopped with an internal error.")
         else:
-            results.extend(_results(case, modules))
+            results.extend(_results(case, modules, namesakes))
     # A failure followed by a failed teardown repeats the test case.
     return Account(merge_results(results, ()), problems, _started_at(document))
 
 
+def _namesakes(cases: list[_Case]) -> set[str]:
+    """Class names under which one test name comes from several files. Such a class name holds no module."""
+    files: dict[tuple[str, str | None], str] = {}
+    found = set()
+    for case in cases:
+        classname, file = case.attributes.get("classname", ""), case.attributes.get("file")
+        if file and files.setdefault((classname, case.attributes.get("name")), file) != file:
+            found.add(classname)
+    return found
+
+
 def _without_reruns(cases: list[_Case]) -> list[_Case]:
     """A try that was run again looks like a pass."""
-    keys = [(case.suite, case.attributes.get("classname"), case.attributes.get("name")) for case in cases]
+    keys = [(case.suite, *map(case.attributes.get, ("file", "classname", "name"))) for case in cases]
     last = dict(zip(keys, cases, strict=True))
     return [case for key, case in zip(keys, cases, strict=True) if case.verdicts or case is last[key]]
 
@@ -164,19 +200,25 @@ def _is_from_pytest(document: _Document) -> bool:
     """`junit_suite_name` can replace the name, and then Python's module names tell."""
     return any(suite.get("name") in ("pytest", "pytest tests") for suite in document.suites) or any(
         "status" not in case.attributes
-        and names_test_module(case.attributes.get("classname") or case.attributes.get("name", ""))
+        and (
+            names_test_module(case.attributes.get("classname") or case.attributes.get("name", ""))
+            or case.attributes.get("file", "").endswith(".py")
+        )
         for case in document.cases
     )
 
 
-def _results(case: _Case, modules: set[str]) -> list[Result]:
+def _results(case: _Case, modules: set[str], namesakes: set[str]) -> list[Result]:
     attributes = case.attributes
     collector = any(verdict.message in ("collection failure", "collection skipped") for verdict in case.verdicts)
     classname, name = attributes.get("classname", ""), _unescaped(attributes["name"])
+    file = attributes.get("file")
     if collector and not classname:
-        test = collector_id(name, attributes.get("file"))
+        test = collector_id(name, file)
+    elif file and classname in namesakes and not _split_below_file(classname, file):
+        test = "::".join(filter(None, [file, classname, name]))
     else:
-        test = node_id(classname, name, attributes.get("file"), modules)
+        test = node_id(classname, name, file, modules)
     duration = _seconds(attributes.get("time", ""))
     if not case.verdicts:
         return [Result(test, Outcome.PASSED, duration=duration)]
@@ -222,10 +264,10 @@ def _seconds(text: str) -> float:
 
 
 def _started_at(document: _Document) -> datetime | None:
-    """Older pytest writes the local time without its zone, which is no point in time."""
+    """Older pytest writes the local time without its zone. Read as UTC, it still tells one night from the next."""
     stamp = next((suite["timestamp"] for suite in document.suites if "timestamp" in suite), "")
     try:
         started = datetime.fromisoformat(stamp)
     except ValueError:
         return None
-    return started if started.tzinfo and 1970 < started.year < 9999 else None
+    return started.replace(tzinfo=started.tzinfo or UTC) if 1970 < started.year < 9999 else None

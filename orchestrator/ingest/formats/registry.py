@@ -10,6 +10,7 @@ from orchestrator.model.results import Account
 
 
 class Format(NamedTuple):
+    name: str
     recognises: Callable[[str], bool]
     read: Callable[[str], Account]
     exact_ids: bool = True
@@ -17,10 +18,10 @@ class Format(NamedTuple):
 
 # Where reports of one run disagree on a reason, the earlier format wins.
 FORMATS = (
-    Format(plugin.recognises, plugin.read),
-    Format(json_report.recognises, json_report.read),
-    Format(junit.recognises, junit.read, exact_ids=False),
-    Format(reader.recognises, reader.read),
+    Format("journal", plugin.recognises, plugin.read),
+    Format("json", json_report.recognises, json_report.read),
+    Format("junit", junit.recognises, junit.read, exact_ids=False),
+    Format("log", reader.recognises, reader.read),
 )
 
 

@@ -1,18 +1,20 @@
 """Stores a report from another CI as a job."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from orchestrator.ingest.archives import describe
 from orchestrator.ingest.merge import merge_results
-from orchestrator.ingest.reports import read_facts, read_reports
+from orchestrator.ingest.reports import read_facts, read_reports, stored_shards
+from orchestrator.ingest.shards import Shard, check_shards, share_tests
 from orchestrator.model.environment import environment_from_facts
 from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
 from orchestrator.model.job import Status
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import MAIN, ArtifactKind, Job, Run, RunKind
-from orchestrator.model.results import Account
+from orchestrator.model.results import Account, Result
 from orchestrator.service.farm import Farm
 from orchestrator.store import attempts, jobs, results, runs
 from orchestrator.store.database import Connection
@@ -41,7 +43,7 @@ class Stored:
 
 
 def import_report(farm: Farm, file: Path, facts_file: Path | None, to: Destination) -> Stored:
-    """Different files for one label, suite and environment are shards of one job."""
+    """Different files for one label, suite and environment are shards of one job, unless they repeat each other."""
     _check(to)
     given_facts = read_facts(facts_file) if facts_file else None
     imported = read_reports(file)
@@ -53,7 +55,15 @@ def import_report(farm: Farm, file: Path, facts_file: Path | None, to: Destinati
         known = attempts.artifact_digests(connection, job.id)
         new_files = [file for file in files if file.digest not in known]
         if new_files:
-            _add_shard(connection, job, imported.account, to.partial)
+            shards = {it.digest: shard for it, shard in zip(files, imported.shards, strict=True)}
+            stored = results.results_of(connection, job.id) if job.counts else []
+            try:
+                _check_same_machine(jobs.facts_of(connection, job.id) or Facts(), facts)
+                notes = _check_no_repeat(connection, job, stored, [shards[it] for it in shards if it not in known])
+            except BadInput as error:
+                raise BadInput(describe((str(file), f"--label {to.label}"), error)) from None
+            account = replace(imported.account, notes=[*imported.account.notes, *notes])
+            _add_shard(connection, job, stored, account, to.partial)
             attempts.add_artifacts(connection, job.id, 0, new_files)
         new_facts = bool(facts) and not jobs.facts_of(connection, job.id)
         if new_facts:
@@ -91,8 +101,26 @@ def _job_for(connection: Connection, run: Run, to: Destination, facts: Facts) ->
     return jobs.add_job(connection, run, to.suite, environment, status=Status.COMPLETE, partial=to.partial)
 
 
-def _add_shard(connection: Connection, job: Job, account: Account, partial: bool) -> None:
-    merged = merge_results(results.results_of(connection, job.id), account.results) if job.counts else account.results
+def _check_same_machine(stored: Facts, new: Facts) -> None:
+    """Shards may run on several machines of one kind. What either's facts leave out is no difference."""
+    theirs, ours = environment_from_facts("", stored), environment_from_facts("", new)
+    for axis in ("platform", "python", "device"):
+        if (was := getattr(theirs, axis)) and (now := getattr(ours, axis)) and was != now:
+            raise BadInput(f"its {axis} is {now}, but that of the job's other shards is {was}; give it its own --env")
+
+
+def _check_no_repeat(connection: Connection, job: Job, stored: list[Result], new: list[Shard]) -> list[str]:
+    """Stored results have lost their formats and times, so where tests overlap the reports are read again."""
+    if not stored or not share_tests(stored, [result for shard in new for result in shard.account.results]):
+        return []
+    reports = attempts.artifacts_of(connection, job.id, ArtifactKind.REPORT)
+    earlier = list(stored_shards(attempts.artifact_content(connection, report.id) for report in reports))
+    # Where the reports are gone, as after `farm gc`, the results stand in for them.
+    return check_shards(earlier or [Shard("", new[0].format, Account(stored))], new)
+
+
+def _add_shard(connection: Connection, job: Job, stored: list[Result], account: Account, partial: bool) -> None:
+    merged = merge_results(stored, account.results) if stored else account.results
     results.put_results(connection, job, merged)
     put_outlines(connection, job.id, account.outlines)
     detail = "; ".join(filter(None, [job.detail, *account.problems]))
@@ -101,6 +129,7 @@ def _add_shard(connection: Connection, job: Job, account: Account, partial: bool
         job.id,
         status=Status.INCOMPLETE if detail else Status.COMPLETE,
         detail=detail,
+        notes=list(dict.fromkeys([*job.notes, *account.notes])),
         partial=job.partial or partial,
         seconds=sum(result.duration for result in merged),
     )

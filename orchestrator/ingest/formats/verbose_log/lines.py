@@ -49,6 +49,8 @@ class Progress:
     started: list[str] = field(default_factory=list)
     crashed: set[str] = field(default_factory=set)
     selected: int | None = None
+    skipped_collectors: int | None = None
+    """As the header counts them. Under xdist it doesn't."""
     root: str = ""
 
 
@@ -86,6 +88,9 @@ def _read_header(lines: list[str]) -> Progress:
         elif found := _COLLECTED.match(line):
             deselected = re.search(r"(\d+) deselected", found[2] or "")
             progress.selected = int(found[1] or found[3] or found[4]) - (int(deselected[1]) if deselected else 0)
+            if found[1]:
+                skipped = re.search(r"(\d+) skipped", found[2])
+                progress.skipped_collectors = int(skipped[1]) if skipped else 0
             break
     return progress
 

@@ -12,10 +12,10 @@ from orchestrator.ingest.formats.verbose_log import lines
 from orchestrator.ingest.formats.verbose_log.lines import FAILED_IN_THREADS, Event, Progress, SkipGroup, read_progress
 from orchestrator.ingest.formats.verbose_log.sessions import HEADER, PROGRESS, SUMMARY, Session, sessions
 from orchestrator.ingest.formats.verbose_log.skips import skip_results, whole_remark
-from orchestrator.ingest.merge import merge_results
+from orchestrator.ingest.merge import hidden_skip_notes, merge_results
 from orchestrator.ingest.text import NotAReport
 from orchestrator.model.errors import BadInput
-from orchestrator.model.results import FAILING, Account, Outcome, Result
+from orchestrator.model.results import FAILING, PASSING, Account, Outcome, Result
 from pytest_cuda_farm.nodeids import file_of
 
 _TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|call|teardown) of ")
@@ -34,6 +34,9 @@ _WORD_OF = {
     "errors": "ERROR",
 }
 _INTERRUPTIONS = ("Interrupted", "KeyboardInterrupt", "_pytest.outcomes.Exit")
+_WORKERS_DISAGREE = re.compile(
+    r"_++ ERROR collecting gw\d++ _++|ERROR gw\d++(?: - .*)?|Different tests were collected .*"
+)
 _NOT_VERBOSE = "pytest didn't name its tests in this log; run it with -v -rfExXs, or import its JUnit XML"
 
 
@@ -185,7 +188,7 @@ def recognises(text: str) -> bool:
 def read(text: str) -> Account:
     results: list[Result] = []
     problems: list[str] = []
-    verbose = unnamed = 0
+    verbose = unnamed = unnamed_modules = 0
     for session in sessions(text):
         progress = read_progress(session.sections[PROGRESS])
         if session.counts is None and progress.started:
@@ -199,12 +202,34 @@ def read(text: str) -> Account:
             verbose += 1
             found = SessionReader(session, progress).results()
             problems.extend(_problems(session, session.counts, progress, found))
+            unnamed_modules += _unnamed_skips(session.counts, progress, found)
             results.extend(found + _in_flight(progress, found))
     if not verbose:
         raise NotAReport(f"{_NOT_VERBOSE}; if it did run with -v, the log is cut short")
     if unnamed:
         problems.append(f"The log holds {unnamed} more pytest session(s), cut short or without -v.")
-    return Account(merge_results(results, ()), problems)
+    skipped = {result.id for result in results if result.outcome is Outcome.SKIPPED}
+    notes = hidden_skip_notes(skipped & {result.id for result in results if result.outcome in PASSING})
+    if unnamed_modules:
+        notes.append(
+            f"pytest skipped {unnamed_modules:,} module(s) in collection that the log doesn't name; "
+            "run it with -rs --no-fold-skipped, or import its JUnit XML."
+        )
+    return Account(merge_results(results, ()), problems, notes=notes)
+
+
+def _unnamed_skips(counts: dict[str, int], progress: Progress, results: list[Result]) -> int:
+    """Without -rs a skipped module is only counted, and with it one that a helper skipped has the helper's name."""
+    skipped = progress.skipped_collectors
+    if skipped is None:
+        skipped = counts.get("skipped", 0) - sum("SKIP" in event.word for event in progress.events)
+    return max(skipped - sum(result.collector and result.outcome is Outcome.SKIPPED for result in results), 0)
+
+
+def _workers_disagree(session: Session) -> bool:
+    """xdist then runs nothing, and prints no banner."""
+    lines = (*session.sections["ERRORS"], *session.sections[SUMMARY])
+    return any(map(_WORKERS_DISAGREE.fullmatch, lines))
 
 
 def _ran_tests(session: Session, counts: dict[str, int], progress: Progress) -> bool:
@@ -212,7 +237,7 @@ def _ran_tests(session: Session, counts: dict[str, int], progress: Progress) -> 
     if any(counts.get(word) for word in ("passed", "failed", "xfailed", "xpassed")):
         return True
     others = sum(counts.get(word, 0) for word in ("skipped", "error", "errors"))
-    return not session.banners and 0 < (progress.selected or 0) <= others
+    return not (session.banners or _workers_disagree(session)) and 0 < (progress.selected or 0) <= others
 
 
 def _counted_as(word: str) -> str:
@@ -234,7 +259,7 @@ def _in_flight(progress: Progress, results: list[Result]) -> list[Result]:
 def _problems(session: Session, counts: dict[str, int], progress: Progress, results: list[Result]) -> Iterator[str]:
     counted = Counter({word: counts[name] for name, word in _WORD_OF.items() if name in counts})
     broke = any(line.startswith("INTERNALERROR>") for lines in session.sections.values() for line in lines)
-    _check_counts(counted, progress, stopped=broke or bool(session.banners))
+    _check_counts(counted, progress, stopped=broke or bool(session.banners) or _workers_disagree(session))
     if broke:
         yield "pytest stopped with an internal error."
     for banner in session.banners:
