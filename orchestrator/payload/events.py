@@ -82,8 +82,8 @@ class FailureSeen(Record):
     """The running test has failed, and its process may not live to send the result."""
 
     kind = "failure"
-    result: str
-    """As JSON."""
+    result: str | None
+    """As JSON. None takes it back, as for an exception that turned out to be expected."""
 
 
 @dataclass(frozen=True)

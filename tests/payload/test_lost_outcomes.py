@@ -113,8 +113,26 @@ def test_a_failure_outlives_its_process(found, request):
     assert result.outcome == ("failed" if "-n0" in request.node.name else "crashed")
 
 
-def test_a_failure_outlives_an_exit_in_its_teardown(tmp_path):
-    source = "import pytest\ndef test_x(request):\n request.addfinalizer(lambda: pytest.exit('bye')); int('x')"
-    first, second = failure_messages(results(run_job(tmp_path, {"test_a.py": source}))["test_x"].reason)
-    assert first.startswith("ValueError")
-    assert second == "The test ended pytest: Exit: bye"
+def test_a_failure_outlives_a_hook_or_teardown_that_ends_the_process(tmp_path):
+    conftest = """
+        import os, pytest
+        def pytest_runtest_makereport(item, call):
+            if call.excinfo and item.name == "test_killed": os._exit(1)
+            if call.excinfo and item.name == "test_exited": pytest.exit("bye")
+    """
+    source = """
+        import os, pytest
+        def test_killed(): raise KeyError("k")
+        def test_exited(): raise KeyError("k")
+        def test_teardown(request): request.addfinalizer(lambda: pytest.exit("bye")); raise KeyError("k")
+        @pytest.mark.xfail
+        def test_expected(request): request.addfinalizer(lambda: os._exit(1)); raise KeyError("k")
+    """
+    found = results(run_job(tmp_path, {"conftest.py": conftest, "test_a.py": source}))
+    assert {result.outcome for result in found.values()} == {"crashed"}
+    assert {name: failure_messages(result.reason) for name, result in found.items()} == {
+        "test_killed": ["KeyError: 'k'", "The process exited with status 1 during call"],
+        "test_exited": ["KeyError: 'k'", "The test ended pytest: Exit: bye"],
+        "test_teardown": ["KeyError: 'k'", "The test ended pytest: Exit: bye"],
+        "test_expected": ["The process exited with status 1 during teardown"],
+    }

@@ -82,7 +82,7 @@ class PytestProcess:
                 if event.name == "setup":  # each rerun has the whole limit
                     self.node.since, self.node.failure = now, None
             case FailureSeen() if self.node:
-                self.node.failure = ResultRecord.from_json(event.result)
+                self.node.failure = ResultRecord.from_json(event.result) if event.result else None
             case TimerSet() if self.node:
                 self.node.timer = event.seconds
             case Idle() | ResultRecord():

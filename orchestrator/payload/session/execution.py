@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Generator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import pytest
 
-from pytest_cuda_farm.journal import ResultRecord, followed_by
-from pytest_cuda_farm.record.causes import breaks_capture, raised_in
+from pytest_cuda_farm.journal import FAILING, ResultRecord, followed_by
+from pytest_cuda_farm.record.causes import breaks_capture, is_failure, raised_in
 from pytest_cuda_farm.record.recorder import Recorder
 
 from ..events import (
@@ -34,7 +35,9 @@ class ExecutionHooks:
         self._recorder = recorder
         self._marker = marker
         self._gpu = None if job.plan.simulator else GpuHealth(synchronize=marker is not None)
-        recorder.on_failure = lambda _, verdict: self._events.write(FailureSeen(verdict.as_json()))
+        self._unreported: ResultRecord | None = None
+        """The test's result if it ended now, between an exception and its report. Some hooks end the process there."""
+        recorder.on_failure = lambda report, verdict: self._send_failure()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
@@ -47,7 +50,7 @@ class ExecutionHooks:
             return (yield)
         except (pytest.exit.Exception, KeyboardInterrupt) as error:
             ending = recorder.describe.escape(item, "crashed", "The test ended pytest", error)
-            recorder.verdict = followed_by(recorder.verdict, ending)
+            recorder.verdict = followed_by(self._unreported or recorder.verdict, ending)
             self._retire(item, f"{test} ended pytest")
             raise
         except Exception as error:
@@ -57,6 +60,7 @@ class ExecutionHooks:
             self._retire(item, f"pytest failed on {test}: {error!r}")
             return True
         finally:
+            self._unreported = None
             self._conclude(item, test)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -84,10 +88,34 @@ class ExecutionHooks:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         raised = raised_in(call)
+        # pytest keeps a TestCase's exceptions aside until one of its own hooks has run.
+        kept_aside = getattr(item, "_excinfo", None)
+        with suppress(Exception):
+            self._note_exception(item, kept_aside[0].value if kept_aside else raised)
         report = yield
         if raised is not None and breaks_capture(raised) and not item.session.shouldstop:
             self._retire(item, f"{self._job.id_of(item)} closed the files in which pytest captures output")
         return report
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True, specname="pytest_runtest_call")
+    def pytest_runtest_call_innermost(self, item: pytest.Item) -> Generator[None, Any, None]:
+        self._note_exception(item, (yield).exception)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self) -> None:
+        if self._unreported:
+            self._send_failure()
+
+    def _note_exception(self, item: pytest.Item, error: BaseException | None) -> None:
+        if error is not None and is_failure(error) and not self._unreported:
+            with suppress(Exception):
+                failure = self._recorder.describe.escape(item, "failed", None, error)
+                self._unreported = followed_by(self._recorder.verdict, failure)
+                self._events.write(FailureSeen(self._unreported.as_json()))
+
+    def _send_failure(self) -> None:
+        verdict, self._unreported = self._recorder.verdict, None
+        self._events.write(FailureSeen(verdict.as_json() if verdict and verdict.outcome in FAILING else None))
 
     def _conclude(self, item: pytest.Item, test: str) -> None:
         self._job.send_outlines(self._recorder.new_outlines())

@@ -58,12 +58,12 @@ class Describer:
             return replace(self._skip(report, error), collector=True)
         return replace(self._failure("error", report, error and _unwrapped(error)), collector=True)
 
-    def escape(self, item: pytest.Item, outcome: str, reason: str, error: BaseException) -> ResultRecord:
+    def escape(self, item: pytest.Item, outcome: str, reason: str | None, error: BaseException) -> ResultRecord:
         """For an exception that pytest didn't turn into a report."""
         return ResultRecord(
             item.nodeid,
             outcome,
-            reason=f"{reason}: {self.summary(error)}",
+            reason=": ".join(filter(None, [reason, self.summary(error)])),
             cause=self._cause(error),
             location=self._location(error),
             traceback=shorten("".join(traceback.format_exception(error)), TRACEBACK_LIMIT),
@@ -131,6 +131,10 @@ def error_in(report: pytest.CollectReport) -> BaseException | None:
     """Only the process that collected has it."""
     call = getattr(report, "call", None)
     return call.excinfo.value if call and call.excinfo else None
+
+
+def is_failure(error: BaseException | None) -> bool:
+    return error is not None and not isinstance(error, (*_VERDICTS, pytest.exit.Exception, KeyboardInterrupt))
 
 
 def raised_in(call: pytest.CallInfo[None]) -> BaseException | None:
