@@ -60,7 +60,9 @@ class Subject:
     """`--without` removed a package, so the tests that need it are meant to skip."""
     narrowed: bool = False
     """Its user chose tests, as with `-k`. The jobs of `farm check` count as full even so."""
-    _judgements: dict[str, Judgement] = field(default_factory=dict, init=False, repr=False, compare=False)
+    _judgements: dict[tuple[str, str | None], Judgement] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def is_full(self) -> bool:
@@ -106,7 +108,7 @@ class Subject:
         return results
 
     def judge(self, result: Result) -> Judgement:
-        reason = result.reason or ""
-        if reason not in self._judgements:
-            self._judgements[reason] = judge(reason, self.facts, self.skips)
-        return self._judgements[reason]
+        key = reason, condition = result.reason or "", result.work.condition if result.work else None
+        if key not in self._judgements:
+            self._judgements[key] = judge(reason, self.facts, self.skips, condition)
+        return self._judgements[key]

@@ -53,8 +53,11 @@ def names_test(patterns: Sequence[str], test: str) -> bool:
 def choose_lifts(skipped: Sequence[Result], spec: JobSpec, facts: Facts, selection: Selection) -> Lifts:
     skips, lifts = spec.suite.skips, Lifts({}, {})
     is_careful = not selection and bool(spec.gpus or (facts.get("gpus") and not facts.get("simulator")))
-    reasons = {result.reason or "" for result in skipped} if is_careful else set()
-    false_reasons = {reason for reason in reasons if judge(reason, facts, skips).verdict is Verdict.CONTRADICTED}
+
+    def is_false(result: Result) -> bool:
+        condition = result.work.condition if result.work else None
+        return judge(result.reason or "", facts, skips, condition).verdict is Verdict.CONTRADICTED
+
     for result in skipped:
         if names_test(skips.never_lift, result.id):
             lifts.refused[result.id] = "the suite lists it under skips.never_lift"
@@ -62,7 +65,7 @@ def choose_lifts(skipped: Sequence[Result], spec: JobSpec, facts: Facts, selecti
             lifts.refused[result.id] = NOT_SELECTED
         elif result.collector:
             lifts.refused[result.id] = "it skips itself at import, so there is no condition to lift"
-        elif is_careful and result.reason not in false_reasons:
+        elif is_careful and not is_false(result):
             lifts.refused[result.id] = ON_A_GPU
         else:
             lifts.allowed[result.id] = (result.reason or "") if is_careful or selection.reasons else None

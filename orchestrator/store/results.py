@@ -78,12 +78,16 @@ def put_results(connection: Connection, job: Job, new: Sequence[Result], attempt
     update_job(connection, job.id, counts=counts, collected=sum(counts.values()))
 
 
-def results_of(connection: Connection, job_id: int, *, test: str | None = None) -> list[Result]:
+def results_of(
+    connection: Connection, job_id: int, *, test: str | None = None, outcome: Outcome | None = None
+) -> list[Result]:
     """In order of id. With `test`, that one result or none."""
     query = (
         f"SELECT node_id, outcome, milliseconds, collector, work_id, {_REMARK_COLUMNS}"
         " FROM results JOIN tests ON tests.id = test_id LEFT JOIN remarks ON remarks.id = remark_id WHERE job_id = ?"
     )
+    if outcome is not None:
+        query += f" AND outcome = {CODES[outcome]}"
     if test is None:
         rows = connection.exec_driver_sql(f"{query} ORDER BY node_id", (job_id,)).all()
     else:

@@ -9,6 +9,7 @@ from orchestrator.audit.claims import check_meanings, judge
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import Meaning, Skips
+from tests.support.payload import results, run_job
 
 HOPPER = {
     "name": "NVIDIA H100 PCIe",
@@ -31,6 +32,8 @@ FACTS = {
         "cuda-bindings": "13.3.0",
         "cupy-cuda13x": "14.1.0",
         "numpy": "2.3.1",
+        "nvidia-cudnn-cu13": "9.12.0.46",
+        "wheel": "0.45",
         "python-magic": "0.4",
         "pyyaml": "6.0",
         "torch": "2.9.0+cu130",
@@ -98,6 +101,27 @@ CONTRADICTED = """
     Windows does not support fork
     needs nvcc to build the helper
     needs CC 8.0+ to use async copies
+    the scan kernel hangs on ROCm
+    HIP has no cooperative scan
+    Intel XPU lacks this intrinsic
+    rounding differs on MI300: one ulp off
+    needs a CUDA or ROCm device
+    Windows: the pipe is opened differently
+    on macOS, the loader caches handles
+    macOS uses another loader
+    needs a GPU with FP8 and TMA support
+    this GPU doesn't support bfloat16
+    TMA is unavailable
+    the scan (two-pass) needs sm_80+ for BF16
+    not supported on Blackwell
+    needs an A100
+    CUDA 11 is unsupported
+    Python 3.9 is not supported
+    PyTorch < 2.2 has no such hook
+    needs a CUDA-enabled PyTorch
+    YAML is missing
+    needs python-magic
+    cuDNN 9.1+ is needed
 """
 CONFIRMED = """
     needs Blackwell
@@ -131,6 +155,9 @@ CONFIRMED = """
     needs numpy < 2
     needs nvcc and cuobjdump
     Windows only
+    ROCm only
+    needs an XPU
+    needs NVFP4 support
     not supported on Linux
     set CUDA_PATH to run this test
     needs RUN_SLOW=1
@@ -169,7 +196,7 @@ NOT_CONTRADICTED = """
     device is not set
     does not require a GPU
     flaky; needs a GPU
-    needs torch with CUDA
+    needs torch with NCCL
     needs torch nightly
     needs numpy 1.26
     numpy<2
@@ -189,6 +216,18 @@ NOT_CONTRADICTED = """
     RUN_SLOW is not enabled
     checks the message shown if CUDA is not available
     this works in the simulator
+    the kernel needs fp16
+    bf16 is not supported
+    FP8 is not available for this layout
+    TMA is not supported for odd strides
+    overlapping windows are not supported
+    reproduces a bug on Windows
+    hangs on Windows and in containers
+    we are not on ROCm
+    ROCm kernels were not built
+    not supported under MPS
+    CUDA 13.1 is unsupported
+    needs wheel
 """
 
 
@@ -253,7 +292,17 @@ def test_without_facts_everything_is_unknown():
         ("needs a conda toolkit", {"libraries": {"nvvm": {"found_via": "conda"}}}, "contradicted"),
         ("could not import 'magic'", {}, "unknown"),
         ("could not import 'tkinter'", {}, "unknown"),
-        ("cuDNN is not available", {}, "unknown"),
+        ("cuFFT is not available", {}, "unknown"),
+        ("needs two CUDA devices", {"gpus": [HOPPER] * 8}, "contradicted"),
+        ("needs a pair of Hopper GPUs", {"gpus": [HOPPER] * 8}, "contradicted"),
+        ("needs sixteen GPUs", {"gpus": [HOPPER] * 8}, "confirmed"),
+        ("needs exactly two GPUs", {"gpus": [HOPPER] * 8}, "confirmed"),
+        ("needs FP8 support", {"gpus": [TURING]}, "confirmed"),
+        ("needs FP8 support", {"gpus": [{"compute_capability": "8.9"}]}, "unknown"),
+        ("broken on ROCm", {"binaries": {"hipcc": True}}, "unknown"),
+        ("broken on ROCm", {"packages": {"torch": "2.9.0+rocm6.4"}}, "unknown"),
+        ("broken on ROCm", {"gpus": []}, "unknown"),
+        ("broken on ROCm", {"gpus": [], "binaries": {"hipcc": False, "rocminfo": False}}, "contradicted"),
     ],
 )
 def test_every_reading_counts(reason, change, expected):
@@ -276,6 +325,72 @@ def test_every_reading_counts(reason, change, expected):
 )
 def test_on_the_simulator(reason, expected):
     assert verdict(reason, SIMULATOR) == expected
+
+
+@pytest.mark.parametrize(
+    ("reason", "condition", "expected"),
+    [
+        ("needs sm_80", "capability != (8, 0)", "confirmed"),
+        ("needs sm_80", "not (torch.cuda.get_device_capability()[0] == 8)", "confirmed"),
+        ("needs sm_80", "cc not in [(8, 0), (8, 6)]", "confirmed"),
+        ("needs sm_80", "wide and level() != (8, 0)", "unknown"),
+        ("needs sm_80", "(8, 0) > capability", "contradicted"),
+        ("needs sm_90", "capability != (9, 0)", "contradicted"),
+        ("needs a GPU", "not has_gpu()", "contradicted"),
+        ("needs a GPU", "status != 0", "contradicted"),
+        ("needs a GPU", "not valid (", "contradicted"),
+        ("needs a GPU", "device == 'cpu'", "unknown"),
+        ("needs a GPU", "not has_gpu() or size > 4", "unknown"),
+        ("needs a GPU", "x or " * 100 + "x", "unknown"),
+        ("needs a GPU", "not torch.cuda.is_available() or torch.cuda.device_count() < 2", "confirmed"),
+        ("Linux only", "sys.platform.startswith('linux')", "contradicted"),
+        ("no can do", "os.name == 'nt' or torch.version.hip is not None", "contradicted"),
+        ("no can do", "cc < (8, 0)", "unknown"),
+        ("needs PyTorch 1.9", "torch_version < Version('1.9')", "contradicted"),
+    ],
+)
+def test_condition_is_read_with_the_words(reason, condition, expected):
+    assert judge(reason, FACTS, Skips(), condition).verdict == expected
+
+
+GUARDED = """
+    import unittest, pytest
+    from marks import needs_level
+    LEVEL = 9
+    @pytest.mark.skipif(LEVEL < 1, reason="other")
+    @pytest.mark.skipif(LEVEL != 8, reason=f"level {LEVEL}")
+    def test_mark(): pass
+    @needs_level
+    def test_named(): pass
+    def test_call():
+        if LEVEL:
+            if LEVEL < 5: pass
+            else: pytest.skip("high")
+    def test_helper():
+        if LEVEL: pytest.importorskip("no_such_module")
+    def test_passes(): pass
+    @unittest.skipUnless(LEVEL == 8, "eight")
+    class TestU(unittest.TestCase):
+        def test_class(self): pass
+"""
+
+
+def test_a_job_records_the_condition_of_each_skip(tmp_path):
+    files = {
+        "marks.py": "import pytest\nneeds_level = pytest.mark.skipif(2 > 1, reason='named')",
+        "test_a.py": GUARDED,
+        "test_b.py": "import pytest\nif 3 > 1: pytest.skip('all', allow_module_level=True)",
+    }
+    found = results(run_job(tmp_path, files))
+    assert {name: result.work and result.work.condition for name, result in found.items()} == {
+        "test_mark": "LEVEL != 8",
+        "test_named": "2 > 1",
+        "test_call": "LEVEL and (not LEVEL < 5)",
+        "test_helper": None,
+        "test_passes": None,
+        "TestU::test_class": "not (LEVEL == 8)",
+        "test_b.py": "3 > 1",
+    }
 
 
 @pytest.mark.parametrize("facts", [FACTS, {}])

@@ -90,7 +90,8 @@ def version_term(
             avoided=f"{subject} {outside}".replace(" not ", " other than "),
         )
 
+    up_to = condition(Bound("<=", version))
     if operator:
-        return Term(sort_of(operator), condition(Bound(operator, version)))
+        return Term(sort_of(operator), condition(Bound(operator, version)), up_to=up_to)
     minimum = Bound(">=", version, ceiling=None if open_ended else (version[0] + 1,))
-    return Term(Sort.POINT, condition(minimum), condition(replace(minimum, operator="==", ceiling=None)))
+    return Term(Sort.POINT, condition(minimum), condition(replace(minimum, operator="==", ceiling=None)), up_to=up_to)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 
 from orchestrator.audit.claims.kinds.cuda import SIMULATOR
+from orchestrator.audit.claims.kinds.gpu_count import A_GPU
 from orchestrator.audit.claims.logic import (
     UNREAD,
     Claim,
@@ -16,7 +17,7 @@ from orchestrator.audit.claims.logic import (
     is_fully_read,
     negate,
 )
-from orchestrator.audit.claims.phrases import EVERY_SORT, HERE, PRESENT, TERM, Clause, PhraseReader
+from orchestrator.audit.claims.phrases import HERE, PRESENT, TERM, USUAL_SORTS, Clause, PhraseReader
 
 Read = Callable[[Clause, re.Match[str]], Claim]
 
@@ -30,17 +31,22 @@ _BE = r"(?: (?:is|are|was|were))?"
 _ON = r"(?:on|in|with|for|under|by|(?<=applies )to|(?<=applicable )to)"
 _RUNS = (
     r"(?:works?|runs?|supported|available|implemented|tested|valid|relevant|applicable|applies|enabled|meaningful"
-    r"|makes sense|possible|tests?|exists?|meant|intended|defined|present)"
+    r"|makes sense|possible|tests?|exists?|meant|intended|defined|present|compatible|support|needed|useful)"
 )
-_DEVICE = r"(?:the |this |current |the current )?(?:cuda )?(?:device|gpu|hardware)(?: \d+)?"
+_DEVICE = r"(?:the |this |current |the current )?(?:cuda )?(?:device|gpu|accelerator|hardware)(?: \d+)?"
 _MISSING = (
     rf"(?:not (?:be )?{PRESENT}|could not be (?:{PRESENT}|imported)|missing|unavailable|absent|unset|undefined"
     r"|not(?= [io]n ))"
 )
-_PURPOSE = r"(?: (?:to|for) [a-z_ ()-]+)?"
-_ABOUT_THE_TEST = re.compile(
-    r"\b(?:only|errors?|exceptions?|raises?|warns?|checks?|verif\w+|expects?|tests? that|fallback)\b"
+_PURPOSE = r"(?: (?:to|for) [\w\ue000-\uf8ff ()-]+)?"
+_OF_THE_GPU = re.compile(
+    rf"^{_DEVICE} |\b(?:device|gpu|accelerator|hardware|arch(?:itecture)?|machine|system|platform)"
+    r"(?: \d+| type| model)?$"
 )
+_ABOUT_THE_TEST = re.compile(
+    r"\b(?:only|errors?|exceptions?|raises?|warns?|checks?|verif\w+|expects?|tests? that|fallback|reproduc\w+)\b"
+)
+_PLACES = {Sort.PLATFORM, Sort.OLDER}
 _HEDGE = re.compile(r"\b(?:if|when|unless|except|whether|otherwise|but|however|although|instead)\b")
 
 
@@ -70,23 +76,37 @@ def _requirement(clause: Clause, match: re.Match[str]) -> Claim:
         return UNREAD
     if match.start("phrase") == 0 and match["phrase"].startswith("no "):
         return UNREAD
-    return negate(PhraseReader(clause).read(match["phrase"]))
+    # "The kernel needs FP16" is about its input.
+    of_the_test = re.fullmatch(r"(?:(?:this |the )?tests? )?", match.groupdict().get("head") or "")
+    exactly = match.string[: match.start("phrase")].endswith("assumes ")
+    return negate(PhraseReader(clause, exactly, set(Sort) if of_the_test else USUAL_SORTS).read(match["phrase"]))
 
 
 def _restriction(clause: Clause, match: re.Match[str]) -> Claim:
     """`only on X`. To run "under" or "in" a tool takes more than its presence."""
     inside = match.string[: match.start("phrase")].endswith((" under ", " in ", " for "))
-    reader = PhraseReader(clause, literal=True, sorts=EVERY_SORT - {Sort.THING} if inside else EVERY_SORT)
+    reader = PhraseReader(clause, literal=True, sorts=USUAL_SORTS - {Sort.THING} if inside else USUAL_SORTS)
     unmet = negate(reader.read(match["phrase"]))
+    terms = map(clause.term, re.findall(TERM, match["phrase"]))
     if " and " not in match["phrase"]:
         return unmet
+    if all(term.generation or term.required == A_GPU for term in terms):  # a GPU is of one kind
+        return negate(any_of(reader.operands(match["phrase"])))
     # "Only on Ada and Hopper" means either, "only on Linux and Hopper" both: decide only where the two agree.
     return any_of([negate(any_of(reader.operands(match["phrase"]))), all_of([unmet, UNREAD])])
 
 
+def _supports_only(clause: Clause, match: re.Match[str]) -> Claim:
+    """Of "CUDA" or a package, that may be said of a test's parameter."""
+    terms = [clause.term(mask) for mask in re.findall(TERM, match["phrase"])]
+    is_of_the_machine = all(term.generation or term.sort in {Sort.NEWER, Sort.PLATFORM} for term in terms)
+    claim = _restriction(clause, match)
+    return claim if is_of_the_machine else irrefutable(claim)
+
+
 def _label(clause: Clause, match: re.Match[str]) -> Claim:
     """`X only`, `X-specific`. Of a library or a package, that names a backend and not a thing to install."""
-    return negate(PhraseReader(clause, literal=True, sorts=EVERY_SORT - {Sort.THING}).read(match["phrase"]))
+    return negate(PhraseReader(clause, literal=True, sorts=USUAL_SORTS - {Sort.THING}).read(match["phrase"]))
 
 
 def _doubtful(read: Read) -> Read:
@@ -95,24 +115,37 @@ def _doubtful(read: Read) -> Read:
 
 def _absence(clause: Clause, match: re.Match[str]) -> Claim:
     """Whatever joins several things, one of them missing would explain the skip."""
-    return negate(all_of(_whole_operands(PhraseReader(clause), match["phrase"])))
+    if re.search(rf" for {TERM}$", match.string) and Sort.PLATFORM in clause.sorts(match.string[-1]):
+        return UNREAD
+    sorts = (
+        set(Sort) if re.search(r"(?:not |un)available", match.string) and " for " not in match.string else USUAL_SORTS
+    )
+    return negate(all_of(_whole_operands(PhraseReader(clause, sorts=sorts), match["phrase"])))
 
 
 def _all_absent(clause: Clause, match: re.Match[str]) -> Claim:
     return negate(any_of(_whole_operands(PhraseReader(clause), match["phrase"])))
 
 
+def _features(match: re.Match[str]) -> set[Sort]:
+    return {Sort.FEATURE, Sort.FORMAT} if _OF_THE_GPU.search(match.string) else {Sort.FEATURE}
+
+
 def _lacking_feature(clause: Clause, match: re.Match[str]) -> Claim:
-    return negate(all_of(_whole_operands(PhraseReader(clause, sorts={Sort.FEATURE}), match["phrase"])))
+    return negate(all_of(_whole_operands(PhraseReader(clause, sorts=_features(match)), match["phrase"])))
 
 
 def _lacking_device(clause: Clause, match: re.Match[str]) -> Claim:
-    reader = PhraseReader(clause, sorts={Sort.FEATURE, Sort.NEWER, Sort.POINT})
+    reader = PhraseReader(clause, sorts={*_features(match), Sort.NEWER, Sort.POINT})
     return negate(all_of(_whole_operands(reader, match["phrase"])))
 
 
 def _presence(clause: Clause, match: re.Match[str]) -> Claim:
-    return any_of(_whole_operands(PhraseReader(clause, literal=True), match["phrase"]))
+    """Where eight GPUs are there, so are two."""
+    is_versioned = any(
+        clause.term(mask).up_to or clause.term(mask).generation for mask in re.findall(TERM, match["phrase"])
+    )
+    return any_of(_whole_operands(PhraseReader(clause, literal=is_versioned), match["phrase"]))
 
 
 def _comparison(clause: Clause, match: re.Match[str]) -> Claim:
@@ -126,22 +159,51 @@ def _comparison(clause: Clause, match: re.Match[str]) -> Claim:
 
 def _exclusion(clause: Clause, match: re.Match[str]) -> Claim:
     """`not supported on X` claims that this is X."""
-    reader = PhraseReader(clause, literal=True, sorts=EVERY_SORT - {Sort.THING, Sort.FEATURE})
+    reader = PhraseReader(clause, literal=True, sorts=USUAL_SORTS - {Sort.THING, Sort.FEATURE})
     phrase = match["phrase"]
     claim = reader.read(phrase) if " + " in phrase else any_of(reader.operands(phrase))
     # "Fails on CUDA 12.4" names where the failure was seen, not everywhere that it happens.
-    vague = Sort.POINT in clause.sorts(phrase) or _ABOUT_THE_TEST.search(match.string)
-    return irrefutable(claim) if vague or not is_fully_read(claim) else claim
+    points = [term for term in map(clause.term, re.findall(TERM, phrase)) if term.sort is Sort.POINT]
+    is_defect = re.search(rf"\b{DEFECT}\b", match.string)
+    if (
+        (is_defect and any(term.literal for term in points))
+        or _ABOUT_THE_TEST.search(match.string)
+        or not is_fully_read(claim)
+    ):
+        return irrefutable(claim)
+    # A version that isn't supported may stand for those before it too.
+    earlier = [all_of([term.up_to or UNREAD, UNREAD]) for term in points if not term.generation]
+    return any_of([claim, *earlier])
 
 
 def _unsupported(clause: Clause, match: re.Match[str]) -> Claim:
     """`X is not supported`, which of "CUDA 13.1+" may as well mean that the driver is too old for it."""
-    return _exclusion(clause, match) if clause.sorts(match["phrase"]) <= {Sort.PLATFORM, Sort.OLDER} else UNREAD
+    terms = map(clause.term, re.findall(TERM, match["phrase"]))
+    is_old = (
+        (term.sort is Sort.POINT and term.up_to and not term.generation) or term.sort in _PLACES for term in terms
+    )
+    return _exclusion(clause, match) if all(is_old) else UNREAD
 
 
 def _platform_limit(clause: Clause, match: re.Match[str]) -> Claim:
     """`Windows has no fork` claims that this is Windows."""
-    return _exclusion(clause, match) if clause.term(match["phrase"]).sort is Sort.PLATFORM else UNREAD
+    term = clause.term(match["phrase"])
+    is_absence = re.search(r"not (?:be |seem |appear |exist)", match.string)
+    if term.sort not in _PLACES or is_absence:
+        return UNREAD
+    return (
+        irrefutable(term.required) if re.search(r"\b(?:and|or) .*\b(?:not|neither)\b", match.string) else term.required
+    )
+
+
+def _trouble_on_a_platform(clause: Clause, match: re.Match[str]) -> Claim:
+    """Whatever goes wrong `on Windows`, the reason claims that this is Windows."""
+    others = match.string[: match.start("phrase")] + " " + match.string[match.end("phrase") :]
+    if clause.sorts(match["phrase"]) != {Sort.PLATFORM} or Sort.PLATFORM in clause.sorts(others):
+        return UNREAD
+    claim = any_of(PhraseReader(clause, literal=True).operands(match["phrase"]))
+    is_trouble = others.strip() in {"on", "under"} or re.search(_TROUBLE, others)
+    return claim if is_trouble and not re.search(_ELSEWHERE, others) else UNREAD
 
 
 def _simulator_mention(clause: Clause, match: re.Match[str]) -> Claim:
@@ -173,13 +235,32 @@ def _frames(*table: tuple[str, Read]) -> list[tuple[re.Pattern[str], Read]]:
 _HEAD = r"(?P<head>(?:.* )??)"
 _PHRASE = r"(?P<phrase>.+?)"
 _UNFIT = (
-    rf"(?:not (?:yet |currently |fully )?(?:be )?(?:{_RUNS}|working|allowed|compatible|used|done|needed)(?: yet)?"
+    rf"(?:not (?:yet |currently |fully |always )?(?:be )?(?:{_RUNS}|working|allowed|used|done)(?: yet)?"
     rf"|unsupported|unavailable|unimplemented|incompatible|{DEFECT})"
+)
+
+_TROUBLE = (
+    rf"\b(?:{DEFECT}|no|not|unsupported|unavailable|issues?|problems?|errors?|wrong|incorrect|differ\w*|mismatch\w*"
+    r"|skip\w*|missing|lacks?|timeouts?|deadlocks?|oom|too|inaccurate|regress\w+|limit\w+|deprecated"
+    r"|incompatible|unimplemented)\b"
+)
+_ELSEWHERE = (
+    r"\b(?:only|or|and|also|too$|even|like|as|than|from|other|outside|except|requires?|needs?|expects?|verif\w+|checks?"
+    r"|tests? (?:for|that|of)|covers?|reproduc\w+|regression test|specific"
+    r"|not running|(?:are|is) not on)\b|^not on "
+)
+"""Words by which the platform may be the one that the test wants, or one of several."""
+_TERMS = rf"{TERM}(?:(?:/|,? and |,? or |, ){TERM})*"
+_ADVERB = r"(?:(?:currently|still|often|sometimes|may|might|seems to) )?"
+_LIMITED = (
+    r"(?:(?:does|do|can|will|did) not|ha(?:s|ve) (?:no|(?:\w+ ){0,3}(?:bugs?|issues?|problems?))|lacks?|fails?|hangs?"
+    r"|crashes|segfaults|uses|runs out|behaves|gives|produces|is (?:too slow|flaky|broken|buggy)"
+    r"|ha(?:s|ve) (?:a )?different|not support|only supports?|supports only|bug|issue)"
 )
 
 _FRAMES = _frames(
     (
-        rf"{_HEAD}(?:requires?|requiring|needs?|depends on|assumes|must have|must be run (?:on|with)) {_PHRASE}",
+        rf"{_HEAD}(?:requires?|requiring|needs?|depends on|assumes|must have|must (?:be )?run (?:on|with)) {_PHRASE}",
         _requirement,
     ),
     (rf"{_PHRASE}{_BE} (?:required|needed|necessary)(?: (?:for|to(?! (?:be|have) )|by|in) .*)?", _requirement),
@@ -190,13 +271,15 @@ _FRAMES = _frames(
         _requirement,
     ),
     (rf"{_HEAD}(?:only (?:be )?(?:{_RUNS} )?|{_RUNS} only ){_ON} {_PHRASE}", _restriction),
-    (rf"{_HEAD}only supports? {_PHRASE}", _doubtful(_restriction)),
+    (rf"{_HEAD}only supports? {_PHRASE}", _supports_only),
+    (rf"only {_PHRASE}{_BE} supported", _supports_only),
     (rf"(?:this |the )?tests?{_BE}(?: meant| intended| designed)? (?:for|specific to) {_PHRASE}(?: only)?", _label),
     (rf"(?:.* (?:is|are) |(?:.* )?{_RUNS} {_ON} |for |an? )?{_PHRASE}[ -]only(?: (?:tests?|features?|apis?))?", _label),
     (rf"(?:.* (?:is|are) |an? )?{_PHRASE}[ -]specific(?: tests?)?", _label),
     (rf"{_PHRASE}-(?:specific|only) .*", _doubtful(_label)),
     (rf"only tests? \S+ on {_PHRASE}", _restriction),
     (rf"only (?:checks?|tests?) .* {_ON} {_PHRASE}", _doubtful(_restriction)),
+    (rf"{_HEAD}only (?:[a-z]+ ){{1,3}}?on {_PHRASE}", _supports_only),
     (rf"(?:{_DEVICE} )?(?:does not (?:support|have)|lacks|has no) {_PHRASE}", _lacking_device),
     (rf"{_PHRASE}{_BE} (?:not supported|unsupported){HERE}(?: \d+)?", _lacking_feature),
     (rf"neither {_PHRASE}{_BE} {PRESENT}{HERE}", _all_absent),
@@ -204,16 +287,22 @@ _FRAMES = _frames(
     (rf"(?:there (?:is|are) |found )?(?:no|missing) {_PHRASE}(?:{_BE} {PRESENT})?{HERE}{_PURPOSE}", _absence),
     (rf"(?:(?:could|can|did) not|unable to|failed to) (?:import|find|load|locate|detect) {_PHRASE}{HERE}", _absence),
     (rf"not (?:running (?:on|in|under)|an?) {_PHRASE}", _absence),
+    (rf"not (?P<phrase>{TERM})", _absence),
     (rf"{_PHRASE}{_BE} {PRESENT}{HERE}", _presence),
     (rf"{_DEVICE} (?:supports|has) {_PHRASE}", _presence),
     (rf"running (?:on|in|under) {_PHRASE}", _exclusion),
     (rf"(?:the |this |installed |found )?(?P<phrase>{TERM})", _comparison),
-    (rf"{_HEAD}{_UNFIT}(?: [a-z-]+){{0,3}}? {_ON} (?:versions )?{_PHRASE}(?: yet)?", _exclusion),
-    (rf"skip\w* (?:\S+ ){{0,3}}?(?:on|in|under|for) {_PHRASE}", _exclusion),
+    (rf"(?:.* )?(?:on|under|in|with) (?P<phrase>{_TERMS})(?: (?!{TERM}).*)?", _trouble_on_a_platform),
+    (rf"{_HEAD}{_UNFIT}(?: [a-z\ue000-\uf8ff-]+){{0,3}}? {_ON} (?:versions )?{_PHRASE}(?: yet)?", _exclusion),
+    (rf"skip\w* (?:\S+ ){{0,4}}?(?:on|in|under|for) {_PHRASE}", _exclusion),
     (rf"{_PHRASE}{_BE} (?:not (?:yet )?supported|unsupported)(?: yet)?", _unsupported),
     (rf"{_HEAD}(?:{_UNFIT}|not support) {_PHRASE}(?: yet)?", _unsupported),
     (rf"{_PHRASE}{_BE} not supported", _doubtful(_lacking_device)),
-    (rf"(?:the )?(?P<phrase>{TERM}) (?:(?:does|can|will) not|has no|lacks) .*", _platform_limit),
+    (rf"(?:the )?(?P<phrase>{TERM}) {_ADVERB}{_LIMITED}\b.*", _platform_limit),
+    (
+        rf"(?P<phrase>{TERM})(?: is)? (?:not (?:yet |currently )?supported|unsupported) (?:for|by|in|with) .*",
+        _platform_limit,
+    ),
     (r".*", _simulator_mention),
 )
 _CONDITIONAL_FRAMES = _frames(

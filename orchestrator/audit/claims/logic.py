@@ -151,6 +151,8 @@ class Sort(Enum):
 
     THING = auto()
     FEATURE = auto()
+    FORMAT = auto()
+    """A type of data, such as FP8. It is a feature only in a sentence about the hardware."""
     PLATFORM = auto()
     OLDER = auto()
     """A quantity with an upper bound."""
@@ -169,10 +171,14 @@ class Term:
     """What it means after "only on" or "fails on", if that differs."""
     stated: bool = False
     """It is a sentence by itself: "the version is below 14"."""
+    up_to: Claim | None = None
+    """For one version: that it, or an earlier one, is here."""
+    generation: bool = False
+    """It names a kind of GPU."""
 
 
 @dataclass(frozen=True)
 class Wording:
     pattern: str
-    """Matched as whole words, whatever their case, in text that `spelling.normalise` has been through."""
+    """Matched as whole words, whatever their case, in text that `reasons.normalise` has been through."""
     read: Callable[[re.Match[str]], Term]

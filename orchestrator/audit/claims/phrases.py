@@ -11,16 +11,17 @@ from orchestrator.audit.claims.logic import UNREAD, Claim, Condition, Sort, Term
 TERM = r"[\ue000-\uf8ff]"
 """In a masked clause, each term is one of these private characters."""
 _FIRST_MASK = 0xE000
-EVERY_SORT = frozenset(Sort)
+USUAL_SORTS = frozenset(Sort) - {Sort.FORMAT}
 
 HERE = (
-    r"(?: (?:on|in|by|for|from) (?:this |the |the current |current |your )?"
-    r"(?:system|machine|host|platform|environment|device|gpu|hardware|(?:system )?\$?path)| here| at runtime)?"
+    r"(?: (?:on|in|by|for|from) (?:this |the |the current |current |your |the |available )?(?:cuda |gpu )?"
+    r"(?:system|machine|host|platform|environment|device|gpu|accelerator|hardware|arch(?:itecture)?"
+    r"|(?:system )?\$?path)(?: type| model)?| here| at runtime)?"
 )
 PRESENT = r"(?:installed|available|present|found|set|enabled|importable|detected|defined|loaded|visible|loadable)"
 _FILLER = (
-    r"(?:(?:an?|the|any|some|optional|required|dependency|working|on|running on|support for"
-    r"|(?:machine|system|host) with) )*"
+    r"(?:(?:an?|the|any|some|optional|required|dependency|working|usable|valid|functional|access to|on|running on"
+    r"|support for|(?:machine|system|host) with) )*"
 )
 _OPERAND = re.compile(
     rf"{_FILLER}(?P<negated>(?:no|not|non|without|(?:machine|system|host|environment) without)[ -]{_FILLER})?"
@@ -39,8 +40,20 @@ _PURPOSE = re.compile(r" (?:for|in order to|to(?! (?:be|not|have|support|lack|fa
 _BEHAVIOUR = re.compile(r" to (?!(?:run|test|work|execute|exercise|enable|check|verify|build|compile|launch)\b)")
 _MORE_DEMANDS = re.compile(
     rf"(?:\b(?:and|or|with|plus)\b|,).*(?:{TERM}|\d)|\b(?:and|or) (?:an?|the) "
-    rf"|^ for (?:each|every|all)|^ (?:for|to) {TERM}"
+    rf"|^ for (?:each|every|all)|^ to {TERM}"
 )
+_THIS = (
+    " this ",
+    " this cuda ",
+    " current ",
+    " current cuda ",
+    " by the ",
+    " on the ",
+    " by the cuda ",
+    " on the cuda ",
+)
+_A_GPU = re.compile(r"cuda|(?:cuda )?(?:gpu|device|accelerator)", re.IGNORECASE)
+_USES = {Sort.THING, Sort.FEATURE, Sort.FORMAT}
 _OR = re.compile(r",? or ")
 _AND = re.compile(r",? and |, | \+ | & | plus | as well as ")
 
@@ -49,6 +62,11 @@ _AND = re.compile(r",? and |, | \+ | & | plus | as well as ")
 def _compiled() -> list[tuple[re.Pattern[str], Wording]]:
     whole_words = r"(?<![\w./])(?<!(?<!non)-)(?:{})(?![\w+]|\.\w|-(?!only|specific)\w)"
     return [(re.compile(whole_words.format(w.pattern), re.IGNORECASE | re.ASCII), w) for w in WORDINGS]
+
+
+def _is_the_machine_itself(text: str, match: re.Match[str]) -> bool:
+    """In "unsupported on this CUDA device", the last words make no claim."""
+    return text[: match.start()].lower().endswith(_THIS) and bool(_A_GPU.fullmatch(match[0]))
 
 
 @dataclass(frozen=True)
@@ -60,13 +78,14 @@ class Clause:
     @classmethod
     def of(cls, text: str) -> "Clause":
         found = [(match, wording) for pattern, wording in _compiled() for match in pattern.finditer(text)]
+        found = [pair for pair in found if not _is_the_machine_itself(text, pair[0])]
         pieces: list[str] = []
         terms: list[Term] = []
         position = 0
         for match, wording in sorted(found, key=lambda pair: (pair[0].start(), -pair[0].end())):
             if match.start() >= position:
                 pieces += [text[position : match.start()], chr(_FIRST_MASK + len(terms))]
-                terms.append(replace(wording.read(match), stated=" is " in match[0]))
+                terms.append(replace(wording.read(match), stated=bool(re.search(" is |version <", match[0]))))
                 position = match.end()
         return cls("".join([*pieces, text[position:]]).lower(), tuple(terms))
 
@@ -83,7 +102,7 @@ class PhraseReader:
 
     clause: Clause
     literal: bool = False
-    sorts: Collection[Sort] = EVERY_SORT
+    sorts: Collection[Sort] = USUAL_SORTS
 
     def read(self, phrase: str) -> Claim:
         phrase = re.sub(r"^(?:either|both) ", "", phrase)
@@ -91,7 +110,8 @@ class PhraseReader:
         if not purpose or " support for " in f" {phrase}":
             return self._joined(phrase)
         needed = phrase[: purpose.start()]
-        if _MORE_DEMANDS.search(purpose[0]):
+        for_a_machine = purpose[0].startswith(" for ") and self.clause.sorts(purpose[0][:6]) - _USES
+        if for_a_machine or _MORE_DEMANDS.search(purpose[0]):
             return UNREAD if _OR.search(purpose[0]) else all_of([self._joined(needed), UNREAD])
         # "Needs NVRTC to emit tile IR" may be about what NVRTC does, and not about its presence.
         if _BEHAVIOUR.match(purpose[0]) and Sort.NEWER not in self.clause.sorts(needed):
@@ -117,7 +137,7 @@ class PhraseReader:
         if not match:
             return UNREAD
         term, rest = self.clause.term(match["term"]), match["rest"]
-        if term.sort not in self.sorts:
+        if term.sort not in self.sorts and not (term.sort is Sort.FORMAT and "support for" in phrase):
             return UNREAD
         claim = term.literal if self.literal and term.literal else term.required
         if _ABSENT.fullmatch(rest):
@@ -127,13 +147,13 @@ class PhraseReader:
         return negate(claim) if match["negated"] else claim
 
     def _qualifier(self, term: Term, rest: str) -> Claim:
-        if term.sort is Sort.PLATFORM and re.fullmatch(f" {TERM}", rest):
-            return self._operand(rest[1])
+        if re.fullmatch(f" {TERM}", rest) and _is_about_the_machine(term):
+            return self._operand(rest[1]) if _is_about_the_machine(self.clause.term(rest[1])) else UNREAD
         match = _QUALIFIER.fullmatch(rest)
         # "CuPy with NCCL" and "torch with CUDA" are about how a package was built, which no fact tells.
         if not match or not _is_about_the_machine(term):
             return UNREAD
-        claim = self._operand(match["phrase"])
+        claim = replace(self, sorts={*self.sorts, Sort.FORMAT})._operand(match["phrase"])
         return negate(claim) if match["lacking"] else claim
 
 

@@ -7,12 +7,15 @@ from functools import lru_cache
 from orchestrator.audit.claims.bounds import OPERATOR, parse_version
 from orchestrator.audit.claims.frames import COMPLAINT, DEFECT, read_clause
 from orchestrator.audit.claims.kinds.packages import package, package_version
-from orchestrator.audit.claims.logic import UNREAD, Claim, any_of, describe, irrefutable, is_fully_read, negate
+from orchestrator.audit.claims.logic import UNREAD, Claim, Sort, any_of, describe, irrefutable, is_fully_read, negate
 from orchestrator.audit.claims.phrases import Clause, PhraseReader
+from orchestrator.audit.claims.vocabulary import TABLES
 
 _VERSION = r"v?\d[\d.]*"
-_ARCHITECTURE = r"(?:kepler|maxwell|pascal|volta|turing|ampere|ada|hopper|blackwell)\b"
+_ARCHITECTURE = rf"(?:{'|'.join(TABLES['architectures'])})\b"
 _QUANTITY_FOLLOWS = rf"(?= (?:[a-z][\w.-]* ){{0,3}}(?:[a-z_]*\d|{_ARCHITECTURE}))"
+_VENDOR = "|".join(vendor["pattern"] for vendor in TABLES["vendors"].values())
+_PLATFORM = "|".join([_VENDOR, *TABLES["systems"].values(), *TABLES["processors"].values()])
 _HIGHER = r"(?:later|newer|higher|greater|above|up|more|better|beyond|larger)"
 _LOWER = r"(?:earlier|older|lower|less|below|fewer|smaller)"
 _SINCE = r"(?:since|from|starting(?: with| from| in| at)?)"
@@ -32,7 +35,20 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"\bwon't\b", "will not"),
     (r"\b(do|does|did|is|are|was|could|has|have)n'?t\b", r"\1 not"),
     (r"[`\"'\u2018\u2019\u201c\u201d]", ""),
-    (r"≥|=>", ">="),
+    (r"≥|=>|> =", ">="),
+    (r"\bor (?:when|if) ", "or "),
+    (r"\b(only(?: \w+)? (?:on|for) )cpus? (?:and|or) ", r"\1"),
+    (r"^((?:py)?torch) (?:is |was )?not (?:compiled|built) with cuda(?: enabled| support)?", r"requires \1 with CUDA"),
+    (r" backend version\b", " version"),
+    # An aside in the subject qualifies the test, and not what it needs.
+    (r" \([^()]*\)(?=(?: [\w-]+){0,3} (?:requires?|needs?|(?:is |are )?only)\b)", ""),
+    (rf"\bonly((?: [a-z]+){{0,2}}) (?:after|since|from){_QUANTITY_FOLLOWS}", r"only\1 on >="),
+    (rf"(?<=\w)(?<!rocm)(?<!hip)/(?=(?:{_VENDOR}|{'|'.join(TABLES['models'])})\b(?![/.]\w))", " or "),
+    (r"(?<=\d\.\d)\.?(?:dev|rc)\d*\b", ""),
+    (r"(?<=[a-z]{3})\+(?=cuda|gpu|(?:py)?torch)", " + "),
+    (r"\b(?:currently|at the moment|right now|for now)\b ?(?!:)", ""),
+    (r"\b(are|is) (?:both|also) ", r"\1 "),
+    (r",? (?:so )?(?:test |tests )?(?:is |was |will be )?skipped\.?$", ""),
     (
         rf"^(?:the )?minimum (?:required |supported )?([a-z ]+?)(?: required)?(?: is|:) ({_VERSION})$",
         r"requires \1 >= \2",
@@ -50,12 +66,18 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
         rf"(?<!not )\b(?:only )?(supported|available|works) {_SINCE}{_QUANTITY_FOLLOWS}",
         r"only \1 on >=",
     ),
-    (r"\b(is|are) ((?:supported|available) (?:on|in|with) [^,;]*\+)$", r"\1 only \2"),
+    (r"\b(is|are) ((?:supported|available) (?:on|in|with|by) [^,;]*\+)$", r"\1 only \2"),
+    (r"\b(?:is|are) (?:only )?(?:supported|available) (?:when|if) ([^,;<]*>)", r"requires \1"),
     (r"\bexactly\b", "=="),
     (r"\b(requires?|needs?): ", r"\1 "),
     (r"^unsupported (?:platform|os|operating system|architecture): ", "unsupported on "),
     (rf" ?({OPERATOR}) ?", r" \1 "),
     (r" +", " "),
+    (r"\b(because|since) ([a-z][\w-]*) < ", r"\1 \2 is < "),
+    (
+        rf"^(?:on ({_PLATFORM})(?:[,:]|(?= (?:the|this|it|we) ))|({_PLATFORM}):) (?!(?:only|needs?|requires?)\b)",
+        r"skipped on \1\2: ",
+    ),
     (r">= >=", ">="),
     (r"\bmore >", ">"),
     (
@@ -179,7 +201,7 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
     """Each clause may be the cause, so an unread one that could matter keeps the whole from being contradicted."""
     causes: list[Claim] = []
     heading = ""
-    remarking = False
+    remarking = on_a_platform = False
     for link, text in clauses:
         remarking = bool(causes) and (bool(_REMARK.match(text)) or (remarking and link == ":"))
         if remarking:
@@ -188,14 +210,21 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
         clause = Clause.of(text)
         claim = read_clause(clause)
         if describe(claim):
-            causes += [claim] if causes or _explains(link, clause.text, heading) else [claim, UNREAD]
+            on_a_platform = is_fully_read(claim) and _is_a_platform(claim, clause)
+            explains = (on_a_platform and link == ":") or _explains(link, clause.text, heading)
+            causes += [claim] if causes or explains else [claim, UNREAD]
         elif not causes and link == "(" and re.search(r"\b(?:requires?|required|needs?)\b", heading):
             causes.append(irrefutable(_restatement(clause)))  # "Requires TMA (Hopper+)"
         elif not causes:
             heading += f" {clause.text}"
-        elif not link.startswith(("because", "since", "due")):
+        elif not link.startswith(("because", "since", "due")) and not (on_a_platform and link in {":", "(", "-"}):
             causes.append(_restatement(clause))
     return any_of(causes or [UNREAD])
+
+
+def _is_a_platform(claim: Claim, clause: Clause) -> bool:
+    """Whether it claims that this is some platform. What goes wrong there is then no cause of its own."""
+    return any(term.sort is Sort.PLATFORM and term.required == claim for term in clause.terms)
 
 
 def _explains(link: str, text: str, heading: str) -> bool:

@@ -16,7 +16,7 @@ from orchestrator.service.investigations.challenge import stale_skips
 from orchestrator.service.views.parts import Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.results import NO_REASON
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
-from orchestrator.store import outcomes
+from orchestrator.store import results
 
 REASONS_ON_A_PAGE = 50
 STALE_SKIPS_SHOWN = 50
@@ -103,7 +103,7 @@ def skips_view(farm: Farm, query: SkipsQuery) -> SkipsView:
 def _judged(subjects: Subjects, job: Job) -> Iterator[tuple[str, Judgement]]:
     if Outcome.SKIPPED not in job.counts:
         return
-    skipped = outcomes.results_having(subjects.connection, job.id, [Outcome.SKIPPED])
+    skipped = results.results_of(subjects.connection, job.id, outcome=Outcome.SKIPPED)
     subject = subjects.load(job, skipped)
     shapes = shapes_of(skipped)
     yield from ((shapes.get(result.id) or NO_REASON, subject.judge(result)) for result in skipped)

@@ -128,6 +128,8 @@ class Work:
     children: bool = False
     """It had child processes, so it may have done more than this."""
     subtests: Subtests | None = None
+    condition: str | None = None
+    """Of a skipped test, the source text of what led to the skip."""
 
     @property
     def all_checks(self) -> int | None:

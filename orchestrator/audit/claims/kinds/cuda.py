@@ -15,18 +15,12 @@ from orchestrator.audit.claims.bounds import (
     written_version,
 )
 from orchestrator.audit.claims.logic import REAL_GPU, Condition, Reading, Sort, Term, Wording
+from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
 FIRST_RELEASE = 100
 VERSIONED_AS_THE_TOOLKIT = ("cudart", "nvrtc", "nvJitLink")
-LIBRARIES = {
-    name.lower(): name
-    for group in (
-        "NVRTC nvJitLink NVVM nvFatbin cudart cudadevrt CUPTI cuFile nvJPEG nvcuDLA cuDLA",
-        "cuBLAS cuBLASLt cuFFT cuRAND cuSOLVER cuSPARSE cuSPARSELt cuDNN cuDSS cuTENSOR NCCL NVSHMEM",
-    )
-    for name in group.split()
-}
+LIBRARIES: dict[str, str] = {name.lower(): name for name in TABLES["libraries"]}
 PACKED_VERSION = 100
 """From here on, a number such as cuDNN's 8902 packs its parts in a way that differs by library and release."""
 
@@ -98,19 +92,37 @@ def _from_conda(facts: Facts) -> list[Reading]:
     return [Reading(route == "conda", f"{name} was found via {route}") for name, route in routes.items() if route]
 
 
+def _whole_toolkit(facts: Facts) -> list[Reading]:
+    """Tests look for a toolkit in either of two ways, so both must succeed."""
+    home = (facts.get("env") or {}).get("CUDA_HOME")
+    is_there = home and (facts.get("binaries") or {}).get("nvcc")
+    return [Reading(True, f"nvcc is on the PATH and CUDA_HOME is {home!r}")] if is_there else []
+
+
+_TOOLKIT = Condition("a CUDA toolkit", "there is a CUDA toolkit", "there is no CUDA toolkit", _whole_toolkit, True)
 _CONDA = Condition("a toolkit from conda", "the toolkit is conda's", "the toolkit isn't conda's", _from_conda, True)
 _SUBJECT = r"(?:cuda[ _-]?(?:toolkit|runtime)|cuda|ctk|toolkit)"
 
 TOOLKIT_WORDINGS = (
     Wording(rf"{BEFORE}{_SUBJECT}{BETWEEN}{NUMBER}{AFTER}(?: (?:toolkit|runtime|bindings))?", _read_toolkit),
     Wording(r"conda(?:[ -]installed)? (?:cuda ?)?toolkit", lambda _: Term(Sort.THING, _CONDA)),
+    Wording(r"cuda[ -]?toolkit", lambda _: Term(Sort.THING, _TOOLKIT)),
 )
+
+
+def _observe_wheel(name: str, bound: Bound | None, facts: Facts) -> list[Reading]:
+    """Without its wheel, a library may still be on the system."""
+    packages = facts.get("packages") or {}
+    wheels = [key for key in packages if re.sub(r"-cu\d+$", "", key) == TABLES["library_wheels"].get(name)]
+    if bound:
+        return [bound.check(f"{key} is", packages[key]) for key in wheels if bound.version[0] < PACKED_VERSION]
+    return [Reading(True, f"{key} {packages[key]} is installed") for key in wheels]
 
 
 def _observe_library(name: str, bound: Bound | None, facts: Facts) -> list[Reading]:
     libraries = {key.lower(): library for key, library in (facts.get("libraries") or {}).items()}
     if name.lower() not in libraries:
-        return []
+        return _observe_wheel(name, bound, facts)
     library = libraries[name.lower()]
     if library is None:
         return [Reading(False, f"{name} was not found")]

@@ -1,18 +1,22 @@
 """Claims about how many GPUs there are, and of how many kinds."""
 
 import re
+from dataclasses import replace
+from functools import cache
 
 from orchestrator.audit.claims.bounds import AFTER, BEFORE, OPERATOR, Bound, sort_of, written_operator
 from orchestrator.audit.claims.logic import Claim, Condition, Reading, Sort, Term, Wording, all_of, irrefutable, negate
+from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
-NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "four": 4, "five": 5, "six": 6, "seven": 7, "eight": 8}
+NUMBERS: dict[str, int] = TABLES["numbers"]
 
 
 def _counted(count: int) -> str:
     return {0: "there is no GPU", 1: "there is 1 GPU"}.get(count, f"there are {count} GPUs")
 
 
+@cache
 def _at_least(count: int, *, or_exactly: bool = False) -> Condition:
     bound = Bound(">=", (count,), ceiling=(count + 1,) if or_exactly else None)
 
@@ -39,9 +43,12 @@ def _by_number(match: re.Match[str]) -> Term:
     count, operator = NUMBERS[written] if written in NUMBERS else int(written), written_operator(match)
     if operator:
         return Term(sort_of(operator), _compared(operator, count))
-    # "Requires 4 devices" often describes a mesh, and "requires one GPU" a test that can't cope with more.
-    or_exactly = count <= 1 or "gpu" not in match[0].lower()
-    return Term(Sort.POINT, _at_least(count, or_exactly=or_exactly), _compared("==", count))
+    # "Requires one GPU" often describes a test that can't cope with more.
+    return Term(Sort.POINT, _at_least(count, or_exactly=count <= 1), _compared("==", count))
+
+
+def _before_a_generation(match: re.Match[str]) -> Term:
+    return replace(_by_number(match), sort=Sort.PLATFORM)
 
 
 def _observe_variety(facts: Facts) -> list[Reading]:
@@ -54,6 +61,7 @@ def _observe_variety(facts: Facts) -> list[Reading]:
     return [Reading(len(capabilities) > 1, f"the GPUs have compute capability {', '.join(sorted(capabilities))}")]
 
 
+A_GPU = _at_least(1)
 _VARIETY = Condition(
     "GPUs of two compute capabilities",
     "the GPUs differ in compute capability",
@@ -66,17 +74,24 @@ _PEER_ACCESS = Condition(
 )
 
 _COUNT = rf"(?P<count>\d{{1,4}}|{'|'.join(NUMBERS)})"
-_QUALITY = r"(?:(?:visible|available|local|physical|real|actual|nvidia|cuda|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
-_GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?)"
-_NUMBER_OF_GPUS = r"(?:(?:torch\.cuda\.)?(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)"
+_QUALITY = (
+    r"(?:(?:visible|available|local|physical|real|actual|hardware|distinct|nvidia|cuda"
+    r"|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
+)
+_GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?|accelerators?(?: environments?| devices?)?|graphics cards?)"
+_NUMBER_OF_GPUS = r"(?:(?:torch\.cuda\.)?(?:cuda )?(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)"
+_GENERATIONS = "|".join([*TABLES["architectures"], *TABLES["models"], r"sm_?\d+"])
+_SETTING = r"(?: (?:hardware|hw|support|environments?|platforms?|machines?|systems?))?"
 _MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
 _NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
 # "Missing device" and "no devices to compare" can be about a fixture, a parameter or a tensor's attribute.
-_NOT_A_BARE_DEVICE = r"(?!devices?(?:$| (?:to|for|in|(?:is )?(?:not set|unset|missing))\b))"
+_NOT_A_BARE_DEVICE = r"(?!devices?(?:$| (?:to|for|in|(?:is |are )?(?:not (?:set|defined)|unset|undefined|missing))\b))"
 
 WORDINGS = (
     Wording(rf"only (?:one|1|a single) {_GPUS}", lambda _: Term(Sort.OLDER, _compared("<", 2))),
     Wording(rf"{BEFORE}{_COUNT}{AFTER}x? {_GPUS}", _by_number),
+    # The count alone, in "two Hopper GPUs".
+    Wording(rf"{BEFORE}{_COUNT}{AFTER}x?(?= (?:{_GENERATIONS})\+? (?:gpu|device)s)", _before_a_generation),
     Wording(rf"{_NUMBER_OF_GPUS}(?: is)? (?P<between>{OPERATOR}) {_COUNT}", _by_number),
     Wording(
         rf"(?:not enough|too few|insufficient)(?: number of)? {_QUALITY}(?:gpus|devices)(?: available| found)?$",
@@ -89,8 +104,8 @@ WORDINGS = (
     Wording(rf"single[ -]{_GPUS}{_MACHINE}", lambda _: Term(Sort.POINT, _compared("==", 1))),
     Wording(
         rf"(?<!this )(?<!current ){_NOT_A_BARE_DEVICE}"
-        rf"(?:{_GPUS}|{_QUALITY}(?:cuda|gpu)(?: hardware| hw)?){_NOT_THE_SUBJECT}",
-        lambda _: Term(Sort.POINT, _at_least(1)),
+        rf"(?:{_GPUS}|{_QUALITY}(?:cuda|gpu|nvidia){_SETTING}){_NOT_THE_SUBJECT}",
+        lambda _: Term(Sort.POINT, A_GPU),
     ),
     Wording(
         r"(?:>= )?(?:two|2) (?:different|distinct) (?:ccs|compute capabilities)",

@@ -1,8 +1,9 @@
-"""Claims about a GPU: its compute capability, its memory and its attributes."""
+"""Claims about a GPU: its compute capability and what that implies, its memory and its attributes."""
 
 import re
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from orchestrator.audit.claims.bounds import (
     AFTER,
@@ -19,56 +20,19 @@ from orchestrator.audit.claims.bounds import (
     written_version,
 )
 from orchestrator.audit.claims.logic import Claim, Condition, Reading, Sort, Term, Wording, all_of, each_gpu, negate
+from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts, GpuFacts
 
-ARCHITECTURES: dict[str, tuple[Version, Version]] = {
-    # From the first compute capability of each up to that of the next.
-    "kepler": ((3, 0), (5, 0)),
-    "maxwell": ((5, 0), (6, 0)),
-    "pascal": ((6, 0), (7, 0)),
-    "volta": ((7, 0), (7, 5)),
-    "turing": ((7, 5), (8, 0)),
-    "ampere": ((8, 0), (8, 9)),
-    "ada": ((8, 9), (9, 0)),
-    "hopper": ((9, 0), (10, 0)),
-    "blackwell": ((10, 0), (13, 0)),
-}
-MODELS: dict[str, Version] = {
-    "P100": (6, 0),
-    "V100": (7, 0),
-    "T4": (7, 5),
-    "A100": (8, 0),
-    "L4": (8, 9),
-    "L40S": (8, 9),
-    "H100": (9, 0),
-    "H200": (9, 0),
-    "GH200": (9, 0),
-    "B100": (10, 0),
-    "B200": (10, 0),
-    "GB200": (10, 0),
-}
+
+def _capability(text: str) -> Version:
+    return tuple(map(int, text.split(".")))
+
+
+ARCHITECTURES = {name: tuple(map(_capability, span)) for name, span in TABLES["architectures"].items()}
+MODELS = {name: _capability(text) for name, text in TABLES["models"].items()}
 FIRST_WITH_OWN_FEATURES = (9, 0)
 """From Hopper on, an architecture has instructions that its successors lack, so its name need not be a minimum."""
 POWERS = {"M": 2, "G": 3, "T": 4}
-FEATURES = {
-    # The attribute in the facts: its name in a sentence, and how reasons write it.
-    "memory_pools_supported": ("memory pools", r"mem(?:ory)?[ -]?pools?|stream[ -]ordered (?:memory )?allocat\w+"),
-    "managed_memory": ("managed memory", r"(?:managed|unified)[ -]memory"),
-    "concurrent_managed_access": ("concurrent managed access", r"concurrent[ _]?managed[ _]?(?:memory )?access"),
-    "cooperative_launch": ("cooperative launch", r"cooperative (?:kernel )?launch(?:es)?|cooperative groups"),
-    "cluster_launch": ("cluster launch", r"cluster launch(?:es)?|thread[ -]?block clusters?"),
-    "virtual_memory_management_supported": ("virtual memory management", r"virtual memory management|vmm"),
-    "gpu_direct_rdma_supported": ("GPUDirect RDMA", r"gpu ?direct rdma"),
-    "handle_type_posix_file_descriptor_supported": (
-        "POSIX file handles",
-        r"posix (?:fd|file(?: descriptor)?) handles?",
-    ),
-    "handle_type_fabric_supported": ("fabric handles", r"fabric handles?"),
-    "pageable_memory_access": ("pageable memory access", r"pageable memory access"),
-    "ipc_event_supported": ("IPC events", r"ipc events?"),
-    "mempool_supported_handle_types": ("IPC memory pools", r"ipc mem(?:ory)?[ -]?pools?"),
-    "integrated": ("integrated memory", r"integrated (?:gpu|device|memory)"),
-}
 POSIX_FILE_DESCRIPTOR = 0x1
 
 
@@ -80,9 +44,10 @@ def _observe_capability(bound: Bound, facts: Facts) -> list[Reading]:
 
 def _term(operator: str | None, version: Version) -> Term:
     open_ended = version < FIRST_WITH_OWN_FEATURES
-    return version_term(
+    term = version_term(
         "compute capability", operator, version, _observe_capability, simulated=True, open_ended=open_ended
     )
+    return replace(term, generation=True)
 
 
 def _by_number(match: re.Match[str]) -> Term:
@@ -115,17 +80,27 @@ def _by_model(match: re.Match[str]) -> Term:
     def observe(name: str, gpu: GpuFacts) -> Reading:
         if model in re.split(r"[ -]", name.upper()):
             return Reading(True, f"the GPU is {name}")
-        older = Bound("<", MODELS[model]).admits(parse_version(gpu.get("compute_capability")))
-        return Reading(False if older else None, f"the GPU is {name}")
+        actual = parse_version(gpu.get("compute_capability"))
+        # Among later GPUs, only those for data centres are sure to do all that an older model does.
+        replaces = actual is not None and MODELS[model] < FIRST_WITH_OWN_FEATURES <= actual < (11, 0)
+        return Reading(False if Bound("<", MODELS[model]).admits(actual) else replaces or None, f"the GPU is {name}")
+
+    def observe_exactly(name: str, gpu: GpuFacts) -> Reading:
+        alike = Bound("==", MODELS[model]).admits(parse_version(gpu.get("compute_capability")))
+        return Reading(False, f"the GPU is {name}") if alike is False else observe(name, gpu)
 
     met, unmet = f"the GPU's model is {model}", f"the GPU's model is not {model}"
-    return Term(Sort.POINT, Condition(f"GPU model {model}", met, unmet, lambda facts: each_gpu(facts, observe), True))
+    least = Condition(f"GPU model {model}", met, unmet, partial(each_gpu, observe=observe), True)
+    return Term(Sort.POINT, least, replace(least, observe=partial(each_gpu, observe=observe_exactly)), generation=True)
 
 
 _MAKER = r"(?:(?:nvidia|cuda|gpu|device|major) ){0,2}"
-_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itecture)?)"
+_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itectures?)?)"
 _OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
-_NOUNS = r"(?:[ -](?:class|generation|arch|architectures?|gpus?|devices?|hardware|cards?|compute capability)){0,2}"
+_NOUNS = (
+    r"(?:[ -](?:class|family|series|generation|arch|architectures?|gpus?|devices?|hardware|cards?"
+    r"|compute capability|support)){0,2}"
+)
 _END = rf"{_NOUNS}{AFTER}{_NOUNS}"
 
 CAPABILITY_WORDINGS = (
@@ -197,4 +172,35 @@ def _wording(attribute: str, feature: str, pattern: str) -> Wording:
     )
 
 
-ATTRIBUTES_WORDINGS = tuple(_wording(attribute, *names) for attribute, names in FEATURES.items())
+ATTRIBUTES_WORDINGS = tuple(_wording(attribute, *names) for attribute, names in TABLES["attributes"].items())
+
+
+def _implied(feature: str, entry: dict[str, Any]) -> Wording:
+    first = _capability(entry["first"])
+    sure, until = _capability(entry.get("sure", entry["first"])), _capability(entry.get("until", "99"))
+
+    def observe(name: str, gpu: GpuFacts) -> Reading:
+        actual = parse_version(gpu.get("compute_capability"))
+        if actual is None:
+            return Reading(None)
+        met = False if actual < first else (sure <= actual < until) or None
+        return Reading(met, f"{name} has compute capability {gpu['compute_capability']}")
+
+    wanted, avoided = f"a GPU with {feature}", f"a GPU without {feature}"
+    met, unmet = f"the GPU has {feature}", f"the GPU lacks {feature}"
+    condition = Condition(wanted, met, unmet, partial(each_gpu, observe=observe), True, avoided)
+
+    def read(match: re.Match[str]) -> Term:
+        is_format = entry.get("format") and not (match["native"] or match["hardware"])
+        return Term(Sort.FORMAT if is_format else Sort.FEATURE, condition)
+
+    hardware = (
+        r"[ -](?:capable|enabled|support(?:ing)?|capability|accelerator|hardware|gpus?|devices?|tensor cores?|compute)"
+    )
+    name = rf"(?:torch\.)?(?:{entry['pattern']})(?: (?:data ?type|dtype|instruction)s?)?"
+    return Wording(
+        rf"(?P<native>(?:native|hardware|hw|cuda|gpu) (?:support for )?)?{name}(?P<hardware>{hardware}){{0,3}}", read
+    )
+
+
+IMPLIED_WORDINGS = tuple(_implied(feature, entry) for feature, entry in TABLES["implied"].items())

@@ -14,38 +14,15 @@ from orchestrator.audit.claims.bounds import (
     written_operator,
     written_version,
 )
-from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Wording
+from orchestrator.audit.claims.kinds.gpu_count import A_GPU
+from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Wording, all_of
+from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
-DISTRIBUTIONS = {
-    # An import name or a nickname, and the distribution that provides it.
-    "attr": "attrs",
-    "bs4": "beautifulsoup4",
-    "cv2": "opencv-python",
-    "dateutil": "python-dateutil",
-    "opengl": "pyopengl",
-    "pil": "pillow",
-    "pkg-resources": "setuptools",
-    "pynvml": "nvidia-ml-py",
-    "pytorch": "torch",
-    "skimage": "scikit-image",
-    "sklearn": "scikit-learn",
-    "warp": "warp-lang",
-    "xdist": "pytest-xdist",
-    "yaml": "pyyaml",
-}
-WELL_KNOWN = tuple(
-    # In "requires X", any other word is more likely to be English than a package.
-    name
-    for group in (
-        "cuda-bindings cuda-core cuda-pathfinder cuda-python numba numba-cuda llvmlite pynvml pynvjitlink pycuda",
-        "cupy torch pytorch torchvision torchaudio jax jaxlib flax tensorflow keras triton flash-attn onnx onnxruntime",
-        "cudf cuml cugraph rmm dask dask-cuda dask-cudf pylibcudf pylibcugraph kvikio xgboost mpi4py tensorrt",
-        "numpy scipy pandas polars pyarrow sklearn scikit-learn scikit-image matplotlib networkx sympy h5py zarr",
-        "ml-dtypes cython cffi psutil pyglet pillow pyyaml cloudpickle setuptools ipython jinja2 xarray optuna",
-    )
-    for name in group.split()
-)
+DISTRIBUTIONS: dict[str, str] = TABLES["distributions"]
+WRITTEN_NAMES: dict[str, str] = TABLES["written_names"]
+WELL_KNOWN: list[str] = TABLES["packages"]
+ORDINARY_WORDS = frozenset(TABLES["ordinary_words"])
 BUILD_SUFFIX = re.compile(r"-(?:cu\d+|cuda\d+x?|cpu|gpu|binary|headless|nightly)$")
 
 
@@ -101,20 +78,49 @@ def package_version(name: str, operator: str | None, version: tuple[int, ...], *
     return version_term(distribution(name), operator, version, partial(_observe, name, certain), simulated=False)
 
 
-def _read(match: re.Match[str], *, certain: bool = True) -> Term:
+def with_packages_named(reason: str, facts: Facts) -> str:
+    """Puts "package" before each word that names an installed one."""
+    installed = set(map(distribution, facts.get("packages") or ())) - ORDINARY_WORDS
+
+    def named(match: re.Match[str]) -> str:
+        return f"package {match['name']}" if distribution(match["name"]) in installed else match[0]
+
+    return re.sub(rf"(?<![\w./-])(?<!package )(?P<name>[\w-]{{3,}}){_KIND}(?![\w-]|\.\w)", named, reason)
+
+
+def _read(match: re.Match[str], *, certain: bool = True, name: str | None = None) -> Term:
+    name = name or match["name"]
     if match["number"]:
-        return package_version(match["name"], written_operator(match), written_version(match), certain=certain)
-    return Term(Sort.THING, package(match["name"], certain=certain))
+        return package_version(name, written_operator(match), written_version(match), certain=certain)
+    return Term(Sort.THING, package(name, certain=certain))
 
 
+def _observe_cuda_build(facts: Facts) -> list[Reading]:
+    version = (facts.get("packages") or {}).get("torch") or ""
+    return [Reading("+cu" in version, f"torch is {version}")] if re.search(r"\+(?:cu|cpu|rocm|xpu)", version) else []
+
+
+_CUDA_BUILD = Condition(
+    "torch built for CUDA", "torch is built for CUDA", "torch is not built for CUDA", _observe_cuda_build
+)
+_KIND = r"(?: (?:python )?(?:package|module|library))?"
 _KNOWN = "|".join(name.replace("-", "[-_.]") for name in sorted(WELL_KNOWN, key=len, reverse=True))
 _GRAMMAR = r"(?!(?:is|are|was|not|be|to|for|and|or|the|an?|no|named|missing|required|requires?|needs?|needed)\b)"
 _ANY = rf"{_GRAMMAR}(?P<name>[a-z]\w*(?:[.-]\w+)*)"
-_VERSION = rf"(?:(?= ){BETWEEN}{NUMBER}{AFTER})?"
+_VERSION = rf"(?:(?= |\d\.){BETWEEN}{NUMBER}{AFTER})?"
 _INSTALLED = r"(?= (?:is |was |to be |must be )?(?:not )?installed)"
 
 WORDINGS = (
-    Wording(rf"{BEFORE}(?P<name>{_KNOWN})(?: (?:python )?(?:package|module|library))?{_VERSION}", _read),
+    Wording(
+        r"(?:py)?torch (?:(?:built |compiled )?with )?(?:cuda|gpu)(?: support| build)?"
+        r"|cuda[ -](?:enabled|build of) (?:py)?torch",
+        lambda _: Term(Sort.THING, all_of([package("torch"), _CUDA_BUILD, A_GPU])),
+    ),
+    Wording(rf"{BEFORE}(?P<name>{_KNOWN}){_KIND}{_VERSION}", _read),
+    *(
+        Wording(rf"{BEFORE}(?:{written}){_KIND}{_VERSION}", partial(_read, name=name))
+        for name, written in WRITTEN_NAMES.items()
+    ),
     Wording(rf"(?:python )?(?:package|module(?: named)?) {_ANY}{_VERSION}", _read),
     Wording(rf"(?:(?<=not import )|(?<= to import )){_ANY}{_VERSION}", _read),
     Wording(rf"{_ANY} (?:python )?(?:package|module){_VERSION}", partial(_read, certain=False)),

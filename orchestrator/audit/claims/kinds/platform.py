@@ -14,21 +14,12 @@ from orchestrator.audit.claims.bounds import (
     written_version,
 )
 from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Wording, any_of
+from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
-SYSTEMS = {
-    "Linux": r"linux",
-    "Windows": r"windows|win32|win64",
-    "macOS": r"mac ?os(?: ?x)?|os ?x|darwin|mac",
-    "Unix": r"unix(?:-like)?|posix",
-    "WSL": r"wsl ?2?",
-}
-PROCESSORS = {"x86-64": r"x86[_-]64|amd64|x86", "Arm": r"aarch64|arm64|arm", "POWER": r"ppc64le|ppc64|powerpc"}
-BINARIES = (
-    *("nvcc", "nvdisasm", "cuobjdump", "ptxas", "nvprof", "nsys", "ncu", "nvidia-smi"),
-    *("compute-sanitizer", "cuda-memcheck", "cuda-gdb"),
-    *("gcc", "g++", "clang", "clang++", "gdb", "cmake", "git", "mpirun", "mpiexec"),
-)
+SYSTEMS: dict[str, str] = TABLES["systems"]
+PROCESSORS: dict[str, str] = TABLES["processors"]
+BINARIES: list[str] = TABLES["binaries"]
 SWITCHED_OFF = {"", "0", "false", "no", "off"}
 
 
@@ -78,12 +69,14 @@ def _python(match: re.Match[str]) -> Term:
 
 
 _SYSTEM = rf"(?:{'|'.join(SYSTEMS.values())})"
-_NOUN = r"(?: (?:os|platform|system|host|machine|architecture|cpu|processor)s?)?"
+_NOT_A_WINDOW = r"(?!(?<=[a-z] )(?<!on )(?<!in )(?<!under )(?<!or )(?<!and )(?-i:windows) (?!only))"
+"""As in "sliding windows are not supported"."""
+_NOUN = r"(?: (?:os|platform|system|host|machine|architecture|cpu|processor|ci)s?)?"
 
 PLATFORM_WORDINGS = (
-    Wording(rf"{_SYSTEM}(?:(?:/|, |,? and |,? or ){_SYSTEM})*{_NOUN}", _systems),
+    Wording(rf"{_NOT_A_WINDOW}{_SYSTEM}(?:(?:/|, |,? and |,? or ){_SYSTEM})*{_NOUN}", _systems),
     Wording(rf"(?P<name>{'|'.join(PROCESSORS.values())}){_NOUN}", _processor),
-    Wording(rf"{BEFORE}python{BETWEEN}{NUMBER}{AFTER}", _python),
+    Wording(rf"{BEFORE}c?python{BETWEEN}{NUMBER}{AFTER}", _python),
 )
 
 

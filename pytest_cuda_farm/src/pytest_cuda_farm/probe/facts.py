@@ -28,6 +28,7 @@ PROBE_LIMIT = 60
 BINARIES = (
     *("nvcc", "nvdisasm", "cuobjdump", "ptxas", "compute-sanitizer", "cuda-gdb", "nsys", "ncu", "nvidia-smi"),
     *("gcc", "g++", "clang", "clang++", "gdb", "cmake", "git", "mpirun", "mpiexec"),
+    *("rocminfo", "hipcc", "sycl-ls", "xpu-smi", "hl-smi", "npu-smi", "xcrun"),  # signs of other vendors
 )
 VARIABLES = (
     "CUDA_HOME",

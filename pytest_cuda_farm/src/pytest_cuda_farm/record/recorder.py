@@ -16,6 +16,7 @@ from ..outline import Work
 from ..session import FarmSession
 from ..work.tracker import WorkTracker
 from .causes import Describer, UnittestCauses, raised_in
+from .guards import Guards
 from .subtests import SubtestTally, is_subtest
 
 _PHASE = "cuda_farm_phase"
@@ -39,6 +40,7 @@ class Recorder:
         self._forced: ResultRecord | None = None
         self._subtests = SubtestTally(session.files)
         self._witness = _Witness()
+        self._guards = Guards(session.files)
         self._unittest = UnittestCauses()
         self._found: list[pytest.Item] = []
         self._rerun_reasons: list[str | None] = []
@@ -56,11 +58,11 @@ class Recorder:
             result = replace(result, reason=f"Passed on try {tries}, after: {self._rerun_reasons[0]}")
         if subtests := self._subtests.total():
             work = replace(work or Work(), subtests=subtests)
-        return replace(result, duration=round(perf_counter() - self._began, 4), work=work)
+        return self._guards.added_to(replace(result, duration=round(perf_counter() - self._began, 4), work=work))
 
     def collection_result(self, collector: pytest.Collector, report: pytest.CollectReport) -> ResultRecord:
         work = self._tracker.collection_work(self._files.name(collector.path)) if self._tracker else None
-        return replace(self.describe.collection(report), work=work)
+        return self._guards.added_to(replace(self.describe.collection(report), work=work))
 
     def new_outlines(self) -> list[OutlineRecord]:
         """Of the suite's files that were imported since the last call."""

@@ -19,6 +19,7 @@ MOST_STEPS = 4
 _MOST_LINES = 12
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _SCOPES = (*_FUNCTIONS, ast.ClassDef)
+_SKIPS = {"skip", "skipTest", "SkipTest"}
 _CONDITIONAL_CALLS = {"skipif": "{}", "skipIf": "{}", "skipUnless": "not ({})"}
 
 Located = ast.stmt | ast.expr | ast.ExceptHandler
@@ -41,9 +42,7 @@ class SourceLine:
     def condition(self) -> str | None:
         """The argument of `skipif` and its like, or else the `if` or `except` that leads here."""
         if call := self._conditional_call():
-            given = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "condition")]
-            texts = [str(each.value) if isinstance(each, ast.Constant) else ast.unparse(each) for each in given]
-            return _CONDITIONAL_CALLS[_called(call)].format(texts[0]) if texts else None
+            return _condition_of(call)
         guard = self._guard()
         if isinstance(guard, ast.If):
             test = ast.unparse(guard.test)
@@ -51,6 +50,29 @@ class SourceLine:
         if isinstance(guard, ast.ExceptHandler):
             return f"except {ast.unparse(guard.type)}" if guard.type else "except"
         return None
+
+    def skips(self) -> bool:
+        """Whether the statement itself skips, and doesn't call a helper that may."""
+        statement = self.chain[-1] if self.chain else None
+        call = getattr(statement, "value", None) or getattr(statement, "exc", None)
+        return isinstance(statement, ast.stmt) and isinstance(call, ast.Call) and _called(call) in _SKIPS
+
+    def path_condition(self) -> str:
+        """Every `if` on the way here as one expression, in which a handler is the name `caught`."""
+        parts: list[ast.expr] = []
+        for outer, inner in pairwise(self.chain):
+            if isinstance(outer, ast.If):
+                parts.append(ast.UnaryOp(ast.Not(), outer.test) if inner in outer.orelse else outer.test)
+            elif isinstance(outer, ast.ExceptHandler):
+                parts.append(ast.Name("caught"))
+        return ast.unparse(ast.BoolOp(ast.And(), parts) if parts[1:] else parts[0]) if parts else ""
+
+    def conditions_for(self, reason: str) -> list[str]:
+        """Among the decorators of the function here and of its class."""
+        owners: list[ast.AST] = [_tree(self.place.path)]
+        while inner := next((part for part in _parts(owners[-1]) if _holds(part, self.place.line)), None):
+            owners.append(inner)
+        return _conditions_in([each for owner in owners for each in getattr(owner, "decorator_list", ())], reason)
 
     def source(self) -> tuple[int, str]:
         """The first line's number, and the text from the guard to the end of the statement."""
@@ -113,6 +135,41 @@ def steps_to_names(lines: list[SourceLine], files: Iterable[str]) -> dict[str, i
         steps = dict.fromkeys(reached, step) | steps
         reached = {used for name in reached for used in uses[name]} - steps.keys()
     return steps
+
+
+def conditions_for(path: str, reason: str) -> list[str]:
+    """Of the marks with this reason that a file gives a name, such as `pytestmark`, or returns from a function."""
+    return _conditions_in(_named_marks(path), reason)
+
+
+@cache
+def _named_marks(path: str) -> list[ast.expr]:
+    values = (node.value for node in ast.walk(_tree(path)) if isinstance(node, (ast.Assign, ast.AnnAssign, ast.Return)))
+    return [value for value in values if value and any(_conditional_calls(value))]
+
+
+def _conditional_calls(node: ast.expr) -> Iterator[ast.Call]:
+    return (each for each in ast.walk(node) if isinstance(each, ast.Call) and _called(each) in _CONDITIONAL_CALLS)
+
+
+def _conditions_in(nodes: list[ast.expr], reason: str) -> list[str]:
+    calls = (call for node in nodes for call in _conditional_calls(node) if _gives(call, reason))
+    return sorted({condition for call in calls if (condition := _condition_of(call))})
+
+
+def _gives(call: ast.Call, reason: str) -> bool:
+    for given in (*call.args[1:], *(keyword.value for keyword in call.keywords if keyword.arg == "reason")):
+        parts = given.values if isinstance(given, ast.JoinedStr) else [given]
+        texts = [str(part.value) for part in parts if isinstance(part, ast.Constant)]
+        if texts == [reason] or (isinstance(given, ast.JoinedStr) and texts and all(text in reason for text in texts)):
+            return True
+    return False
+
+
+def _condition_of(call: ast.Call) -> str | None:
+    given = [*call.args, *(keyword.value for keyword in call.keywords if keyword.arg == "condition")]
+    texts = [str(each.value) if isinstance(each, ast.Constant) else ast.unparse(each) for each in given]
+    return _CONDITIONAL_CALLS[_called(call)].format(texts[0]) if texts else None
 
 
 @cache
