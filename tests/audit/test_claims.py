@@ -120,6 +120,8 @@ CONTRADICTED = """
     PyTorch < 2.2 has no such hook
     needs a CUDA-enabled PyTorch
     YAML is missing
+    needs numpy (pip install --no-deps numpy)
+    needs torch 2.5.0.dev1 or later
     needs python-magic
     cuDNN 9.1+ is needed
 """

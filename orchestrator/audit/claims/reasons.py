@@ -44,7 +44,7 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r" \([^()]*\)(?=(?: [\w-]+){0,3} (?:requires?|needs?|(?:is |are )?only)\b)", ""),
     (rf"\bonly((?: [a-z]+){{0,2}}) (?:after|since|from){_QUANTITY_FOLLOWS}", r"only\1 on >="),
     (rf"(?<=\w)(?<!rocm)(?<!hip)/(?=(?:{_VENDOR}|{'|'.join(TABLES['models'])})\b(?![/.]\w))", " or "),
-    (r"(?<=\d\.\d)\.?(?:dev|rc)\d*\b", ""),
+    (r"(\d\.\d{1,3})(?:\.?(?:dev|rc)\d*|[ab]\d+)\b", r"\1"),
     (r"(?<=[a-z]{3})\+(?=cuda|gpu|(?:py)?torch)", " + "),
     (r"\b(?:currently|at the moment|right now|for now)\b ?(?!:)", ""),
     (r"\b(are|is) (?:both|also) ", r"\1 "),
@@ -123,7 +123,10 @@ LONGEST_READ = 400
 _PREFIX = re.compile(r"\s*(?:Skipped: |(?:unittest\.case\.)?SkipTest: )*")
 _ASIDE = re.compile(r" [(\[]([^()\[\]]*)[)\]]")
 _OBSERVED = r"(?:only )?(?:found|got|have|has|current(?:ly)?|detected|saw|running|installed(?=:| version))\b"
-_ADVICE = r"(?:so |please )?(?:skip\w*|see|(?:use )?pip|install (?:it|with|via)|try|can not (?:run|test)|https?)\b"
+_ADVICE = (
+    r"(?:so |please )?(?:skip\w*|see|(?:use |run |uv |python -m )?(?:pip|conda install)|install (?:it|with|via)|try"
+    r"|can not (?:run|test)|https?)\b"
+)
 _BREAK = re.compile(
     rf"(; |\. |: | [-\u2013\u2014]+ |,? (?:because(?: of)?|since|due to|as(?= (?:it|there|no) )) "
     rf"|,? but (?={_OBSERVED}|only |this |the )|,? (?=so )"
@@ -205,7 +208,7 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
     for link, text in clauses:
         remarking = bool(causes) and (bool(_REMARK.match(text)) or (remarking and link == ":"))
         if remarking:
-            causes += [UNREAD] if re.search(rf"\b{DEFECT}\b|\bnot (?!run|test)|\bno\b", text.lower()) else []
+            causes += [UNREAD] if re.search(rf"\b{DEFECT}\b|\bnot (?!run|test)|\bno\b(?!-)", text.lower()) else []
             continue
         clause = Clause.of(text)
         claim = read_clause(clause)
