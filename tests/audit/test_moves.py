@@ -113,7 +113,7 @@ def test_a_test_that_ships_in_a_package_is_never_taken_for_deleted(nights):
 def test_an_empty_body_identifies_nothing(nights):
     nights.add({"test_x": "passed"}, source={A: function("test_x", "pass")})
     run = nights.add({"test_y": "skipped"}, source={A: function("test_y", "pass")})
-    assert nights.flagged(run) == {"vanished": {"test_x"}}
+    assert nights.flagged(run) == {"vanished": {"test_x"}, "born-skipped": {"test_y"}}
 
 
 def test_a_deleted_test_that_returns_skipped_finds_its_baseline(nights):

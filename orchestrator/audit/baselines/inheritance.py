@@ -8,7 +8,7 @@ from orchestrator.audit.baselines.moves import find_moves
 from orchestrator.audit.context import Subject
 from orchestrator.audit.keys import key_ending
 from orchestrator.audit.rules import KEEPING_RULES, RULES, rule_named
-from orchestrator.model.baselines import NO_PAST, Acceptance, Inheritance, Past, Pasts
+from orchestrator.model.baselines import CENSUS, NO_PAST, Acceptance, Inheritance, Past, Pasts
 from orchestrator.model.findings import Severity
 from orchestrator.model.results import Outcome, Result
 
@@ -62,7 +62,17 @@ def worth_storing(taken: Inheritance, subject: Subject) -> Inheritance:
     both = (*taken.own.items(), *taken.main.items())
     needed = sorted({test for test, past in both if not _is_replaced(past, subject.results.get(test), subject)})
     own, main = ({test: pasts[test] for test in needed if test in pasts} for pasts in (taken.own, taken.main))
+    for test in [test for pasts in (own, main) for test, past in pasts.items() if CENSUS in past.kept]:
+        sides = [pasts for pasts in (own, main) if test in pasts]
+        # Where only the census is needed, the rest would keep its runs from being pruned.
+        if all(_is_replaced(_without_census(pasts[test]), subject.results.get(test), subject) for pasts in sides):
+            for pasts in sides:
+                pasts[test] = Past(kept={name: it for name, it in pasts[test].kept.items() if name == CENSUS})
     return replace(taken, own=own, main=main)
+
+
+def _without_census(past: Past) -> Past:
+    return past._replace(kept={name: it for name, it in past.kept.items() if name != CENSUS})
 
 
 def _is_replaced(past: Past, result: Result | None, subject: Subject) -> bool:

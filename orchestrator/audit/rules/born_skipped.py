@@ -26,7 +26,9 @@ class BornSkipped(KeepingRule[Excuse]):
     topic = SKIPS
 
     def flags(self, case: Case) -> Iterator[Flag]:
-        subject, counted = case.subject, last_census(case.pasts) is not None
+        subject = case.subject
+        # Only a full job shows that a test didn't move here.
+        counted = subject.is_full and last_census(case.pasts) is not None
         unborn = [
             result
             for result, past in case.having(Outcome.SKIPPED)
