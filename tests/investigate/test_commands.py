@@ -108,6 +108,19 @@ def test_check_reports_only_what_the_change_stopped_testing(broken):
     broken.write("sample.toml", suite)
 
 
+def test_check_stops_a_change_that_brings_a_lint_finding(farm):
+    old = "def test_old():\n    assert len('a')\n    len('a') == 2\n" + "def test_twin():\n    assert 1\n" * 2
+    farm.write_suite(old)
+    for words in (["init", "-b", "main"], ["add", "."], ["commit", "-m", "Start"]):
+        git(farm, *words)
+    farm.write_suite(
+        old + "def test_new():\n    len('b') == 2\n@__import__('pytest').mark.skip\ndef test_born(): pass\n"
+    )
+    found = farm.document("check", "--base", "main", *farm.sample_choices, expect=1)
+    assert [(it["rule"], it["line"]) for it in found["lint"]] == [("bare-comparison", 9)]
+    assert {it["rule"] for it in found["findings"]} == {"born-skipped", "never-runs"}
+
+
 def test_shell_has_the_jobs_source_variables_and_pytest(broken):
     line = 'echo "$GREETING"; farm-pytest -q -k "test_probed or test_out"; exit 7'
     shown = broken.command("shell", "good", "-c", line, expect=7).stdout

@@ -23,7 +23,7 @@ from orchestrator.cli.output.investigations import print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
-from orchestrator.investigate.lint import LintReport, lint_paths
+from orchestrator.investigate.lint import LintFinding, LintReport, lint_paths
 from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.audits import Audit
 from orchestrator.model.errors import BadInput, FarmError
@@ -150,6 +150,8 @@ def check(
         print(FORMATS[form](audit), end="")
     else:
         _print_check(farm, done, audit, base, everything=everything)
+    for finding in done.lint:
+        _print_lint_finding(finding, stderr=as_json or bool(form))
     for note in done.notes:
         say(note, stderr=as_json or bool(form))
     for problem in done.problems:
@@ -187,9 +189,14 @@ def lint(
     raise typer.Exit(BadInput.exit_code if report.problems else int(bool(report.findings)))
 
 
+def _print_lint_finding(finding: LintFinding, *, stderr: bool = False) -> None:
+    place = styled(f"{finding.file}:{finding.line}: ", "bold")
+    say(place, styled(finding.rule, "yellow"), f": {finding.message}", stderr=stderr)
+
+
 def _print(report: LintReport) -> None:
     for finding in report.findings:
-        say(styled(f"{finding.file}:{finding.line}: ", "bold"), styled(finding.rule, "yellow"), f": {finding.message}")
+        _print_lint_finding(finding)
     summary = f"{counted(len(report.findings), 'finding')} in {counted(report.checked, 'file')}"
     if report.suppressed:
         summary += f", {report.suppressed} suppressed"

@@ -1,4 +1,4 @@
-"""Finds, without importing it, test code that would hide a regression behind a skip or an xfail."""
+"""Finds, without importing it, test code that would hide a regression behind a skip, an xfail or an empty pass."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

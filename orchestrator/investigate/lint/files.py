@@ -25,8 +25,8 @@ ENVIRONMENT_MARKERS = ("pyvenv.cfg", "conda-meta")
 
 
 class Module:
-    def __init__(self, source: str, tree: ast.Module) -> None:
-        self._source = source
+    def __init__(self, path: Path, source: str, tree: ast.Module) -> None:
+        self.path, self._source, self.tree = path, source, tree
         self.nodes = list(ast.walk(tree))
         self.parents = {child: node for node in self.nodes for child in ast.iter_child_nodes(node)}
 
@@ -43,14 +43,18 @@ class Module:
         return _full_name(node, self._aliases)
 
     def suppresses(self, rule: str, node: Located) -> bool:
-        """A comment counts on any line of a call, or of the head of an `except` or `with`."""
-        head = node.type if isinstance(node, ast.ExceptHandler) else node
+        """A comment counts on any line of a call, or of the head of an `except` or `with`, or on that of a `def`."""
+        head = node.type if isinstance(node, ast.ExceptHandler) else None if isinstance(node, Function) else node
         last = head.end_lineno if head else None
         for line in range(node.lineno, (last or node.lineno) + 1):
             comment = self._suppressions.get(line)
             if comment and (comment["rules"] is None or rule in re.split(r"[\s,]+", comment["rules"])):
                 return True
         return False
+
+    def says(self, node: Located, word: str) -> bool:
+        """Whether its first line holds the word, as another linter's `noqa` would."""
+        return word in self._source.split("\n")[node.lineno - 1]
 
     @cached_property
     def functions(self) -> dict[str, Function]:
@@ -128,7 +132,7 @@ def read_module(path: Path) -> Module:
             raise BadInput(f"{path}: larger than the limit of {MAX_SOURCE_BYTES // 2**20} MiB for a source file")
         source = decode_source(path.read_bytes())
         with warnings.catch_warnings(action="ignore"):
-            return Module(source, ast.parse(source))
+            return Module(path, source, ast.parse(source))
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}") from error
     except UnicodeError as error:

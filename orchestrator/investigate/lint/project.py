@@ -1,4 +1,4 @@
-"""What the project around a file declares: its dependencies, and whether xfail is strict."""
+"""What the project around a file declares: its dependencies, how tests are named, and whether xfail is strict."""
 
 import configparser
 import os
@@ -13,6 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from orchestrator.audit.claims.kinds.packages import distribution
 from orchestrator.model.errors import BadInput
+from pytest_cuda_farm.work.strays import Naming
 
 TEST_GROUPS = ("test", "tests", "testing")
 EXTRAS = ("project", "optional-dependencies")
@@ -34,6 +35,7 @@ class Project:
     dependencies: dict[str, str] = field(default_factory=dict)
     """Those that every test run has, each with the key that declares it."""
     strict_xfail: bool = False
+    naming: Naming = field(default_factory=Naming)
 
 
 class Projects:
@@ -51,7 +53,7 @@ class Projects:
             if os.path.isfile(folder / "pyproject.toml"):
                 project = replace(project, dependencies=dict(_dependencies(_load(folder / "pyproject.toml"))))
             if (options := _pytest_options(folder)) is not None:
-                project = replace(project, strict_xfail=_is_strict(options))
+                project = replace(project, strict_xfail=_is_strict(options), naming=_naming(options))
             self._known[folder] = project
         return self._known[folder]
 
@@ -84,6 +86,13 @@ def _pytest_options(folder: Path) -> dict[str, Any] | None:
             if "pytest" in name:
                 return {}
     return None
+
+
+def _naming(options: dict[str, Any]) -> Naming:
+    given = {part: options[key] for part in Naming._fields if (key := f"python_{part}") in options}
+    return Naming(
+        **{part: list(map(str, it)) if isinstance(it, list) else str(it).split() for part, it in given.items()}
+    )
 
 
 def _is_strict(options: dict[str, Any]) -> bool:

@@ -22,6 +22,9 @@ from orchestrator.environments.sources.package_folders import is_package, packag
 from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER, is_project, left_out_paths, locate
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.investigate.check import Base, changed_checkout, checkout_of, copy_base
+from orchestrator.investigate.lint import LintFinding
+from orchestrator.investigate.lint.changes import new_findings
+from orchestrator.investigate.lint.rules import RULES
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.environment import CUDA_MAJORS
@@ -63,6 +66,8 @@ class Check:
     problems: list[str]
     """Why the base can't vouch for the change, a sentence each."""
     left_out: list[LeftOut] = field(default_factory=list)
+    lint: list[LintFinding] = field(default_factory=list)
+    """What the change brings to the suites' test code, of the rules that gate it."""
 
     @property
     def notes(self) -> list[str]:
@@ -92,6 +97,7 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
             and (spec := base_specs.get((job.suite, job.environment.name)))
             and (lock := jobs.lock_of(connection, job.id))
         ]
+        sources = {job.id: lock.source for job, _, _ in paired if (lock := jobs.lock_of(connection, job.id))}
     if not paired:
         return Check(commit, change, None, [], [])
     left_out = [it for job, spec, lock in paired for it in _newly_left_out(job, spec, lock, earlier_suites[job.suite])]
@@ -101,7 +107,13 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
             # Both sides are narrowed alike, so here an absent test does mean something.
             jobs.update_job(connection, job.id, partial=False)
     problems = list(filter(None, map(_base_problem, find_jobs(farm, base))))
-    return Check(commit, change, base, run_baselines(farm, base), problems, left_out)
+    folders = dict.fromkeys(
+        (lock.source.folder / _subdir(spec.suite), source.folder / _subdir(spec.suite))
+        for job, spec, lock in paired
+        if lock.source and (source := sources[job.id])
+    )
+    lint = dict.fromkeys(it for pair in folders for it in new_findings(*pair) if RULES[it.rule].gates)
+    return Check(commit, change, base, run_baselines(farm, base), problems, left_out, list(lint))
 
 
 def audit_check(farm: Farm, check: Check) -> Audit:
@@ -113,7 +125,13 @@ def audit_check(farm: Farm, check: Check) -> Audit:
 
 
 def check_exit_code(check: Check, audit: Audit) -> int:
-    return FarmError.exit_code if check.problems or not check.base else audit_exit_code(audit)
+    if check.problems or not check.base:
+        return FarmError.exit_code
+    return audit_exit_code(audit) or int(bool(check.lint))
+
+
+def _subdir(suite: Suite) -> str:
+    return suite.source.subdir if suite.source else "."
 
 
 def _with_sources_here(farm: Farm, request: Request) -> Request:
@@ -175,7 +193,7 @@ def _newly_left_out(job: Job, spec: JobSpec, lock: Lock, earlier: Suite) -> Iter
     if not source or "--pyargs" in suite.pytest.args:
         yield from (LeftOut(job, entry, (entry.path,)) for entry in added)
         return
-    start = source.folder / (suite.source.subdir if suite.source else ".")
+    start = source.folder / _subdir(suite)
     definitions = read_definitions(start) if added else {}
 
     def files_under(*entries: LeaveOut) -> set[str]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
-from orchestrator.investigate.lint import LintReport
+from orchestrator.investigate.lint import LintFinding, LintReport
 from orchestrator.model.audits import Audit
 from orchestrator.model.investigations import Caught, Challenge, Explanation, StaleSkip, Trial, TrialVerdict
 from orchestrator.model.results import Outcome
@@ -163,8 +163,16 @@ class MergeBaseEntry(TypedDict):
     problems: list[str]
 
 
+class LintFindingEntry(TypedDict):
+    file: str
+    line: int
+    rule: str
+    message: str
+
+
 class CheckDocument(AuditDocument):
     base: MergeBaseEntry
+    lint: list[LintFindingEntry]
 
 
 def check_document(check: Check, audit: Audit, ref: str) -> CheckDocument:
@@ -173,14 +181,12 @@ def check_document(check: Check, audit: Audit, ref: str) -> CheckDocument:
         **audit_document(audit),
         "exit_code": check_exit_code(check, audit),
         "base": {"ref": ref, "commit": check.commit, "run": base_run, "problems": check.problems},
+        "lint": list(map(_lint_finding, check.lint)),
     }
 
 
-class LintFindingEntry(TypedDict):
-    file: str
-    line: int
-    rule: str
-    message: str
+def _lint_finding(finding: LintFinding) -> LintFindingEntry:
+    return {"file": finding.file, "line": finding.line, "rule": finding.rule, "message": finding.message}
 
 
 class LintDocument(Document):
@@ -193,9 +199,7 @@ class LintDocument(Document):
 def lint_document(report: LintReport) -> LintDocument:
     return {
         "format": FORMAT_VERSION,
-        "findings": [
-            {"file": it.file, "line": it.line, "rule": it.rule, "message": it.message} for it in report.findings
-        ],
+        "findings": list(map(_lint_finding, report.findings)),
         "checked": report.checked,
         "suppressed": report.suppressed,
         "problems": report.problems,
