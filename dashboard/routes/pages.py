@@ -8,7 +8,17 @@ from fastapi.responses import HTMLResponse
 
 from dashboard.access import ShowsRaw, TheFarm
 from dashboard.rendering import render
-from orchestrator.service.views import comparison, environments, finding, grids, overview, problems, results, skips
+from orchestrator.service.views import (
+    comparison,
+    coverage,
+    environments,
+    finding,
+    grids,
+    overview,
+    problems,
+    results,
+    skips,
+)
 from orchestrator.service.views.parts import View
 from orchestrator.service.views.scope import BranchScope, Scope
 
@@ -82,6 +92,12 @@ def get_run_grid(farm: TheFarm, query: Annotated[grids.RunGridQuery, Query()]) -
 def list_skips(farm: TheFarm, query: Annotated[skips.SkipsQuery, Query()]) -> skips.SkipsView:
     """Skip reasons, ranked, with their verdicts; and the skips that a challenge found stale."""
     return skips.skips_view(farm, query)
+
+
+@page("/coverage", "coverage.html")
+def get_coverage(farm: TheFarm, query: Annotated[coverage.CoverageQuery, Query()]) -> coverage.CoverageView:
+    """One suite's checks and tests that ran in no environment."""
+    return coverage.coverage_view(farm, query)
 
 
 @page("/toolkits", "toolkits.html")

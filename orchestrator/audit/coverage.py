@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
 from orchestrator.audit.context import Subject
+from orchestrator.audit.idle_checks import check_coverage
 from orchestrator.audit.keys import steady, wording
 from orchestrator.model.audits import Cover, Gap, GapKind, SuiteCoverage, Verdict
 from orchestrator.model.results import Outcome, Result
@@ -25,6 +26,7 @@ def suite_coverage(subjects: Sequence[Subject], remembered: Collection[str] = ()
         executed=len(where),
         gaps=_gaps(subjects, where.keys(), remembered),
         cover=smallest_cover({frozenset(environments) for environments in where.values()}),
+        checks=check_coverage(subjects),
     )
 
 

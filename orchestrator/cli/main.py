@@ -53,7 +53,7 @@ GROUPS = {
         "waive": Command("audit", "Add a waiver to waivers.toml, by finding or by pattern."),
     },
     "Find gaps in a suite": {
-        "coverage": Command("compare", "Show the tests that ran nowhere, and what would unlock them."),
+        "coverage": Command("compare", "Show the tests and checks that ran nowhere, and why."),
         "challenge": Command("investigate", "Lift a run's conditional skips, and list those that are stale."),
         "lint": Command("investigate", "Find test code that would hide a regression, without running it."),
     },

@@ -155,6 +155,36 @@ class Cover:
     """False where the search gave up, so that a smaller set may exist."""
 
 
+class IdleKind(StrEnum):
+    BYPASSED = "bypassed"
+    """A passing test came near it, and a branch went round it."""
+    UNKNOWN = "unknown"
+    """It may have run in a child process."""
+    UNCALLED = "uncalled"
+    """Its function never started, and no skip or failure explains that."""
+    NOT_PASSED = "not-passed"
+    """Only tests that skipped, failed or weren't collected lead to it."""
+
+
+@dataclass(frozen=True)
+class IdleCheck:
+    """A check that passed in no test of any environment."""
+
+    kind: IdleKind
+    file: str
+    line: int
+    function: str
+    text: str
+    why: str | None = None
+    """The branch that went round it, with its place."""
+
+
+@dataclass(frozen=True)
+class CheckCoverage:
+    total: int
+    idle: list[IdleCheck]
+
+
 @dataclass(frozen=True)
 class SuiteCoverage:
     suite: str
@@ -162,6 +192,8 @@ class SuiteCoverage:
     executed: int
     gaps: list[Gap]
     cover: Cover
+    checks: CheckCoverage | None = None
+    """None where no job recorded work."""
 
     @property
     def never_executed(self) -> int:

@@ -7,7 +7,7 @@ from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
-from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff
+from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff, SuiteCoverage
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
@@ -119,14 +119,18 @@ def _result_or_collector(ids: Sequence[str], found: Sequence[Result]) -> Result 
 def coverage_of(farm: Farm, run: Run, suite: str | None = None) -> Coverage:
     jobs = find_jobs(farm, run, suite)
     refresh_audits(farm)
-    suites = []
     with farm.database.read() as connection:
         subjects = Subjects(farm, connection)
-        for name in dict.fromkeys(job.suite for job in jobs):
-            loaded = [subjects.load(job) for job in jobs if job.suite == name]
-            if usable := [subject for subject in loaded if subject.is_history]:
-                suites.append(suite_coverage(usable, _known_tests(connection, usable)))
-    return Coverage(run, suites, [job for job in jobs if job.partial or job.status is not Status.COMPLETE])
+        found = [coverage_among(subjects, jobs, name) for name in dict.fromkeys(job.suite for job in jobs)]
+    not_full = [job for job in jobs if job.partial or job.status is not Status.COMPLETE]
+    return Coverage(run, list(filter(None, found)), not_full)
+
+
+def coverage_among(subjects: Subjects, jobs: Sequence[Job], suite: str) -> SuiteCoverage | None:
+    """None where none of the suite's jobs has results that count."""
+    loaded = (subjects.load(job) for job in jobs if job.suite == suite)
+    usable = [subject for subject in loaded if subject.is_history]
+    return suite_coverage(usable, _known_tests(subjects.connection, usable)) if usable else None
 
 
 def _known_tests(connection: Connection, subjects: list[Subject]) -> set[str]:

@@ -24,6 +24,7 @@ PAGES = [
     "/grid/environments",
     "/grid/runs",
     "/skips",
+    "/coverage",
     "/toolkits",
     "/trends",
 ]

@@ -8,7 +8,7 @@ import typer
 from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, RunName, farm_of
 from orchestrator.cli.output.comparisons import print_diff, print_history
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
-from orchestrator.model.audits import SuiteCoverage
+from orchestrator.model.audits import CheckCoverage, IdleKind, SuiteCoverage
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Job
@@ -26,13 +26,21 @@ _HEADINGS = {
     "broken": "Never started",
     "inapplicable": "Declared inapplicable by the suite",
 }
+_IDLE_HEADINGS = {
+    IdleKind.BYPASSED: "Checks that passing tests went round",
+    IdleKind.UNKNOWN: "Unknown, since they may have run in a child process",
+    IdleKind.UNCALLED: "In functions that never started",
+    IdleKind.NOT_PASSED: "Only in tests that passed nowhere",
+}
 
 
 def coverage(
     context: typer.Context,
     run: RunName = None,
     suite: OnlySuite = None,
-    tests: Annotated[bool, typer.Option("--tests", help="List every group and its tests.")] = False,
+    tests: Annotated[
+        bool, typer.Option("--tests", help="List every group with its tests, and every check that ran nowhere.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Also gives the smallest set of environments that runs all the others."""
@@ -49,6 +57,24 @@ def coverage(
     for covered in found.suites:
         say()
         _print_suite(covered, names, with_tests=tests)
+        if covered.checks and covered.checks.total:
+            _print_checks(covered.checks, everything=tests)
+
+
+def _print_checks(checks: CheckCoverage, *, everything: bool) -> None:
+    say(f"{checks.total - len(checks.idle):,} of {counted(checks.total, 'check')} ran")
+    for kind, heading in _IDLE_HEADINGS.items():
+        idle = [it for it in checks.idle if it.kind is kind]
+        if idle:
+            say(styled(f"{heading}:", "bold"), f" {len(idle):,}")
+        shown = idle if everything else idle[: MAX_GAPS_OF_A_KIND if kind is IdleKind.BYPASSED else 0]
+        for it in shown:
+            say(f"  - {it.file}:{it.line} in {it.function}: {shortened(it.text, MAX_TITLE_LENGTH)}")
+            if it.why:
+                say(styled(f"      {it.why}", "dim"))
+    hidden = sum(it.kind is not IdleKind.BYPASSED for it in checks.idle) or len(checks.idle) > MAX_GAPS_OF_A_KIND
+    if hidden and not everything:
+        say("  --tests lists them all")
 
 
 def _print_suite(suite: SuiteCoverage, names: Mapping[str, str], *, with_tests: bool) -> None:

@@ -2,7 +2,7 @@
 
 from typing_extensions import TypedDict
 
-from orchestrator.model.audits import Coverage, Diff, GapKind, History, JobDiff, SuiteCoverage
+from orchestrator.model.audits import CheckCoverage, Coverage, Diff, GapKind, History, IdleKind, JobDiff, SuiteCoverage
 from orchestrator.model.findings import RunRef
 from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
@@ -117,6 +117,20 @@ class CoverEntry(TypedDict):
     smallest: bool
 
 
+class IdleCheckEntry(TypedDict):
+    kind: IdleKind
+    file: str
+    line: int
+    function: str
+    text: str
+    why: str | None
+
+
+class ChecksEntry(TypedDict):
+    total: int
+    idle: list[IdleCheckEntry]
+
+
 class SuiteCoverageEntry(TypedDict):
     suite: str
     environments: list[str]
@@ -124,6 +138,7 @@ class SuiteCoverageEntry(TypedDict):
     gaps: list[GapEntry]
     cover: CoverEntry
     never_executed: int
+    checks: ChecksEntry | None
 
 
 class CoverageDocument(Document):
@@ -152,4 +167,13 @@ def _suite(suite: SuiteCoverage) -> SuiteCoverageEntry:
         ],
         "cover": {"environments": list(suite.cover.environments), "smallest": suite.cover.smallest},
         "never_executed": suite.never_executed,
+        "checks": _checks(suite.checks) if suite.checks else None,
     }
+
+
+def _checks(checks: CheckCoverage) -> ChecksEntry:
+    idle: list[IdleCheckEntry] = [
+        {"kind": it.kind, "file": it.file, "line": it.line, "function": it.function, "text": it.text, "why": it.why}
+        for it in checks.idle
+    ]
+    return {"total": checks.total, "idle": idle}
