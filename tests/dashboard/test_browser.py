@@ -46,7 +46,7 @@ def page(browser):
 def test_from_the_matrix_to_a_finding_to_a_history(page, demo):
     page.goto(demo)
     expect(page.locator(".cell.clean")).to_have_count(1)
-    page.get_by_role("row", name="wheel-cu13").get_by_role("link", name="1 high").click()
+    page.get_by_role("row", name="wheel-cu13").get_by_role("link", name="2 high").click()
     page.get_by_role("link", name="10 tests that passed").click()
     expect(page.locator(".refutes")).to_contain_text("tinypool 2.0.0 is installed")
     expect(page.locator(".source .hit")).to_contain_text("pytest.skip(")

@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import tinypool
 
 
 def saxpy(a, xs, ys):
@@ -27,3 +28,16 @@ def test_halves_round_to_even():
 
 def test_scratch_space_comes_from_the_pool(pool):
     assert saxpy(2, pool.allocate(4), [1] * 4) == [1] * 4
+
+
+def has_pools():
+    try:
+        return tinypool.Device().supports_pools
+    except AttributeError:
+        return False
+
+
+def test_saxpy_reads_any_buffer():
+    assert saxpy(2, bytearray(2), [1, 1]) == [1, 1]
+    if has_pools():
+        assert saxpy(2, tinypool.Device().pool(2).allocate(2), [1, 1]) == [1, 1]
