@@ -5,6 +5,8 @@ Pasts are by test, so one test of the job carries it. It also lists the job's de
 
 from typing import cast
 
+from pydantic import JsonValue
+
 from orchestrator.audit.context import Subject
 from orchestrator.audit.dead_tests import DeadTest, dead_tests
 from orchestrator.model.baselines import CENSUS, Kept, Pasts
@@ -30,7 +32,7 @@ def census_after(kept: Kept | None, result: Result, subject: Subject) -> Kept | 
     if subject.outlines:
         seen = {test: new for test, new in _dead_before(kept).items() if collector_hiding(test, subject.collectors)}
         seen |= newness(dead_in(subject), kept)
-    return kept if kept and kept.seen == seen else Kept(subject.run, cast(dict[str, bool], seen))
+    return kept if kept and kept.seen == seen else Kept(subject.run, cast(JsonValue, seen))
 
 
 def dead_in(subject: Subject) -> list[DeadTest]:

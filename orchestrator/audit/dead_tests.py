@@ -60,7 +60,7 @@ def _names_in(outline: Outline) -> Iterator[str]:
 
 def _may_be_unittest(name: str, bases: dict[str, set[str]]) -> bool:
     """pytest collects a TestCase whatever its name and constructor, and a base from outside may be one."""
-    found, waiting = set(), [name]
+    found, waiting = set[str](), [name]
     while waiting:
         new = bases.get(waiting.pop(), set()) - found
         found |= new

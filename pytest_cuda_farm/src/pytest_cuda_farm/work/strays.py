@@ -114,7 +114,7 @@ class _Search:
 
     def _constructor(self, node: ast.ClassDef, seen: set[str]) -> int | None:
         own = [it for it in node.body if isinstance(it, ast.FunctionDef) and it.name in ("__init__", "__new__")]
-        lines = [it.lineno for it in (*own, *(it for it in node.decorator_list if last_name(it) == "dataclass"))]
+        lines = [it.lineno for it in own] + [it.lineno for it in node.decorator_list if last_name(it) == "dataclass"]
         seen.add(node.name)
         bases = (self._classes[name] for name in map(last_name, node.bases) if name in self._classes.keys() - seen)
         return lines[0] if lines else next(filter(None, (self._constructor(base, seen) for base in bases)), None)
@@ -144,7 +144,7 @@ class _Search:
             _MARKING.search(ast.unparse(it)) for each in classes for it in each.decorator_list
         ):
             return True
-        return any(self._is_used(it.name) for it in classes or [node]) or self._is_used("__subclasses__")
+        return any(map(self._is_used, [*([it.name for it in classes] or [node.name]), "__subclasses__"]))
 
     def _is_used(self, name: str, first: int = 0, last: int | None = None) -> bool:
         return any(first <= line <= (last or line) for line in self._lines.get(name, ()))
