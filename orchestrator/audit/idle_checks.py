@@ -61,6 +61,8 @@ class _Traffic:
             kind = IdleKind.BYPASSED
         elif routine in self._by_children:
             kind, why = IdleKind.UNKNOWN, None
+        elif function.entry in self._code.hit:
+            kind, why = IdleKind.NOT_PASSED, None
         elif why:
             kind = IdleKind.BYPASSED
         elif routine in self._by_others:
