@@ -64,6 +64,8 @@ _TABLE: tuple[Rule[Any], ...] = (
 RULES = {rule.name: rule for rule in _TABLE}
 """In the order in which displays list them."""
 KEEPING_RULES = [rule for rule in _TABLE if isinstance(rule, KeepingRule)]
+LEFT_OUT_RULE = vanished.Vanished.name
+"""It reports the tests that a change leaves out, which `farm check` finds in the source."""
 
 RELEASED_RULES = frozenset(
     {

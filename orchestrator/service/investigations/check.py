@@ -8,8 +8,7 @@ from pathlib import Path
 
 from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.keys import finding_key
-from orchestrator.audit.rules import summarised
-from orchestrator.audit.rules.vanished import Vanished
+from orchestrator.audit.rules import LEFT_OUT_RULE, summarised
 from orchestrator.config.files import path_from
 from orchestrator.config.folders import SUITES
 from orchestrator.config.settings import load_settings
@@ -209,10 +208,10 @@ def _newly_left_out(job: Job, spec: JobSpec, lock: Lock, earlier: Suite) -> Iter
 
 def _as_finding(left_out: LeftOut) -> Finding:
     job, reason = left_out.job, f"left out by the change, and so not run at the base either: {left_out.entry.why}"
-    key = finding_key(Vanished.name, Severity.HIGH, job.suite, job.key_name, reason)
+    key = finding_key(LEFT_OUT_RULE, Severity.HIGH, job.suite, job.key_name, reason)
     place = (job.suite, job.environment.name)
     evidence = Evidence(details={"left_out": left_out.entry.path})
-    return summarised(Finding(key, Vanished.name, Severity.HIGH, State.NEW, *place, reason, left_out.tests, evidence))
+    return summarised(Finding(key, LEFT_OUT_RULE, Severity.HIGH, State.NEW, *place, reason, left_out.tests, evidence))
 
 
 def _suite_changes(farm: Farm, base: Base) -> Changes:
