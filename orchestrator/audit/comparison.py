@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from orchestrator.audit.baselines.memory import remember
-from orchestrator.audit.baselines.moves import find_moves
+from orchestrator.audit.baselines.moves import find_changes
 from orchestrator.audit.context import Subject
 from orchestrator.audit.facts import differences
 from orchestrator.audit.keys import shapes_of, wording
@@ -15,7 +15,7 @@ from orchestrator.model.results import PASSING, Outcome, Result
 def compare(before: Subject, after: Subject) -> JobDiff:
     # Remembering is half of the work, and nothing has moved where nothing is missing.
     is_any_missing = not before.results.keys() <= after.results.keys()
-    moves = find_moves(remember(before, Inheritance(), ()), after) if is_any_missing else {}
+    moves = find_changes(remember(before, Inheritance(), ()), after).moves if is_any_missing else {}
     new_ids = {old: new for new, old in moves.items()}
     earlier = {new_ids.get(test, test): result for test, result in before.unfolded(after.results).items()}
     later = after.unfolded(earlier)

@@ -48,6 +48,8 @@ class Subject:
     setup: str | None = None
     """A digest of all that is known to bear on what its tests do. None where the code may have changed unseen."""
     definitions: Definitions | None = None
+    withheld: frozenset[str] = frozenset()
+    """Files and folders that git tracks and the checkout leaves out, named as in test ids."""
     outlines: dict[str, Outline] = field(default_factory=dict)
     """Of the suite's files that it imported, by file. Empty where work wasn't recorded."""
     disproved: bool = False

@@ -1,92 +1,190 @@
-"""Reads a suite's functions from its source without running it, and tells a deleted test from a lost one."""
+"""Reads what a suite's source defines without running it: functions, inherited and imported tests, and doctests."""
 
 import ast
 import hashlib
 import os
+import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
 
-from orchestrator.model.baselines import Definitions
+from orchestrator.model.baselines import DOCTEST, Definition, Definitions
 from pytest_cuda_farm.nodeids import parts_of
 
 TRIVIAL = "trivial"
 """Stands for every body such as `pass` or `assert True`, which identifies no test."""
+MAX_OTHER_FILE_BYTES = 2**20
+"""Of a file that isn't named `.py`, and may be a test file under another name or hold doctests."""
+LINES_IN_SHAPE = 8
+MAX_GENERATIONS = 30
+
+Place = tuple[str, str]
+"""A file, and a name in it such as `Class::function`."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\b\d[\w.]*""")
+_SKIPS = re.compile(r"skip|xfail", re.IGNORECASE)
+_EXAMPLE = re.compile(r"^\s*>>> (.*)", re.MULTILINE)
+_SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.*?)/?"?\s*$', re.MULTILINE)
 
 
-def read_definitions(root: Path) -> Definitions:
-    found: Definitions = {}
+@dataclass
+class _Module:
+    defined: dict[str, Definition] = field(default_factory=dict)
+    bases: dict[str, list[str]] = field(default_factory=dict)
+    """By class, as they are written."""
+    methods: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    """The tests in each class, and under the empty name those of the module."""
+    imported: dict[str, str] = field(default_factory=dict)
+    """The dotted name behind each local one."""
+    starred: list[str] = field(default_factory=list)
+
+
+def read_definitions(root: Path, checkout: Path | None = None) -> Definitions:
+    """`checkout` is the folder above `root` that may list submodules."""
+    modules: dict[str, _Module | None] = {}
+    listings = {checkout / ".gitmodules"} if checkout else set()
     for folder, _, names in os.walk(root):
-        for path in (Path(folder, name) for name in names if name.endswith(".py")):
+        for path in (Path(folder, name) for name in names):
             file = path.relative_to(root).as_posix()
-            if path.is_file() and file.isprintable():
-                code = path.read_bytes()
-                if "test" in file.lower() or b"def test" in code:
-                    found[file] = functions_in(code)
+            if path.name == ".gitmodules":
+                listings.add(path)
+            elif path.is_file() and file.isprintable():
+                modules.update(_read(path, file))
+    _Family({file: module for file, module in modules.items() if module}).add_heirs()
+    found: Definitions = {file: module and module.defined for file, module in modules.items()}
+    found |= {f"{os.path.relpath(folder, root)}/": None for folder in _empty_submodules(listings)}
     return dict(sorted(found.items()))
 
 
-def functions_in(code: bytes) -> dict[str, str] | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return {names: _digest(function) for names, function in _functions(ast.parse(code), "")}
-    except (SyntaxError, ValueError, RecursionError):
-        return None
+def place_of(test: str, definitions: Definitions) -> Place:
+    """Where the source would define it. A doctest's id starts with its module's name, which depends on the import."""
+    file, names, _ = parts_of(test)
+    if names in (definitions.get(file) or ()) or "::" in names:
+        return file, names
+    folder, _, name = file.rpartition("/")
+    if names == name:
+        return file, DOCTEST
+    module = folder.rpartition("/")[2] if name == "__init__.py" else name.removesuffix(".py")
+    steps, path = names.split("."), file.removesuffix(".py").removesuffix("/__init__").split("/")
+    ends = [end for end, step in enumerate(steps, 1) if step == module and steps[:end] == path[-end:]]
+    ends = ends or [end for end, step in enumerate(steps, 1) if step == module]
+    # A function may be named after its file.
+    is_doctest = ends and ("." in names or DOCTEST in (definitions.get(file) or ()))
+    return (file, DOCTEST + ".".join(steps[ends[-1] :])) if is_doctest else (file, names)
 
 
-def body_of(test: str, definitions: Definitions | None) -> str | None:
-    """Empty where the file is there but doesn't spell the test out, as with an inherited method."""
+def definition_of(test: str, definitions: Definitions | None) -> Definition | None:
+    """Where the file is there but doesn't spell the test out, that of the class or the file which makes it."""
     if not definitions:
         return None
-    parts = parts_of(test)
-    functions = definitions.get(parts.file)
-    return None if functions is None else functions.get(parts.names, "")
+    file, names = place_of(test, definitions)
+    defined = definitions.get(file)
+    if defined is None:
+        return None
+    if (found := defined.get(names)) and found.body:
+        return found
+    maker = next((name for name in (names.partition("::")[0], "") if name in defined), None)
+    return Definition("") if maker is None else Definition("", defined[maker].shape, maker)
 
 
-def deleted_tests(absent: dict[str, str | None], definitions: Definitions, collected: Iterable[str]) -> set[str]:
-    """Of the absent tests, given with their last bodies, those that the source no longer holds anywhere."""
-    in_use = {parts_of(test)[:2] for test in collected}
-    idle: dict[str, list[str]] = defaultdict(list)
-    for file, functions in definitions.items():
-        for names, body in (functions or {}).items():
-            if (file, names) not in in_use:
-                idle[body].append(names)
-
-    def is_deleted(test: str, body: str) -> bool:
-        parts = parts_of(test)
-        functions = definitions.get(parts.file, {})
-        if functions is None or parts.names in functions:
-            return False
-        if not body:
-            return parts.file not in definitions
-        # The same code under a name or in a file that pytest doesn't collect was lost, not deleted.
-        return not any(body != TRIVIAL or names.endswith(parts.function) for names in idle[body])
-
-    return {test for test, body in absent.items() if body is not None and is_deleted(test, body)}
+def _empty_submodules(listings: Iterable[Path]) -> Iterator[Path]:
+    for listing in filter(Path.is_file, listings):
+        for path in _SUBMODULE.findall(listing.read_text(errors="replace")):
+            if not any((listing.parent / path).glob("*")):
+                yield listing.parent / path
 
 
-def _functions(node: ast.AST, prefix: str) -> Iterator[tuple[str, _Function]]:
+def _read(path: Path, file: str) -> Iterator[tuple[str, _Module | None]]:
+    if file.endswith(".py"):
+        code = path.read_bytes()
+        if "test" in file.lower() or b"def test" in code or b">>> " in code:
+            yield file, _parse(code)
+    elif path.stat().st_size <= MAX_OTHER_FILE_BYTES:
+        code = path.read_bytes()
+        if (b"def test" in code or b"class Test" in code) and (module := _parse(code)):
+            yield file, module
+        elif b">>> " in code and (doctest := _doctest(code.decode(errors="replace"))):
+            yield file, _Module({DOCTEST: doctest})
+
+
+def _parse(code: bytes) -> _Module | None:
+    module = _Module({"": Definition("", _digest(code.decode(errors="replace")))})
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(code)
+        _add_doctest(module, tree, "")
+        _scan(module, tree, "")
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+    return module
+
+
+def _scan(module: _Module, node: ast.AST, owner: str, *, in_function: bool = False) -> None:
+    prefix = owner and f"{owner}::"
     for child in ast.iter_child_nodes(node):
         if isinstance(child, _Function):
-            yield prefix + child.name, child
-            # A test that was indented into its neighbour by accident.
-            nested = _functions(child, f"{prefix}{child.name}::")
-            yield from ((names, inner) for names, inner in nested if inner.name.startswith("test"))
+            # Inside a function, only a test that was indented into its neighbour by accident.
+            if child.name.startswith("test") or not in_function:
+                module.defined[prefix + child.name] = _function(child)
+                _add_doctest(module, child, prefix + child.name)
+            if child.name.startswith("test"):
+                module.methods[owner].append(child.name)
+            _scan(module, child, prefix + child.name, in_function=True)
         elif isinstance(child, ast.ClassDef):
-            yield from _functions(child, f"{prefix}{child.name}::")
+            written = (base.value if isinstance(base, ast.Subscript) else base for base in child.bases)
+            bases = module.bases[prefix + child.name] = list(map(ast.unparse, written))
+            module.defined[prefix + child.name] = Definition("", _digest(" ".join(bases)))
+            _add_doctest(module, child, prefix + child.name)
+            _scan(module, child, prefix + child.name, in_function=in_function)
+        elif isinstance(child, ast.Import | ast.ImportFrom) and not owner:
+            _add_imports(module, child)
+        elif isinstance(child, ast.Assign) and not owner:
+            for name in (target.id for target in child.targets if isinstance(target, ast.Name)):
+                if "test" in name.lower():
+                    module.defined.setdefault(name, Definition("", _digest(ast.unparse(child.value))))
         elif not isinstance(child, ast.expr):
-            yield from _functions(child, prefix)
+            _scan(module, child, owner, in_function=in_function)
 
 
-def _digest(function: _Function) -> str:
-    """Without name, decorators, comments and docstring: a rename that adds a skip mark is still the same test."""
+def _add_imports(module: _Module, statement: ast.Import | ast.ImportFrom) -> None:
+    package = statement.module if isinstance(statement, ast.ImportFrom) else None
+    for alias in statement.names:
+        if alias.name == "*":
+            module.starred.append(package or "")
+        else:
+            module.imported[alias.asname or alias.name] = f"{package}.{alias.name}" if package else alias.name
+
+
+def _add_doctest(module: _Module, node: ast.Module | ast.ClassDef | _Function, names: str) -> None:
+    if doctest := _doctest(ast.get_docstring(node, clean=False) or ""):
+        module.defined[DOCTEST + names.replace("::", ".")] = doctest
+
+
+def _doctest(text: str) -> Definition | None:
+    examples = [line.partition("#")[0].strip() for line in _EXAMPLE.findall(text)]
+    return Definition(_digest("\n".join([DOCTEST, *examples])), _shape(examples)) if examples else None
+
+
+def _function(function: _Function) -> Definition:
+    """Its body is without name, decorators, comments and docstring: a rename that adds a skip mark is the same test."""
     statements = function.body[1:] if ast.get_docstring(function) is not None else function.body
+    axes = tuple(_digest(mark) for mark in map(ast.unparse, function.decorator_list) if "parametrize" in mark)
     if all(map(_is_trivial, statements)):
-        return TRIVIAL
-    return hashlib.blake2b("\n".join(map(ast.unparse, statements)).encode(errors="replace"), digest_size=6).hexdigest()
+        return Definition(TRIVIAL, axes=axes)
+    text = "\n".join(map(ast.unparse, statements))
+    return Definition(_digest(text), _shape(text.splitlines()), axes=axes)
+
+
+def _shape(lines: Iterable[str]) -> str:
+    plain = (_LITERAL.sub("0", line).strip() for line in lines if not _SKIPS.search(line))
+    return " ".join(sorted({_digest(line)[:6] for line in plain})[:LINES_IN_SHAPE])
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def _is_trivial(statement: ast.stmt) -> bool:
@@ -94,3 +192,58 @@ def _is_trivial(statement: ast.stmt) -> bool:
         case ast.Pass() | ast.Return(value=None) | ast.Expr(value=ast.Constant()) | ast.Assert(test=ast.Constant()):
             return True
     return False
+
+
+class _Family:
+    """Follows base classes and imports from file to file, as far as the source holds them."""
+
+    def __init__(self, modules: dict[str, _Module]) -> None:
+        self._modules = modules
+        self._files: dict[str, list[str]] = defaultdict(list)
+        for file in sorted(modules):
+            steps = PurePosixPath(file.removesuffix("/__init__.py").removesuffix(".py")).parts
+            for start in range(len(steps)):
+                self._files[".".join(steps[start:])].append(file)
+        self._tests: dict[Place, dict[str, Place]] = {}
+
+    def add_heirs(self) -> None:
+        heirs = [(module, *heir) for file, module in self._modules.items() for heir in self._heirs_in(file)]
+        for module, names, (file, origin) in heirs:
+            module.defined.setdefault(names, self._modules[file].defined[origin]._replace(origin=origin))
+
+    def _heirs_in(self, file: str) -> Iterator[tuple[str, Place]]:
+        module = self._modules[file]
+        starred = (self._modules[it] for name in module.starred if (it := self._file_of(name, file)))
+        foreign = [*module.imported, *(name for other in starred for name in (*other.methods[""], *other.bases))]
+        for name in (*module.bases, *(name for name in foreign if "test" in name.lower())):
+            if place := self._resolved(name, file):
+                yield name, place
+                yield from ((f"{name}::{test}", origin) for test, origin in self._tests_of(place).items())
+
+    def _tests_of(self, place: Place, generation: int = 0) -> dict[str, Place]:
+        if place not in self._tests:
+            file, name = place
+            module = self._modules[file]
+            tests = self._tests[place] = {test: (file, f"{name}::{test}") for test in module.methods.get(name, ())}
+            for base in module.bases.get(name, ()) if generation < MAX_GENERATIONS else ():
+                if found := self._resolved(base, file, own=base != name):
+                    tests |= self._tests_of(found, generation + 1) | tests
+        return self._tests[place]
+
+    def _resolved(self, written: str, file: str, generation: int = 0, *, own: bool = True) -> Place | None:
+        module = self._modules[file]
+        if own and (name := written.replace(".", "::")) in module.defined:
+            return file, name
+        first, dot, rest = written.partition(".")
+        imported = [module.imported[first] + dot + rest] if first in module.imported else [written]
+        for dotted in (*imported, *(f"{it}.{written}" for it in module.starred if not generation)):
+            package, _, name = dotted.rpartition(".")
+            other = self._file_of(package, file) if generation < MAX_GENERATIONS else None
+            if other and (found := self._resolved(name, other, generation + 1)):
+                return found
+        return None
+
+    def _file_of(self, package: str, importer: str) -> str | None:
+        """Of like-named modules, the nearest."""
+        others = (file for file in self._files.get(package, ()) if file != importer)
+        return max(others, key=lambda file: len(os.path.commonpath([file, importer])), default=None)

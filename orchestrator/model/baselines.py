@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import datetime
+from enum import StrEnum
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
@@ -14,8 +15,51 @@ from orchestrator.model.value import FORMAT_VERSION, known_fields
 FlatFacts = dict[str, str | None]
 """A job's facts and lock by dotted name. None is absent; a missing name is unknown."""
 
-Definitions = dict[str, dict[str, str] | None]
-"""By file, then by `Class::function`: a digest of the body. None for a file that doesn't parse."""
+DOCTEST = ">>>"
+"""Starts the name of a doctest's definition."""
+
+
+class Definition(NamedTuple):
+    body: str
+    """A digest. Empty for a class, an assignment or a whole file, which may make tests without spelling them out."""
+    shape: str = ""
+    """Digests of some of its lines without their literals, which outlast a small edit."""
+    origin: str | None = None
+    """For a test that is inherited, imported or made, the name of what it comes from."""
+    axes: tuple[str, ...] = ()
+    """Digests of its `parametrize` marks."""
+
+
+def _read_definition(record: Any) -> Any:
+    """The first release knew only the body."""
+    return {"body": record} if isinstance(record, str) else known_fields(Definition._fields, record)
+
+
+Definitions = dict[str, dict[str, Annotated[Definition, BeforeValidator(_read_definition)]] | None]
+"""By file, then by `Class::function`. None for a file that doesn't parse, and for an empty submodule's `folder/`."""
+
+Bodies = dict[str, dict[str, str] | None]
+
+
+def as_bodies(definitions: Definitions) -> Bodies:
+    """Only the functions that Python files spell out, as the first release reads them."""
+
+    def functions(defined: dict[str, Definition]) -> dict[str, str]:
+        own = ((names, it) for names, it in defined.items() if not it.origin and not names.startswith(DOCTEST))
+        return {names: it.body for names, it in own if it.body}
+
+    return {file: it if it is None else functions(it) for file, it in definitions.items() if file.endswith(".py")}
+
+
+class Fate(StrEnum):
+    """What the source shows of a test that a job didn't collect."""
+
+    DELETED = "deleted"
+    LOST = "lost"
+    UNCLEAR = "unclear"
+    """Its code is gone, but code that doesn't run may be its successor."""
+    WITHHELD = "withheld"
+    """Its file belongs to the repository, and isn't checked out."""
 
 
 class Flagged(NamedTuple):
@@ -57,6 +101,17 @@ class Past(NamedTuple):
     """An acceptance names its tests as they were called then."""
     kept: dict[str, Annotated[Kept, BeforeValidator(partial(known_fields, Kept._fields))]] = {}  # noqa: RUF012
     """By the name that the rule gives its baseline."""
+    shape: str = ""
+    origin: str | None = None
+    axes: tuple[str, ...] = ()
+    """These three are the rest of its definition."""
+    twins: tuple[str, ...] = ()
+    """Uncollected code that was like it while it ran, and so isn't where it went."""
+    fate: Fate | None = None
+    home: str | None = None
+    """Where its function is now, if it is absent and that isn't what its id says."""
+    accepted: Annotated[Kept, BeforeValidator(partial(known_fields, Kept._fields))] | None = None
+    """On `local`: the run in which its outcome was accepted, and that outcome with its reason."""
 
 
 NO_PAST = Past()
@@ -105,6 +160,8 @@ class Inheritance:
     """The old id of each test that this job is the first to show under a new one."""
     own_run: RunRef | None = None
     main_run: RunRef | None = None
+    behind: bool = False
+    """Git shows that the job lacks commits which main has run, so `main` is without what those brought."""
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from orchestrator.audit.baselines.inheritance import combined
+from orchestrator.audit.baselines.whereabouts import Idle
 from orchestrator.audit.context import NO_WORD, Subject
-from orchestrator.audit.definitions import body_of
 from orchestrator.audit.rules import KEEPING_RULES, rule_named, rule_of
 from orchestrator.model.baselines import NO_PAST, Flagged, Inheritance, Kept, Past, Pasts
 from orchestrator.model.findings import Finding
@@ -21,14 +21,14 @@ def remember(subject: Subject, taken: Inheritance, findings: Iterable[Finding]) 
     before = combined(taken, subject)
     results = subject.unfolded(test for test, past in before.items() if not past.gone)
     flags, deleted = _flags(findings, before, subject)
-    pasts = {}
+    pasts, idle = {}, Idle(subject)
     for test in taken.own.keys() | results.keys() | flags.keys():
         past, result = taken.own.get(test, NO_PAST), results.get(test)
         if result and result.outcome not in NO_WORD:
             kept = _kept_after(past, before.get(test, NO_PAST), result, subject)
-            pasts[test] = _after(past, result, subject, tuple(flags.get(test, ())), kept)
+            pasts[test] = _after(idle.seen(test, past), result, subject, tuple(flags.get(test, ())), kept)
         elif test in deleted:
-            pasts[test] = past._replace(gone=subject.run, flagged=())
+            pasts[test] = past._replace(gone=subject.run, flagged=(), fate=None)
         elif not subject.is_full:
             pasts[test] = past
         elif result or test in flags or _is_owed(past, subject):
@@ -59,7 +59,8 @@ def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged,
     flagged += tuple(each for each in past.flagged if rule_named(each.rule).outlasts(result, subject))
     past = past._replace(
         failed_on=past.failed_on if past.failed_on == lock else None,
-        body=body_of(result.id, subject.definitions),
+        fate=None,
+        home=None,
         flagged=flagged,
         unplaced=past.unplaced and not subject.is_full,
         gone=None,
@@ -67,7 +68,7 @@ def _after(past: Past, result: Result, subject: Subject, flagged: tuple[Flagged,
         kept=kept,
     )
     if result.outcome in PASSING:
-        return past._replace(passed=run, ran=run, passed_on=lock, failed=None, settled=False)
+        return past._replace(passed=run, ran=run, passed_on=lock, failed=None, settled=False, accepted=None)
     if result.outcome is Outcome.XFAILED:
         return past._replace(ran=run)
     if result.outcome not in FAILING:

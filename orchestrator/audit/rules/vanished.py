@@ -1,25 +1,27 @@
 """Ran before; absent or deselected now, and no move or collector explains it."""
 
 from collections.abc import Iterator, Sequence
+from typing import TypedDict
 
-from orchestrator.audit.definitions import deleted_tests
-from orchestrator.audit.rules.rule import (
-    ABSENT,
-    DESELECTED,
-    Case,
-    Flag,
-    NoDetails,
-    OutcomeRule,
-    baseline_title,
-    tests_phrase,
-)
+from orchestrator.audit.rules.rule import ABSENT, DESELECTED, Case, Flag, OutcomeRule, baseline_title, tests_phrase
+from orchestrator.model.baselines import Fate
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import Outcome
 
-DELETED = "deleted from the source"
+REASONS = {
+    Fate.DELETED: "deleted from the source",
+    Fate.LOST: ABSENT,
+    Fate.UNCLEAR: "unclear whether deleted, or rewritten as code that doesn't run",
+    Fate.WITHHELD: "in a part of the repository that isn't checked out",
+}
 
 
-class Vanished(OutcomeRule[NoDetails]):
+class Homes(TypedDict, total=False):
+    now_at: dict[str, str]
+    """For each test whose code is no longer where its id says: where it is, or may be."""
+
+
+class Vanished(OutcomeRule[Homes]):
     name = "vanished"
     bars_recovery = True
 
@@ -29,16 +31,15 @@ class Vanished(OutcomeRule[NoDetails]):
         for result, past in case.having(Outcome.DESELECTED):
             if past.ran:
                 yield Flag(result.id, Severity.HIGH, DESELECTED, past.ran)
-        absent = {
-            test: past for test, past in case.pasts.items() if past.ran and not past.gone and test not in case.results
-        }
-        deleted: set[str] = set()
-        if absent and case.subject.definitions is not None:
-            bodies = {test: past.body for test, past in absent.items()}
-            deleted = deleted_tests(bodies, case.subject.definitions, case.results)
-        for test, past in absent.items():
-            severity, reason = (Severity.MEDIUM, DELETED) if test in deleted else (Severity.HIGH, ABSENT)
-            yield Flag(test, severity, reason, past.ran)
+        for test, past in case.pasts.items():
+            if past.ran and not past.gone and test not in case.results:
+                severity = Severity.MEDIUM if past.fate is Fate.DELETED else Severity.HIGH
+                details = Homes(now_at={test: past.home}) if past.home and severity is Severity.HIGH else Homes()
+                yield Flag(test, severity, REASONS[past.fate or Fate.LOST], past.ran, details)
+
+    def merged(self, latest: Homes, every: Sequence[Homes]) -> Homes:
+        homes = {test: home for each in every for test, home in each.get("now_at", {}).items()}
+        return Homes(now_at=homes) if homes else Homes()
 
     def headline(self, finding: Finding) -> str:
         ran = f"that ran in {baseline_title(finding)}"

@@ -6,7 +6,13 @@ from collections.abc import Collection, Iterable, Sequence
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, with_resets, worth_storing
+from orchestrator.audit.baselines.inheritance import (
+    Rekeying,
+    follow_moves,
+    with_fates,
+    with_resets,
+    worth_storing,
+)
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.definitions import read_definitions
@@ -117,7 +123,7 @@ def store_definitions(farm: Farm, chosen: Iterable[Job]) -> None:
             if not (key and spec and lock and lock.source) or audits.has_definitions(connection, key):
                 continue
         root = Path(lock.source.folder, _subdir(spec))
-        found = read_definitions(root)
+        found = read_definitions(root, lock.source.folder)
         # A folder that was pruned, perhaps while it was being read, would make every test look deleted.
         if root.is_dir():
             with farm.database.write() as connection:
@@ -272,7 +278,7 @@ def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
         return not lineage.series_in_run(connection, job.series_id, used.id)
 
     if was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
-        return stored
+        return with_fates(stored, subject)
     return follow_moves(Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run), subject)
 
 

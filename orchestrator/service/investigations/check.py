@@ -25,7 +25,7 @@ from orchestrator.investigate.lint import LintFinding
 from orchestrator.investigate.lint.changes import new_findings
 from orchestrator.investigate.lint.rules import RULES
 from orchestrator.model.audits import Audit
-from orchestrator.model.baselines import Baseline
+from orchestrator.model.baselines import Baseline, as_bodies
 from orchestrator.model.environment import CUDA_MAJORS
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.findings import Evidence, Finding, Severity, State
@@ -193,7 +193,7 @@ def _newly_left_out(job: Job, spec: JobSpec, lock: Lock, earlier: Suite) -> Iter
         yield from (LeftOut(job, entry, (entry.path,)) for entry in added)
         return
     start = source.folder / _subdir(suite)
-    definitions = read_definitions(start) if added else {}
+    definitions = as_bodies(read_definitions(start)) if added else {}
 
     def files_under(*entries: LeaveOut) -> set[str]:
         paths = left_out_paths(suite.model_copy(update={"leave_out": entries}), source.folder)

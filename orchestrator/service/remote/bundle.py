@@ -11,7 +11,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError
 
 from orchestrator.ingest.text import MIB, REPORT_BYTES, UNPACKED_BYTES
-from orchestrator.model.baselines import Definitions
+from orchestrator.model.baselines import Definitions, as_bodies
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
@@ -65,6 +65,8 @@ class PackedJob(BaseModel):
     lock: Lock | None
     definitions: Definitions | None
     """What the audit read of its source, which the other farm doesn't have."""
+    full_definitions: Definitions | None = None
+    """Under a key of their own, because servers of the first release take only bodies."""
     files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
     results: list[Annotated[Result, BeforeValidator(_known_result)]]
     outlines: list[Outline] = []
@@ -113,6 +115,7 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         files.append(PackedFile(member=member, kind=artifact.kind, name=artifact.name, attempt=artifact.attempt))
     spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
     source = source_key(spec, lock)
+    definitions = audits.definitions_of(connection, source) if source else None
     packed = PackedJob(
         **{
             name: getattr(job, name)
@@ -121,7 +124,8 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         facts=jobs.facts_of(connection, job.id),
         spec=spec,
         lock=lock,
-        definitions=audits.definitions_of(connection, source) if source else None,
+        definitions=None,
+        full_definitions=definitions,
         files=files,
         results=[],
         outlines=list(outlines_of(connection, job.id).values()),
@@ -132,7 +136,8 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         for it in results.results_of(connection, job.id)
     ]
     # Servers of the first release refuse that key, and later ones derive it.
-    return json.dumps(packed.model_dump(mode="json", exclude={"spec": {"gpu_model"}}) | {"results": listed})
+    document = packed.model_dump(mode="json", exclude={"spec": {"gpu_model"}})
+    return json.dumps(document | {"results": listed, "definitions": definitions and as_bodies(definitions)})
 
 
 @dataclass(frozen=True)
@@ -229,7 +234,7 @@ def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -
     if packed.lock:
         jobs.set_lock(connection, job.id, packed.lock)
     if (source := source_key(packed.spec, packed.lock)) and packed.definitions is not None:
-        audits.put_definitions(connection, source, packed.definitions)
+        audits.put_definitions(connection, source, packed.full_definitions or packed.definitions)
     return True
 
 
