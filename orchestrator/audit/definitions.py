@@ -142,11 +142,15 @@ def _scan(module: _Module, node: ast.AST, owner: str, *, in_function: bool = Fal
         elif isinstance(child, ast.Import | ast.ImportFrom) and not owner:
             _add_imports(module, child)
         elif isinstance(child, ast.Assign) and not owner:
-            for name in (target.id for target in child.targets if isinstance(target, ast.Name)):
-                if "test" in name.lower():
-                    module.defined.setdefault(name, Definition("", _digest(ast.unparse(child.value))))
+            _add_made(module, child)
         elif not isinstance(child, ast.expr):
             _scan(module, child, owner, in_function=in_function)
+
+
+def _add_made(module: _Module, statement: ast.Assign) -> None:
+    for name in (target.id for target in statement.targets if isinstance(target, ast.Name)):
+        if "test" in name.lower():
+            module.defined.setdefault(name, Definition("", _digest(ast.unparse(statement.value))))
 
 
 def _add_imports(module: _Module, statement: ast.Import | ast.ImportFrom) -> None:

@@ -76,6 +76,8 @@ class Audit:
     """Without those that are for suites and environments of other runs."""
     accepted: list[Acceptance]
     """Those made on this run."""
+    silent: tuple[tuple[Job, RunRef], ...] = ()
+    """The last job and run of each suite and environment that has stopped reporting on the branch."""
 
     @property
     def known(self) -> list[tuple[Job, KnownFailureUse]]:

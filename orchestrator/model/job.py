@@ -10,6 +10,19 @@ from orchestrator.model.environment import ANY_GPU, Environment
 from orchestrator.model.suite import Suite
 from orchestrator.model.value import Value
 
+COMMIT_LENGTH = 12
+
+
+class Checkout(Value):
+    """What git shows of a local source that its files don't. Paths are as in test ids."""
+
+    commits: tuple[str, ...] = ()
+    """The latest of its history, shortened."""
+    touched: tuple[str, ...] | None = None
+    """The files that it has changed since it left the default branch, where that is known."""
+    withheld: tuple[str, ...] = ()
+    """Tracked and not deleted, yet not there: empty submodules, what a sparse checkout omits, and dangling links."""
+
 
 class Source(Value):
     """A frozen copy of a suite's tests in the farm's cache."""
@@ -22,6 +35,7 @@ class Source(Value):
     """The git commit, where there is one."""
     release: str | None = None
     """The newest release of the suite's package that the checkout holds."""
+    checkout: Checkout | None = Field(default=None, exclude_if=lambda checkout: checkout is None)
 
 
 class Lock(Value):

@@ -1,23 +1,25 @@
 """Which job comes before which in a series and whose audits are stale, by walks that don't grow with history."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Select, and_, exists, literal, select, tuple_, update
+from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, literal, select, tuple_, update
 
 from orchestrator.model.baselines import runs_named
 from orchestrator.model.findings import RunRef
-from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.job import ACTIVE, COMMIT_LENGTH, Status
 from orchestrator.model.records import MAIN, Job, RunKind
 from orchestrator.model.results import Outcome
 from orchestrator.store.audits import audit_of, inheritance_of
 from orchestrator.store.jobs import SELECT_JOBS, job_from_row
+from orchestrator.store.runs import get_run
 from orchestrator.store.schema import among, audits, jobs, runs, series
 
 RUNS_SEARCHED_FOR_BRANCHES = 50
+JOBS_SEARCHED_FOR_FORK = 200
 _OUTCOMES = {outcome.value: outcome for outcome in Outcome}
 # Values of `jobs.audited` below any version of the rules.
 CHANGED = 0
@@ -190,6 +192,22 @@ def predecessor(connection: Connection, series_id: int, branch: str, before: Run
     return _first(connection, query.where(_place(before) > _PLACE) if before else query)
 
 
+def last_at(connection: Connection, series_id: int, commits: Collection[str], before: RunRef) -> Job | None:
+    """Of main's recent jobs that count as history, the last that ran one of these commits."""
+    revision = func.substr(func.json_extract(jobs.c.lock, "$.source.revision"), 1, COMMIT_LENGTH)
+    recent = _line(series_id, MAIN).where(_place(before) > _PLACE).with_only_columns(jobs.c.id)
+    query = _line(series_id, MAIN).join(audits, audits.c.job_id == jobs.c.id).where(audits.c.is_history)
+    searched = jobs.c.id.in_(recent.limit(JOBS_SEARCHED_FOR_FORK).correlate(None))
+    return _first(connection, query.where(searched, among(revision, commits)))
+
+
+def silent_series(connection: Connection, run: RunRef, branch: str) -> list[tuple[Job, RunRef]]:
+    """The last job before this run of each series on the branch that has none in it."""
+    absent = select(series.c.id).where(series.c.id.not_in(select(jobs.c.series_id).where(jobs.c.run_id == run.id)))
+    last = (job_before(connection, series_id, branch, run) for series_id in connection.scalars(absent).all())
+    return [(job, RunRef.of(get_run(connection, job.run_id))) for job in last if job]
+
+
 def kin_of(connection: Connection, series_id: int) -> list[Kin]:
     """The newest series first."""
     rows = connection.exec_driver_sql(
@@ -268,6 +286,8 @@ def referenced_runs(connection: Connection, branches_since: datetime | None = No
 def _referenced_by(connection: Connection, head: Job) -> Iterator[int]:
     taken, audit = inheritance_of(connection, head.id), audit_of(connection, head.id)
     yield head.run_id
+    if taken.behind and taken.main_run:
+        yield taken.main_run.id
     yield from (run.id for run in runs_named(taken.own) | runs_named(taken.main))
     for finding in audit.findings if audit else ():
         if finding.evidence.baseline_run and finding.evidence.first_run:

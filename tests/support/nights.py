@@ -53,6 +53,7 @@ class Nights:
         self, run, outcomes, *, env="gpu", device=None, facts=None, source=None, suite=None, outlines=(), **columns
     ):
         """With `source`, a mapping of files, or with `suite`, it is a job that the farm ran."""
+        git = columns.pop("git", None)
         environment = env if isinstance(env, Environment) else Environment(name=env, device=device)
         ran = source is not None or suite is not None
         suite = suite or Suite(name="sample", gpus=0)
@@ -64,7 +65,7 @@ class Nights:
             put_outlines(connection, job.id, outlines)
             jobs.update_job(connection, job.id, facts=facts or {})
             if ran:
-                jobs.set_lock(connection, job.id, Lock(key="lock", source=self._frozen(source or {})))
+                jobs.set_lock(connection, job.id, Lock(key="lock", source=self._frozen(source or {}, git)))
 
     def amend(self, run, outcomes, **changes):
         with self.farm.database.write() as connection:
@@ -98,11 +99,11 @@ class Nights:
     def write_waivers(self, text):
         (self.folder / "waivers.toml").write_text(textwrap.dedent(text))
 
-    def _frozen(self, files):
+    def _frozen(self, files, git=None):
         digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
         folder = self.folder / "sources" / digest
         folder.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(textwrap.dedent(text))
-        return Source(folder=folder, digest=digest)
+        return Source(folder=folder, digest=digest, revision=git and git.commits[0], checkout=git)

@@ -132,6 +132,10 @@ def caveats(audit: Audit) -> Iterator[str]:
         yield f"No history for {_jobs(fresh, names)}, so regressions can't be seen yet."
     if partial := [audited.job for audited in audit.jobs if audited.job.partial]:
         yield f"Only part of the suite ran for {_jobs(partial, names)}, so absent tests raise nothing."
+    if audit.silent:
+        named = [f"{job.suite} in {job.environment.name} (last in {run.title})" for job, run in audit.silent]
+        more = f" and {len(named) - MAX_NAMED:,} more" if len(named) > MAX_NAMED else ""
+        yield f"No report from {', '.join(named[:MAX_NAMED])}{more}, so losses there can't be seen."
     yield from map(now_passing, known_failures(audit.known, names, passing=True))
     unmatched = dict.fromkeys((job.suite, use.why, use.unmatched) for job, use in audit.known if use.unmatched)
     for suite, why, patterns in unmatched:

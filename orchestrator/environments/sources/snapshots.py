@@ -13,7 +13,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from orchestrator.config.files import path_from
 from orchestrator.config.folders import SUITES, Home
 from orchestrator.environments.cache import digest, file_digest
-from orchestrator.environments.sources.git import ask, release_of
+from orchestrator.environments.sources.git import ask, describe_checkout, release_of
 from orchestrator.environments.sources.package_folders import PackageFolder, find_folder, is_package, package_folders
 from orchestrator.environments.tools import redact
 from orchestrator.model.errors import BadInput, Unavailable
@@ -126,7 +126,8 @@ def snapshot(folder: Path, suite: Suite, home: Home, majors: Sequence[str] = ())
     frozen = freeze_for_job(root, found, table, home)
     revision = ask(root, "rev-parse", "HEAD") if _is_tracked(root) else None
     release = release_of(root, found, table, revision) if table.git and table.package else None
-    return Source(folder=frozen, digest=frozen.name, revision=revision, release=release)
+    checkout = describe_checkout(root / found.path) if revision else None
+    return Source(folder=frozen, digest=frozen.name, revision=revision, release=release, checkout=checkout)
 
 
 def freeze_for_job(root: Path, found: PackageFolder, table: SourceTable, home: Home) -> Path:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from orchestrator.audit.findings.grouping import by_gravity, fold
@@ -25,7 +25,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, why_by_test
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.job import ACTIVE, Status
-from orchestrator.model.records import MAIN, Job, Run
+from orchestrator.model.records import LOCAL, MAIN, Job, Run, RunKind
 from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import audits_against
@@ -42,6 +42,7 @@ from orchestrator.store.database import Connection
 
 __all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline"]
 
+SILENCE_MENTIONED = timedelta(days=30)
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
 
 
@@ -174,7 +175,30 @@ def _read_audit(
             findings=by_gravity(_explained(connection, [finding for _, findings in read for finding in findings])),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
             accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
+            silent=_silent(connection, run, [job for job, _ in read]) if baselines is None else (),
         )
+
+
+def _silent(connection: Connection, run: Run, audited: Sequence[AuditedJob]) -> tuple[tuple[Job, RunRef], ...]:
+    """Those that have missed a turn: environments that report in runs of their own take turns with each other."""
+    if run.branch == LOCAL or run.kind is RunKind.SCRATCH:
+        return ()
+    now = RunRef.of(run)
+    before = [(it.job, it.compared_with) for it in audited if it.compared_with and not it.job.partial]
+
+    def is_missed(last: Job, seen: RunRef) -> bool:
+        is_recent = now.at - seen.at < SILENCE_MENTIONED.total_seconds()
+        if any(_takes_over(connection, it.job, last) for it in audited):
+            return False
+        return any(seen == then or (job.suite == last.suite and seen < then and is_recent) for job, then in before)
+
+    return tuple(it for it in lineage.silent_series(connection, now, run.branch) if is_missed(*it)) if before else ()
+
+
+def _takes_over(connection: Connection, job: Job, last: Job) -> bool:
+    """A new driver replaces an old one, unless the two ran side by side."""
+    is_kin = (job.suite, job.environment.family) == (last.suite, last.environment.family)
+    return is_kin and not lineage.job_in_run(connection, job.series_id, last.run_id)
 
 
 def attach_explanation(farm: Farm, finding: Finding, handled: Sequence[Handled]) -> None:

@@ -3,11 +3,13 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 
 from orchestrator.audit.baselines.inheritance import (
     Rekeying,
+    as_at_fork,
     follow_moves,
     with_fates,
     with_resets,
@@ -27,7 +29,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
-from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
+from orchestrator.model.job import ACTIVE, COMMIT_LENGTH, Checkout, JobSpec, Lock, Status
 from orchestrator.model.records import Job, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
@@ -68,6 +70,7 @@ class Subjects:
             lock=_lock_digest(lock, facts) if lock else None,
             setup=_setup_digest(spec, lock, facts),
             definitions=audits.definitions_of(connection, source) if source else None,
+            withheld=frozenset(checkout_in(lock).withheld),
             outlines=outlines_of(connection, job.id),
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
@@ -112,6 +115,10 @@ def flat_facts_of(connection: Connection, job: Job) -> FlatFacts:
 
 def source_key(spec: JobSpec | None, lock: Lock | None) -> str | None:
     return f"{lock.source.digest}/{_subdir(spec)}" if spec and lock and lock.source else None
+
+
+def checkout_in(lock: Lock | None) -> Checkout:
+    return (lock and lock.source and lock.source.checkout) or Checkout()
 
 
 def store_definitions(farm: Farm, chosen: Iterable[Job]) -> None:
@@ -277,9 +284,27 @@ def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
             return False
         return not lineage.series_in_run(connection, job.series_id, used.id)
 
-    if was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
+    lost_fork = stored.behind and was_pruned(stored.main_run, None, None)
+    if lost_fork or was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
         return with_fates(stored, subject)
-    return follow_moves(Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run), subject)
+    earlier = Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run)
+    return follow_moves(_behind_main(subjects, subject, main, earlier) if main else earlier, subject)
+
+
+def _behind_main(subjects: Subjects, subject: Subject, main: Job, earlier: Inheritance) -> Inheritance:
+    """Leaves out what main has gained since, if git shows that the job lacks the commit which `main` ran."""
+    connection, job = subjects.connection, subject.job
+    ours, lock = checkout_in(jobs.lock_of(connection, job.id)), jobs.lock_of(connection, main.id)
+    revision = lock and lock.source and lock.source.revision
+    if not (ours.commits and revision) or revision[:COMMIT_LENGTH] in ours.commits:
+        return earlier
+    fork = lineage.last_at(connection, main.series_id, ours.commits, subject.run)
+    # With no commit in common, main's may be an ancestor that a shallow clone doesn't show.
+    if not fork and set(ours.commits).isdisjoint(checkout_in(lock).commits):
+        return earlier
+    run, at_fork = _memory(subjects, fork, job)
+    pasts = as_at_fork(earlier.main, at_fork, subject, ours.touched)
+    return replace(earlier, main=pasts, main_run=run or earlier.main_run, behind=True)
 
 
 def _memory(subjects: Subjects, source: Job | None, heir: Job) -> tuple[RunRef | None, Pasts]:

@@ -15,7 +15,7 @@ from orchestrator.model.baselines import Definitions, as_bodies
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
-from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
+from orchestrator.model.job import ACTIVE, Checkout, JobSpec, Lock, Status
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Cause, Result
@@ -35,6 +35,8 @@ MAX_FILES = 2000
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_TEST_SECONDS = 10**9
+_NEWER_KEYS: dict[str, Any] = {"spec": {"gpu_model": True, "source": {"checkout"}}, "lock": {"source": {"checkout"}}}
+"""Servers of the first release refuse them. Later ones derive the model."""
 
 
 def _known_result(record: Any) -> Any:
@@ -66,7 +68,8 @@ class PackedJob(BaseModel):
     definitions: Definitions | None
     """What the audit read of its source, which the other farm doesn't have."""
     full_definitions: Definitions | None = None
-    """Under a key of their own, because servers of the first release take only bodies."""
+    checkout: Checkout | None = None
+    """These two have keys of their own, because servers of the first release would refuse them in their places."""
     files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
     results: list[Annotated[Result, BeforeValidator(_known_result)]]
     outlines: list[Outline] = []
@@ -126,6 +129,7 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         lock=lock,
         definitions=None,
         full_definitions=definitions,
+        checkout=lock.source.checkout if lock and lock.source else None,
         files=files,
         results=[],
         outlines=list(outlines_of(connection, job.id).values()),
@@ -135,8 +139,7 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         it._asdict() | {"cause": it.cause and it.cause._asdict(), "work": as_plain(it.work)}
         for it in results.results_of(connection, job.id)
     ]
-    # Servers of the first release refuse that key, and later ones derive it.
-    document = packed.model_dump(mode="json", exclude={"spec": {"gpu_model"}})
+    document = packed.model_dump(mode="json", exclude=_NEWER_KEYS)
     return json.dumps(document | {"results": listed, "definitions": definitions and as_bodies(definitions)})
 
 
@@ -232,7 +235,8 @@ def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -
     jobs.update_job(connection, job.id, **told)
     jobs.set_environment(connection, job.id, packed.environment)
     if packed.lock:
-        jobs.set_lock(connection, job.id, packed.lock)
+        tested = packed.lock.source and packed.lock.source.model_copy(update={"checkout": packed.checkout})
+        jobs.set_lock(connection, job.id, packed.lock.model_copy(update={"source": tested}))
     if (source := source_key(packed.spec, packed.lock)) and packed.definitions is not None:
         audits.put_definitions(connection, source, packed.full_definitions or packed.definitions)
     return True

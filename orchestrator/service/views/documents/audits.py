@@ -86,6 +86,12 @@ class AcceptanceEntry(TypedDict):
     at: str
 
 
+class SilentEntry(TypedDict):
+    suite: str
+    environment: str
+    last_run: RunReference
+
+
 class AuditDocument(Document):
     run: BranchRunReference
     exit_code: int
@@ -94,6 +100,7 @@ class AuditDocument(Document):
     findings: list[FindingEntry]
     waivers: list[WaiverEntry]
     accepted: list[AcceptanceEntry]
+    silent: list[SilentEntry]
 
 
 def audit_document(audit: Audit) -> AuditDocument:
@@ -106,6 +113,10 @@ def audit_document(audit: Audit) -> AuditDocument:
         "findings": list(map(finding_entry, audit.findings)),
         "waivers": list(map(_waiver, audit.waivers)),
         "accepted": list(map(_acceptance, audit.accepted)),
+        "silent": [
+            {"suite": job.suite, "environment": job.environment.name, "last_run": run_reference(run)}
+            for job, run in audit.silent
+        ],
     }
 
 
