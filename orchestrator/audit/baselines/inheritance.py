@@ -60,6 +60,7 @@ def as_at_fork(newest: Pasts, at_fork: Pasts, subject: Subject, touched: Collect
     """
     source = Whereabouts(newest, subject)
     functions = {source.place(test) for test in at_fork}
+    bodies = {past.body for past in at_fork.values()}
 
     def came_later(test: str, past: Past) -> bool:
         if subject.result_for(test):
@@ -70,7 +71,11 @@ def as_at_fork(newest: Pasts, at_fork: Pasts, subject: Subject, touched: Collect
             return source.is_collected(test) and (
                 source.place(test) in functions or (found.axes != past.axes and not is_touched)
             )
-        return (bool(at_fork) or not is_touched) and source.traced(test, {}).fate is Fate.DELETED
+        fate = source.traced(test, {}).fate
+        if fate is Fate.WITHHELD or (is_touched and not at_fork):
+            return False
+        # Main may have renamed it since, and then the branch answers for it under its old id.
+        return fate is not Fate.LOST or bool(past.body and (past.body in bodies or not is_touched))
 
     return {test: past for test, past in newest.items() if test not in at_fork and not came_later(test, past)} | at_fork
 
