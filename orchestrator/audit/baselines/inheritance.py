@@ -7,10 +7,10 @@ from itertools import product
 from orchestrator.audit.baselines.moves import find_changes
 from orchestrator.audit.baselines.whereabouts import Whereabouts
 from orchestrator.audit.context import NO_WORD, Subject
-from orchestrator.audit.definitions import definition_of
+from orchestrator.audit.definitions import TRIVIAL, definition_of
 from orchestrator.audit.keys import key_ending, steady, wording
 from orchestrator.audit.rules import KEEPING_RULES, RULES, rule_named
-from orchestrator.model.baselines import CENSUS, NO_PAST, Acceptance, Fate, Inheritance, Kept, Past, Pasts
+from orchestrator.model.baselines import CENSUS, NO_PAST, Acceptance, Definitions, Fate, Inheritance, Kept, Past, Pasts
 from orchestrator.model.findings import Severity
 from orchestrator.model.records import LOCAL
 from orchestrator.model.results import Outcome, Result
@@ -53,29 +53,30 @@ def with_fates(stored: Inheritance, subject: Subject) -> Inheritance:
     return replace(stored, own=traced(stored.own), main=traced(stored.main)) if subject.is_full else stored
 
 
-def as_at_fork(newest: Pasts, at_fork: Pasts, subject: Subject, touched: Collection[str] | None) -> Pasts:
+def as_at_fork(
+    newest: Pasts, at_fork: Pasts, then: Definitions | None, subject: Subject, touched: Collection[str] | None
+) -> Pasts:
     """Main's pasts for a branch that is behind it. `touched` are the files that the branch has changed, if known.
 
-    `at_fork` are those of main's last job on a commit that the branch has, which may be well before the fork.
+    `at_fork` and `then` are of main's last job on a commit that the branch has, which may be well before the fork.
     """
     source = Whereabouts(newest, subject)
-    functions = {source.place(test) for test in at_fork}
-    bodies = {past.body for past in at_fork.values()}
+    bodies = {it.body for defined in (then or {}).values() for it in (defined or {}).values()} - {"", TRIVIAL}
 
     def came_later(test: str, past: Past) -> bool:
         if subject.result_for(test):
             return False
+        # Its code was there, so the branch answers for it as it was then: under another id, or not at all.
+        if past.body in bodies or ((old := definition_of(test, then)) and old.body):
+            return True
         found = definition_of(test, subject.definitions)
         is_touched = touched is None or file_of(test) in touched
         if found and found.body:
-            return source.is_collected(test) and (
-                source.place(test) in functions or (found.axes != past.axes and not is_touched)
-            )
+            return source.is_collected(test) and found.axes != past.axes and not is_touched
         fate = source.traced(test, {}).fate
         if fate is Fate.WITHHELD or (is_touched and not at_fork):
             return False
-        # Main may have renamed it since, and then the branch answers for it under its old id.
-        return fate is not Fate.LOST or bool(past.body and (past.body in bodies or not is_touched))
+        return fate is not Fate.LOST or bool(past.body and not is_touched)
 
     return {test: past for test, past in newest.items() if test not in at_fork and not came_later(test, past)} | at_fork
 

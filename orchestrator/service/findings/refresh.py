@@ -303,7 +303,8 @@ def _behind_main(subjects: Subjects, subject: Subject, main: Job, earlier: Inher
     if not fork and set(ours.commits).isdisjoint(checkout_in(lock).commits):
         return earlier
     run, at_fork = _memory(subjects, fork, job)
-    pasts = as_at_fork(earlier.main, at_fork, subject, ours.touched)
+    then = subjects.load(fork, ()).definitions if fork else None
+    pasts = as_at_fork(earlier.main, at_fork, then, subject, ours.touched)
     return replace(earlier, main=pasts, main_run=run or earlier.main_run, behind=True)
 
 
