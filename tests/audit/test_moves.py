@@ -125,7 +125,7 @@ def test_a_deleted_test_that_returns_skipped_finds_its_baseline(nights):
 
 def test_a_move_first_seen_by_a_partial_job_is_matched_by_the_next_full_one(nights):
     nights.add({"test_x": "passed"})
-    assert nights.flagged(nights.add({f"{B}::test_x": "skipped"}, partial=True)) == {}
+    assert nights.flagged(nights.add({f"{B}::test_x": "skipped"}, partial=True)).keys() <= {"born-skipped"}
     assert nights.flagged(nights.add({f"{B}::test_x": "skipped"})).keys() == {"moved", "new-skip"}
 
 

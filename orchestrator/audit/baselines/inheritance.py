@@ -102,10 +102,10 @@ def _with_returns(pasts: Pasts, main: Pasts, subject: Subject) -> Pasts:
     gone = [test for test, past in pasts.items() if past.gone and not past.moved_to and test not in subject.results]
     if not (gone and subject.is_full):
         return pasts
-    known = main | pasts
-    source = Whereabouts(known, subject, (test for test in subject.results if test not in known))
-    back = (test for test in gone if source.has_returned(test, _over(pasts[test], main.get(test, NO_PAST))))
-    return pasts | {test: pasts[test]._replace(gone=None, home=None) for test in back}
+    known = main | pasts | {test: _over(pasts[test], main[test]) for test in gone if test in main}
+    source = Whereabouts(known, subject, (test for test in subject.results if test not in known or known[test].gone))
+    back = (test for test in gone if source.has_returned(test, known[test]))
+    return pasts | {test: pasts[test]._replace(gone=None) for test in back}
 
 
 def _without_old_experiments(earlier: Inheritance, subject: Subject) -> Pasts:

@@ -90,8 +90,9 @@ class Whereabouts:
         self._definitions = self._idle.definitions
 
     def place(self, test: str) -> Place:
-        past = self._pasts.get(test)
-        return place_of((past and past.home) or test, self._definitions)
+        past, own = self._pasts.get(test), place_of(test, self._definitions)
+        home = place_of(past.home, self._definitions) if past and past.home else own
+        return own if self._definition(own) and not self._definition(home) else home
 
     def is_collected(self, test: str) -> bool:
         """Whether the job has any case of its function."""
@@ -107,7 +108,7 @@ class Whereabouts:
 
     def has_returned(self, test: str, past: Past) -> bool:
         """Of a deleted test that the job doesn't have: whether the source holds it again."""
-        place = place_of(test, self._definitions)
+        place = self.place(test)
         if not past.body:
             return False
         if self._definition(place):
