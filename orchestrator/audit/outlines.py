@@ -144,7 +144,8 @@ class Code:
         """Changes when the function is edited. Without the source, not every edit shows, and a comment's line does."""
         if routine not in self._shapes:
             function = routine.function
-            body = (self._definitions.get(routine.file) or {}).get(function.name.replace(".", "::"))
+            found = (self._definitions.get(routine.file) or {}).get(function.name.replace(".", "::"))
+            body = found and found.body
             texts = [it.text for it in function.checks], [it.text for it in function.branches]
             self._shapes[routine] = digest(body or (function.end - function.line, texts), sorted(function.uses))
         return self._shapes[routine]
