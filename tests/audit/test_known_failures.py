@@ -195,4 +195,4 @@ def test_an_import_takes_those_of_the_built_in_suite(tmp_path):
     farm.write("facts.json", json.dumps({"simulator": False, "packages": {"numba": "0.68.0"}}))
     farm.command("import", "report.json", "--suite", "numba_cuda", "--env", "ci", "--facts", "facts.json")
     (job,) = farm.document("audit", expect=None)["jobs"]
-    assert [use["failed"] for use in job["known_failures"]] == [[test]]
+    assert [use["failed"] for use in job["known_failures"] if use["failed"]] == [[test]]

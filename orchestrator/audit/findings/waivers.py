@@ -12,7 +12,6 @@ from orchestrator.audit.facts import PACKAGES, is_known
 from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.audit.keys import finding_key, shapes_of, wording
 from orchestrator.audit.rules import RULES, rule_of, summarised
-from orchestrator.audit.rules.new_failure import NewFailure
 from orchestrator.model.audits import WaiverStatus, WaiverUse
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, fits, why_by_test
@@ -183,6 +182,7 @@ class ChangedFailure(NamedTuple):
 
 def changed_failure_findings(job: Job, run: RunRef, changed: Sequence[ChangedFailure]) -> Iterator[Finding]:
     """The rule itself needs a pass to compare with, which a test that was known from its first run lacks."""
+    rule = next(it.name for it in RULES.values() if it.about_failures)
     shapes = shapes_of(it.failure for it in changed)
     groups: dict[str, list[ChangedFailure]] = defaultdict(list)
     for each in changed:
@@ -193,8 +193,8 @@ def changed_failure_findings(job: Job, run: RunRef, changed: Sequence[ChangedFai
         joined = new if len(new) < len(group) else ()
         evidence = Evidence(latest.known_in, latest.since, joined=joined, location=latest.failure.location)
         finding = Finding(
-            key=finding_key(NewFailure.name, Severity.HIGH, job.suite, job.key_name, shape or NewFailure.name),
-            rule=NewFailure.name,
+            key=finding_key(rule, Severity.HIGH, job.suite, job.key_name, shape or rule),
+            rule=rule,
             severity=Severity.HIGH,
             state=State.NEW if new else State.ONGOING,
             suite=job.suite,

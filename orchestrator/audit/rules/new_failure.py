@@ -15,6 +15,7 @@ _ACCEPTED = "accepted-failure"
 
 class _Details(TypedDict, total=False):
     without_pass: bool
+    failed_as_known: bool
 
 
 class NewFailure(OutcomeRule[_Details]):
@@ -44,6 +45,8 @@ class NewFailure(OutcomeRule[_Details]):
         return super().reset(past, run)._replace(kept=past.kept | {_ACCEPTED: Kept(run)})
 
     def headline(self, finding: Finding) -> str:
+        if self.details(finding).get("failed_as_known"):
+            return tests_phrase(finding, *(f"that failed as known now {it} differently" for it in ("fails", "fail")))
         if self.details(finding).get("without_pass"):
             return tests_phrase(finding, "has", "have") + " started to fail"
         passed = f"that passed in {baseline_title(finding)}"

@@ -42,6 +42,8 @@ class Vanished(OutcomeRule[Homes]):
         return Homes(now_at=homes) if homes else Homes()
 
     def headline(self, finding: Finding) -> str:
+        if "left_out" in finding.evidence.details:
+            return tests_phrase(finding, "no longer runs", "no longer run")
         ran = f"that ran in {baseline_title(finding)}"
         return tests_phrase(finding, f"{ran} is", f"{ran} are") + " gone"
 

@@ -118,10 +118,7 @@ class Work:
     """Checks that passed at import or in fixtures of a wider scope. They fall to whichever test is first or last."""
     caught: tuple[Caught, ...] = ()
     caught_before: tuple[Caught, ...] = ()
-    """At import, in a wider fixture or in a cached function, by its file or one that this imports.
-
-    Left out where the test ran every check of its own function.
-    """
+    """At import, in a wider fixture or in a cached function, by its file or one that this imports."""
     launches: int | None = None
     """None where CUPTI is missing or taken."""
     kernels: tuple[str, ...] = ()

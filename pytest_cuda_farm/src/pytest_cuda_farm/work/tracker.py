@@ -133,8 +133,7 @@ class WorkTracker:
         shared, self._shared = self._shared, set()
         children = _children()
         file, function = self._function
-        ran_all = function and function.checks and all(check.id in self._own for check in function.checks)
-        before = {} if ran_all else self._caught_before(self._files.get(str(item.path)))
+        before = self._caught_before(self._files.get(str(item.path)))
         return Work(
             function=f"{file}::{function.name}" if function else None,
             marks=tuple(sorted(self._own)),
