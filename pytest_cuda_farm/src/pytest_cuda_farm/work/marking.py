@@ -140,7 +140,8 @@ class _Marker:
         used = [(argument.arg, node.lineno) for argument in node.args.args if argument.arg not in ("self", "cls")]
         for call in calls:
             passed = [*call.args, *(keyword.value for keyword in call.keywords)]
-            used += [(last_name(each), call.lineno) for each in (call.func, *passed) if last_name(each)]
+            called = call.func.value if isinstance(call.func, ast.Subscript) else call.func  # as in `kernel[1, 32]()`
+            used += [(last_name(each), call.lineno) for each in (called, *passed) if last_name(each)]
         cached = any(_CACHING.search(last_name(decorator)) for decorator in node.decorator_list)
         once = cached or any(isinstance(each, ast.Global) for each in nodes)
         function = Function(name, node.lineno, _end(node), once=once, uses=dict(reversed(used)))
