@@ -24,6 +24,7 @@ Place = tuple[str, str]
 """A file, and a name in it such as `Class::function`."""
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
+_TEST = re.compile(rb"def \w*test|class \w*Test")
 _LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\b\d[\w.]*""")
 _SKIPS = re.compile(r"skip|xfail", re.IGNORECASE)
 _EXAMPLE = re.compile(r"^\s*>>> (.*)", re.MULTILINE)
@@ -54,7 +55,7 @@ def read_definitions(root: Path, checkout: Path | None = None) -> Definitions:
             elif path.is_file() and file.isprintable():
                 modules.update(_read(path, file))
     _Family({file: module for file, module in modules.items() if module}).add_heirs()
-    found: Definitions = {file: module and module.defined for file, module in modules.items()}
+    found: Definitions = {file: module.defined if module else None for file, module in modules.items()}
     found |= {f"{os.path.relpath(folder, root)}/": None for folder in _empty_submodules(listings)}
     return dict(sorted(found.items()))
 
@@ -100,11 +101,11 @@ def _empty_submodules(listings: Iterable[Path]) -> Iterator[Path]:
 def _read(path: Path, file: str) -> Iterator[tuple[str, _Module | None]]:
     if file.endswith(".py"):
         code = path.read_bytes()
-        if "test" in file.lower() or b"def test" in code or b">>> " in code:
+        if "test" in file.lower() or _TEST.search(code) or b">>> " in code:
             yield file, _parse(code)
     elif path.stat().st_size <= MAX_OTHER_FILE_BYTES:
         code = path.read_bytes()
-        if (b"def test" in code or b"class Test" in code) and (module := _parse(code)):
+        if _TEST.search(code) and (module := _parse(code)):
             yield file, module
         elif b">>> " in code and (doctest := _doctest(code.decode(errors="replace"))):
             yield file, _Module({DOCTEST: doctest})

@@ -33,6 +33,7 @@ def high(nights, run):
 
 FATES = {
     "another suffix": (["test_x"], {A: X}, {}, {f"{A}.off": X}, Fate.LOST),
+    "hidden twice": (["test_x"], {A: X}, {}, {"a.off": X.replace("test_", "_test_")}, Fate.LOST),
     "hidden and edited": (["test_x"], {A: X}, {}, {"tests/a.py": OTHER}, Fate.UNCLEAR),
     "hidden beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {"tests/a.py": X, B: OTHER}, Fate.LOST),
     "deleted beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {B: OTHER}, Fate.DELETED),
