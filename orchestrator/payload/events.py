@@ -192,10 +192,10 @@ class EventTail:
         try:
             with self.path.open("rb") as file:
                 file.seek(self._offset)
-                lines = file.readlines()
+                # Not `readlines`: at the end of a growing file it gives half a line, and then reads on.
+                data = file.read()
         except FileNotFoundError:
             return []
-        if lines and not lines[-1].endswith(b"\n"):
-            lines.pop()
-        self._offset += sum(map(len, lines))
+        *lines, rest = data.split(b"\n")
+        self._offset += len(data) - len(rest)
         return [_BY_KIND[fields["kind"]].from_dict(fields) for fields in map(json.loads, lines)]

@@ -2,11 +2,14 @@
 
 import json
 import random
+import subprocess
+import sys
 
 import pytest
 
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.results import Outcome, Result
+from orchestrator.payload.events import EventTail
 from tests.support.payload import run_job
 from tests.support.payload_suites import MIXED
 
@@ -90,3 +93,19 @@ def test_nulls_read_as_absent_and_later_kinds_and_fields_are_passed_over(tmp_pat
     journal = JournalReader(tmp_path / "journal").finish()
     assert journal.account.results == [Result("a.py::t", Outcome.ERROR, "a\\x00")]
     assert (journal.account.problems, journal.log) == ([], "")
+
+
+def test_events_are_read_whole_while_their_file_grows(tmp_path):
+    path, count = tmp_path / "1.events", 20_000
+    writing = f"""
+import os
+file = os.open({str(path)!r}, os.O_WRONLY | os.O_CREAT)
+for n in range({count}):
+    os.write(file, b'{{"kind":"start","id":"')
+    os.write(file, b'%d"}}\\n' % n)
+"""
+    tail, events = EventTail(path), []
+    with subprocess.Popen([sys.executable, "-c", writing]) as writer:
+        while writer.poll() is None:
+            events += tail.read()
+    assert [event.id for event in events + tail.read()] == list(map(str, range(count)))
