@@ -17,6 +17,7 @@ from orchestrator.model.errors import FarmError
 GPU = "gpu"
 BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "empty": commands.measure_empty,
+    "work": commands.measure_work,
     "cached": cached.measure,
     "import": importing.measure,
     "history": history.measure,

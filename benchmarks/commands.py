@@ -1,4 +1,4 @@
-"""What the farm adds to a command: `--help`, and a run of many empty tests."""
+"""What the farm adds to a command: `--help`, a run of many empty tests, and the recording of work."""
 
 import shutil
 import sys
@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench
 from benchmarks.measuring import FARM, Sample, farm_variables, in_turns, time_command
-from benchmarks.suites import WORKERS, pytest_of, write_empty_suite
+from benchmarks.suites import WORKERS, pytest_of, write_asserting_suite, write_empty_suite
 from benchmarks.table import Row, at_most
 
 PYTEST_ARGUMENTS = ("tests", f"-n{WORKERS}", "--json-report")
@@ -33,6 +33,21 @@ def measure_empty(bench: Bench) -> Iterator[Row]:
     what = f"A whole `farm run` of {tests:,} empty tests"
     yield at_most(1.25, what, own, "pytest, xdist and a JSON report, in a fresh checkout", fresh)
     yield at_most(1.25, "The same", own, "that pytest with its rewritten tests cached", used)
+
+
+def measure_work(bench: Bench) -> Iterator[Row]:
+    folder, tests = bench.folder("work"), bench.sized(2000)
+    write_asserting_suite(folder, tests)
+    command = [*pytest_of(sys.executable), "tests", "--farm-report=../report.jsonl"]
+
+    def side(switch: str, fresh: bool) -> Sample:
+        if fresh:
+            shutil.rmtree(folder / "source" / "tests" / "__pycache__", ignore_errors=True)
+        return time_command(command, folder / "source", farm_variables(folder) | {"FARM_WORK": switch})
+
+    for fresh, what in (True, f"Recording the work of {tests:,} tests of ten asserts"), (False, "The same, cached"):
+        on, off = in_turns([partial(side, switch, fresh) for switch in ("on", "off")], bench.rounds)
+        yield at_most(1.15, what, on, "the plugin with `FARM_WORK=off`", off)
 
 
 def _farm_run(folder: Path, *choices: str) -> Sample:

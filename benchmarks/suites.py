@@ -69,6 +69,12 @@ def write_empty_suite(folder: Path, tests: int) -> Path:
     return _write_suite(folder, list(iter(lambda: "\n".join(islice(functions, 100)), "")))
 
 
+def write_asserting_suite(folder: Path, tests: int) -> Path:
+    body = "".join(f"    assert {{0}} + {n} >= {n}\n" for n in range(10))
+    functions = (f"def test_{number}():\n{body.format(number)}" for number in range(tests))
+    return _write_suite(folder, list(iter(lambda: "\n".join(islice(functions, 100)), "")))
+
+
 def write_reports(folder: Path, tests: int) -> Reports:
     count = max(1, tests // _CASES_PER_FUNCTION)
     functions = (_FUNCTION.format(number=number, body=_body(number)) for number in range(count))

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
 
+import pytest_cuda_farm  # noqa: E402
 from orchestrator import payload  # noqa: E402
 from tests.support.farm import Farm  # noqa: E402
 
@@ -29,7 +30,8 @@ def pytest_addoption(parser):
 
 def pytest_sessionstart():
     # Each job gets a copy of the payload, and would compile again whatever has no bytecode here.
-    compileall.compile_dir(Path(payload.__file__).parent, quiet=1)
+    for package in (payload, pytest_cuda_farm):
+        compileall.compile_dir(Path(package.__file__).parent, quiet=1)
 
 
 def is_quick(item):

@@ -296,4 +296,4 @@ def _spans(branch: Branch, line: int) -> bool:
 
 
 def _is_loop(branch: Branch) -> bool:
-    return branch.text.startswith(("`for ", "`while "))
+    return branch.kind in ("for", "while")

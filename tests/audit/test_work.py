@@ -273,6 +273,11 @@ def test_unchecked_is_high_for_a_new_test_until_it_is_accepted(nights, night, ra
     assert nights.flagged(night(both, False)) == {"unchecked": {"test_old"}}
 
 
+def test_a_helpers_handler_gives_a_smoke_test_no_check(nights, night):
+    helper = "def build():\n    try:\n        run()\n    except KeyError as error:\n        assert error.args\n\n"
+    assert nights.flagged(night(f"{helper}def test_smoke():\n    build()", False)) == {}
+
+
 def test_a_test_that_a_narrowed_first_job_left_out_is_not_new(night, raised):
     night("def test_old():\n    assert 1", partial=True)
     assert raised(night(EARLY, False), "unchecked") == ["medium"]

@@ -64,7 +64,7 @@ SUITE = {
             try: add(1, 1)
             except KeyError: raise AssertionError
         def test_kinds():
-            with pytest.raises(KeyError): {}[1]
+            with pytest.raises(AssertionError): assert {}
             called = mock.Mock(); called()
             assert_nothing = lambda: 7
             value = [assert_nothing() for _ in range(2)] or called.assert_not_called()
@@ -164,6 +164,7 @@ def test_the_outline_names_the_way_round_a_check(recorded):
     taken = [it.text for it in function.branches if it.when_hit and it.id in found["test_returns"].work.marks]
     assert taken == ["`return` under `if not ready()` was taken"]
     assert [(check.text, check.line) for check in function.checks] == [("assert 1", 30)]
+    assert "assert {}" not in [check.text for outline in outlines for it in outline.functions for check in it.checks]
     assert "library.py" not in [outline.file for outline in outlines]
 
 

@@ -129,6 +129,6 @@ def _note(site: Site, passage: Passage, edited: bool) -> str | None:
         return "it is a helper's and runs in other tests, and the test keeps its own checks"
     if edited and not detour:
         return "the test was edited, and no branch went round the check"
-    if detour and detour.branch.text.startswith("`while ") and passage.ran:
+    if detour and detour.branch.kind == "while" and passage.ran:
         return "a `while` loop may have had nothing to wait for"
     return None

@@ -77,6 +77,8 @@ def _bypassed(passage: Passage) -> list[Site]:
         in_fixture = len(site.steps) > 1 and start.line == start.routine.function.line
         if start.routine is not passage.test or in_fixture or (site.once and site.routine is not passage.test):
             continue
+        if detour and detour.branch.kind == "except" and site.routine is not passage.test:
+            continue  # a helper's handling of an error that didn't occur
         if detour and detour.by_chance:
             return []
         if detour or site.routine is passage.test:

@@ -31,6 +31,8 @@ class Branch:
     """True for an exit or a handler, which goes round them if it is taken. False for a block, if it isn't."""
     by_chance: bool = False
     """Its condition depends on random numbers or the clock."""
+    kind: str = ""
+    """Of a block: `for`, `while`, `if`, `case` or `except`."""
 
 
 @dataclass

@@ -203,7 +203,9 @@ class _Marker:
             else:
                 item.context_expr = self._calls_in(item.context_expr, scope)
         span = _span(node.body)
-        node.body = self.block(node.body, scope)
+        # A check inside `raises` is the code under test, and is meant to fail.
+        expects_error = any("raises" in last_name(item.context_expr).lower() for item in node.items)
+        node.body = self.block(node.body, _Scope(scope.name, chancy=scope.chancy) if expects_error else scope)
         if suppressing := [item.context_expr for item in node.items if last_name(item.context_expr) == "suppress"]:
             text = f"`with {ast.unparse(suppressing[0])}` swallowed an exception"
             noting = [self._catch(), *self._branch(node, text, span, scope, when_hit=True), _unplaced(ast.Raise())]
@@ -253,6 +255,8 @@ class _Marker:
     ) -> list[ast.stmt]:
         scope.guards.append((head, bool(scope.function and cause and _is_chancy(cause, scope.chancy))))
         entered = self._branch(owner, f"`{head}` {otherwise}", _span(body), scope, when_hit=False)
+        if entered and scope.function:
+            scope.function.branches[-1].kind = head.partition(" ")[0]
         marked = [*entered, *self.block(body, scope)]
         scope.guards.pop()
         return marked
