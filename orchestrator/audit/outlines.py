@@ -164,8 +164,13 @@ class Code:
         return found
 
     def preparing(self, test: Routine) -> list[Routine]:
-        """The methods that run before a test without its calling them."""
-        return [routine for name in ("setUp", "setup_method") if test.owner for routine in self._meant(name, test)]
+        """The fixtures and methods that run before a test without its calling them."""
+        names = [*self._automatic, *(("setUp", "setup_method") if test.owner else ())]
+        return [routine for name in names for routine in self._meant(name, test)]
+
+    @cached_property
+    def _automatic(self) -> list[str]:
+        return [name for name, its in self._named.items() if any("autouse=True" in it.function.uses for it in its)]
 
     def _called_by(self, caller: Routine) -> list[tuple[Routine, int]]:
         if caller not in self._callees:
@@ -271,7 +276,7 @@ class Passage:
 
     def may_be_elsewhere(self, site: Site) -> bool:
         """Its function didn't start here, but may have in a child process."""
-        return self.work.children and site.routine not in self.entered
+        return self.work.children and site.routine not in self.entered and not self.detour(site)
 
     def ran_once(self, site: Site) -> bool:
         """It falls to whichever test is first, as in a cached helper."""

@@ -127,6 +127,11 @@ EDITS = {
         HELPER + "def test_x():\n    if not ON:\n        check()",
         [],
     ),
+    "return before the live one of two calls": (
+        HELPER + "def test_x():\n    assert 1\n    if not ON:\n        check()\n    check()",
+        HELPER + "def test_x():\n    assert 1\n    if not ON:\n        check()\n    return\n    check()",
+        ["high"],
+    ),
     "twin deleted": (TWINS, TWINS.replace("assert 1", "pass", 1), []),
     "guard and check added": (
         "def test_x():\n    assert 1",
@@ -206,7 +211,8 @@ def test_history_teaches_what_is_unstable(night, raised, ons, same, last):
 
 
 def test_with_children_only_functions_that_started_here_are_judged(night, raised):
-    source = HELPER + "def test_x():\n    if ON:\n        check()\n    launch('k') if ON else None"
+    source = HELPER + "def start(target):\n    ON and target()\n"
+    source += "def test_x():\n    start(check)\n    launch('k') if ON else None"
     night(source)
     unknown = night(source, False, work={"children": True})
     assert raised(unknown) == raised(unknown, "lost-launches") == raised(unknown, "unchecked") == []
@@ -271,6 +277,37 @@ def test_unchecked_is_high_for_a_new_test_until_it_is_accepted(nights, night, ra
     assert finding.evidence.first_run.id == runs[0].id
     accept_findings(nights.farm, runs[-1], [finding], "meant", "tester")
     assert nights.flagged(night(both, False)) == {"unchecked": {"test_old"}}
+
+
+def test_random_input_does_not_excuse_a_missing_result(night, raised):
+    source = "def test_x():\n    out = random.random() or None\n    if out is None:\n        return\n    assert 1"
+    night(source)
+    assert raised(night(source, False)) == ["high"]
+
+
+def test_a_child_process_does_not_excuse_a_call_that_was_gone_round(night, raised):
+    source = HELPER + "def test_x():\n    if not ON:\n        return\n    check()"
+    night(source, work={"children": True})
+    assert raised(night(source, False, work={"children": True})) == ["high"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(("", "run()"), ("scope='module'", "run()")), (("autouse=True", "run()"), ("autouse=True", ""))],
+)
+def test_an_edited_fixture_may_launch_less(night, raised, before, after):
+    source = (
+        "def fixture(**_): return lambda it: it\n@fixture(%s)\ndef data():\n    pass; %s\ndef test_x(%s):\n    run()"
+    )
+    taken = "" if before[0] else "data=None"
+    night(source % (*before, taken), kernels=("fill", "add"))
+    assert raised(night(source % (*after, taken), kernels=("add",)), "lost-launches") == ["info"]
+
+
+def test_a_new_smoke_test_of_a_checking_helper_is_not_high(night, raised):
+    source = "def go(expected=None):\n    if expected:\n        assert expected\ndef test_a():\n    go(1)\n"
+    night(source)
+    assert raised(night(f"{source}def test_smoke():\n    go()"), "unchecked") == ["medium"]
 
 
 def test_a_helpers_handler_gives_a_smoke_test_no_check(nights, night):

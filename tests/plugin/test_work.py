@@ -182,8 +182,20 @@ def test_cached_code_follows_an_edit_and_stays_out_of_a_plain_run(tmp_path):
     for source, count in ("assert 1", 1), ("assert 1", 1), ("len('ab')", 0):
         files = {"test_a.py": f"def test_x(): {source}"}
         assert checks(by_plugin(tmp_path, files, PYTHONDONTWRITEBYTECODE="")[0]) == {"test_x": count}
-    found, _ = by_plugin(tmp_path, {"test_a.py": "def test_x(): assert '_@farm' not in globals()"}, FARM_WORK="off")
+    found, _ = by_plugin(tmp_path, {"test_a.py": "def test_x(): assert '__@farm__' not in globals()"}, FARM_WORK="off")
     assert (found["test_x"].outcome, found["test_x"].work) == ("passed", None)
+
+
+def test_another_finder_may_ask_all_the_others(tmp_path):
+    hook = """
+        import sys
+        class Finder:
+            def find_spec(self, *given):
+                return next(filter(None, (it.find_spec(*given) for it in sys.meta_path if it is not self)), None)
+        sys.meta_path.insert(0, Finder())
+    """
+    found, _ = by_plugin(tmp_path, {"hook.py": hook, "test_a.py": "def test_x(): assert 1"}, "-p", "hook")
+    assert checks(found) == {"test_x": 1}
 
 
 def test_an_assert_that_python_optimises_away_has_not_run(tmp_path):

@@ -51,7 +51,8 @@ class LostChecks(KeepingRule[Bypass]):
             notes = dict(lost)
             for token, note in lost.items():
                 site = passage.sites[token]
-                changed_hands = passage.is_left_to_helper(site) and (gains[token] >= losses[token] or was_lesser)
+                movable = passage.is_left_to_helper(site) or parts_of(result.id).parameters
+                changed_hands = movable and (gains[token] >= losses[token] or was_lesser)
                 if not note and site.check.id in subject.code.hit and (changed_hands or was_split):
                     notes[token] = "another test runs it now"
             grave = [token for token, note in notes.items() if not note]
@@ -109,7 +110,7 @@ def _change(seen: Seen, passage: Passage) -> _Change:
             change.unknown.add(token)
         elif passage.ran_once(site):
             continue
-        elif not entered and edited and detour and detour.token in seen.get("detours", ()):
+        elif not entered and edited and detour and {it.token for it in passage.detours} <= {*seen.get("detours", ())}:
             # The call that ran was deleted, and the one that is left never did.
             continue
         elif work.is_excused(seen, token, by_chance=by_chance):

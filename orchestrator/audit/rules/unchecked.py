@@ -40,6 +40,7 @@ class Unchecked(KeepingRule[Bypass]):
         for result, past, passage, sites in idle:
             is_new = follows_full_job and _function(result.id) not in known
             never_checked = is_new or work.was_flagged(past, self.name, Severity.HIGH, subject)
+            never_checked &= bool(passage.work.caught) or not all(map(passage.is_left_to_helper, sites))
             severity = Severity.HIGH if never_checked and _function(result.id) not in checking else Severity.MEDIUM
             reason, location, details = work.bypass(passage, sites)
             yield Flag(result.id, severity, reason, None, details, location, work.swallowed(result, past, subject))

@@ -12,7 +12,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import cache_from_source
+from io import open_code
 from pathlib import Path
+from threading import get_ident
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -43,6 +45,7 @@ class MarkingFinder:
     ) -> None:
         """`name_of` takes a path and whether pytest rewrites it, and gives None unless it is the suite's own."""
         self._config, self._name_of, self.marks_for = config, name_of, marks_for
+        self._asking: set[tuple[int, str]] = set()
         self._version = hashlib.sha256(
             b"".join(Path(str(it.__file__)).read_bytes() for it in (marking, shapes, strays))
         ).digest()
@@ -61,7 +64,14 @@ class MarkingFinder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         later = sys.meta_path[sys.meta_path.index(self) + 1 :] if self in sys.meta_path else []
         finders = (finder for finder in later if hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        # Another finder may also ask all the others.
+        if (key := (get_ident(), name)) in self._asking:
+            return None
+        self._asking.add(key)
+        try:
+            spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
+        finally:
+            self._asking.discard(key)
         if spec is None or spec.origin is None:
             return spec
         rewriter: object = self._config.pluginmanager.rewrite_hook
@@ -76,7 +86,8 @@ class MarkingFinder:
             self.marked(path, file, rewritten=True)
 
     def marked(self, path: str, file: str, rewritten: bool) -> MarkedCode:
-        source = Path(path).read_bytes()
+        with open_code(path) as stream:
+            source = stream.read()
         pass_hook = rewritten and self._config.getini("enable_assertion_pass_hook")
         settings = repr(
             (path, file, rewritten, pass_hook, self.naming, pytest.__version__, sys.version, sys.flags.optimize)

@@ -18,7 +18,7 @@ from typing import TypeVar
 
 from ..outline import Branch, Check, Function, Outline
 
-MARKS = "_@farm"
+MARKS = "__@farm__"
 """The global that holds a file's marks. No source can spell it, and `import *` leaves it out."""
 CATCH = "catch"
 """The id of every mark that looks at the exception being handled."""
@@ -142,6 +142,9 @@ class _Marker:
             passed = [*call.args, *(keyword.value for keyword in call.keywords)]
             called = call.func.value if isinstance(call.func, ast.Subscript) else call.func  # as in `kernel[1, 32]()`
             used += [(last_name(each), call.lineno) for each in (called, *passed) if last_name(each)]
+        # Its options count as uses, so that a change of scope reads as an edit.
+        fixtures = [it for it in node.decorator_list if last_name(it) == "fixture"]
+        used += [(ast.unparse(key), node.lineno) for it in fixtures for key in getattr(it, "keywords", ())]
         cached = any(_CACHING.search(last_name(decorator)) for decorator in node.decorator_list)
         once = cached or any(isinstance(each, ast.Global) for each in nodes)
         function = Function(name, node.lineno, _end(node), once=once, uses=dict(reversed(used)))
@@ -317,6 +320,9 @@ def _chancy_names(nodes: Iterable[ast.AST], known: set[str]) -> set[str]:
 
 
 def _is_chancy(expression: ast.AST, chancy: set[str]) -> bool:
+    # Random input doesn't make it random whether there is a result.
+    if isinstance(expression, ast.Compare) and isinstance(expression.ops[0], (ast.Is, ast.IsNot)):
+        return False
     for node in own_nodes([expression]):
         if isinstance(node, ast.Name) and node.id in chancy:
             return True
