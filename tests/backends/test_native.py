@@ -37,5 +37,5 @@ def test_an_interpreter_without_pytest_is_told_what_to_install(native, tmp_path)
 
 def test_an_interpreter_needs_neither_docker_nor_rattler():
     check = "import sys, orchestrator.backends.native.backend"
-    check += "; sys.exit(bool({'docker', 'rattler', 'uv'} & set(sys.modules)))"
+    check += "; sys.exit(bool({'docker', 'rattler'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -206,8 +206,14 @@ def read_output(words, text):
     """What a program can rely on. Tables and reports are for people."""
     if not text:
         return None
-    if {"--json", "--sarif"} & set(words):
+    if "--json" in words:
         return json.loads(text)
+    if "--sarif" in words:
+        # The list of rules may grow, like the keys of an object.
+        document = json.loads(text)
+        for driver in (run["tool"]["driver"] for run in document["runs"]):
+            driver["rules"] = dict(enumerate(driver["rules"]))
+        return document
     if "csv" in words:
         return list(csv.DictReader(io.StringIO(text)))
     if "junit" in words:

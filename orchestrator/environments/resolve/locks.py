@@ -123,7 +123,7 @@ class Resolver:
         except Unavailable as error:
             if not _UNSOLVABLE.search(str(error)):
                 raise
-        essential = self.target.toolkit_conda(wheels, dev=False)
+        essential = self.target.toolkit_conda(wheels, optional=False)
         # Alone first, so that the toolkit isn't blamed for the others.
         with self._naming_the_toolkit("conda's packages"):
             self._conda(essential)
@@ -176,7 +176,7 @@ class Resolver:
             yield _version_note(f"{name} {installed[name]}", installed[name], source.release)
         if self.spec.suite.install.conda and self.target.mode != Mode.CONDA:
             yield f"[install] conda applies to conda mode only: {', '.join(self.spec.suite.install.conda)} left out"
-        lacking = [name for name in self.target.conda_dev if name not in installed]
+        lacking = [name for name in self.target.conda_optional if name not in installed]
         if lacking and "cuda-nvrtc" in installed:
             yield f"left out {', '.join(lacking)}: the channel has none that fit CUDA {self.target.cuda}"
         for wheel, version in self.target.stand_in_wheels.items():

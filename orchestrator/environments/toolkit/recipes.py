@@ -20,7 +20,7 @@ class _Part(NamedTuple):
     extra: str
     wheel: str
     conda: tuple[str, ...] = ()
-    conda_dev: str | None = None
+    conda_optional: str | None = None
     since: str = "0"
     pin: bool = False
     stand_ins: Mapping[str, str] = MappingProxyType({})
@@ -83,19 +83,19 @@ class Target(NamedTuple):
         parts = self._parts if self.mode == Mode.WHEEL else ()
         return {self._wheel(part): part.stand_ins[self.cuda] for part in parts if self.cuda in part.stand_ins}
 
-    def toolkit_conda(self, release_wheels: Mapping[str, str], *, dev: bool = True) -> list[str]:
+    def toolkit_conda(self, release_wheels: Mapping[str, str], *, optional: bool = True) -> list[str]:
         """Each part at the version of its wheel, if that is given."""
         specs = [f"cuda-version {self.cuda}.*"]
         for part in self._parts:
             wheel = release_wheels.get(self._wheel(part))
             version = Version(wheel).base_version if wheel else part.pin and self.cuda
-            names = [*part.conda, *([part.conda_dev] if dev and part.conda_dev else [])]
+            names = [*part.conda, *([part.conda_optional] if optional and part.conda_optional else [])]
             specs += [f"{name} {version}.*" if version else name for name in names]
         return specs
 
     @property
-    def conda_dev(self) -> list[str]:
-        return [part.conda_dev for part in self._parts if part.conda_dev]
+    def conda_optional(self) -> list[str]:
+        return [part.conda_optional for part in self._parts if part.conda_optional]
 
     def header_wheels(self, minor: str) -> str:
         """The requirement for the headers of another minor of this major."""

@@ -191,7 +191,7 @@ def _implied(feature: str, entry: dict[str, Any]) -> Wording:
     condition = Condition(wanted, met, unmet, partial(each_gpu, observe=observe), True, avoided)
 
     def read(match: re.Match[str]) -> Term:
-        is_format = entry.get("format") and not (match["native"] or match["hardware"])
+        is_format = entry.get("format") and not (match["in_hardware"] or match["hardware"])
         return Term(Sort.FORMAT if is_format else Sort.FEATURE, condition)
 
     hardware = (
@@ -199,7 +199,8 @@ def _implied(feature: str, entry: dict[str, Any]) -> Wording:
     )
     name = rf"(?:torch\.)?(?:{entry['pattern']})(?: (?:data ?type|dtype|instruction)s?)?"
     return Wording(
-        rf"(?P<native>(?:native|hardware|hw|cuda|gpu) (?:support for )?)?{name}(?P<hardware>{hardware}){{0,3}}", read
+        rf"(?P<in_hardware>(?:native|hardware|hw|cuda|gpu) (?:support for )?)?{name}(?P<hardware>{hardware}){{0,3}}",
+        read,
     )
 
 
