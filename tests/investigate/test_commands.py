@@ -130,9 +130,11 @@ def test_shell_has_the_jobs_source_variables_and_pytest(broken):
 
 
 def test_a_spent_budget_leaves_the_run_as_it_is(farm):
-    farm.write_suite(TESTS)
+    # Recorded work would name the error without any tracing.
+    settings = 'workers = 0\n[env]\nFARM_WORK = "off"'
+    farm.write_suite(TESTS, settings)
     farm.run_sample(expect=1)
-    farm.write_suite(TESTS.replace("getpid", "get_pid"))
+    farm.write_suite(TESTS.replace("getpid", "get_pid"), settings)
     farm.write("farm.toml", "[investigate]\nexplain_seconds = 0.001")
     done = farm.run_sample(expect=1)
     assert "new-skip" in done.stdout

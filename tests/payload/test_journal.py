@@ -4,6 +4,7 @@ import json
 import random
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -42,7 +43,9 @@ def test_reading_in_pieces_gives_the_same_journal(tmp_path, whole):
 def test_the_events_alone_give_the_same_account(tmp_path, whole):
     journal, _ = whole
     kept = read(tmp_path, journal.events)
-    assert (kept.account, kept.facts, kept.log, kept.reports) == (journal.account, journal.facts, "", [])
+    # Outlines are stored apart, once for all the jobs that share them.
+    account = replace(journal.account, outlines=[])
+    assert (kept.account, kept.facts, kept.log, kept.reports) == (account, journal.facts, "", [])
 
 
 def test_an_engines_output_is_log_text(tmp_path, whole):
