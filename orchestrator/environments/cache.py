@@ -97,8 +97,8 @@ class CachePruner:
         return [Source.model_validate_json(record.read_bytes()).folder for record in records]
 
     def records(self) -> Iterator[Pruned]:
-        """Old resolutions, and the scratch folders of processes that were killed."""
-        for entry in [*_entries(self.cache / "resolutions"), *_entries(self.cache / "images")]:
+        """Old resolutions and git histories, and the scratch folders of processes that were killed."""
+        for entry in [it for name in ("resolutions", "images", "histories") for it in _entries(self.cache / name)]:
             if (size := self._remove_unlocked(entry)) is not None:
                 yield Pruned("record", entry.relative_to(self.cache).as_posix(), size)
         for pattern in ("checkouts/.fetching-*", f"{_REMOVING}*"):

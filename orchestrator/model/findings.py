@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
-from orchestrator.model.job import Status
+from orchestrator.model.job import COMMIT_LENGTH, Status
 from orchestrator.model.records import Run
 
 
@@ -57,6 +57,34 @@ class Handled:
     line: int | None = None
 
 
+class CulpritKind(StrEnum):
+    COMMIT = "commit"
+    PACKAGE = "package"
+    VARIABLE = "variable"
+
+
+@dataclass(frozen=True)
+class Culprit:
+    """A change that a bisection proved to be the cause."""
+
+    kind: CulpritKind
+    good: str | None
+    """A commit, a version or a value. None where the package or variable is absent."""
+    bad: str | None
+    name: str | None = None
+    """Of the package or variable."""
+    author: str | None = None
+    subject: str | None = None
+
+    @property
+    def title(self) -> str:
+        if self.kind is CulpritKind.COMMIT:
+            return f'commit {str(self.bad)[:COMMIT_LENGTH]} "{self.subject}" by {self.author}'
+        absent = "unset" if self.kind is CulpritKind.VARIABLE else "absent"
+        good, bad = (absent if it is None else it or '""' for it in (self.good, self.bad))
+        return f"{self.kind} {self.name} {good} → {bad}"
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What the audit gathers for every rule, and the details that the rule itself adds."""
@@ -77,6 +105,10 @@ class Evidence:
     """`file:line` of the skip, the failure, or the branch that went round a check."""
     handled: tuple[Handled, ...] = ()
     """The skip's own cause, what the test's work recorded, and what an explanation of the finding added."""
+    culprits: tuple[Culprit, ...] = ()
+    """From a bisection. There are several only where changes fail together."""
+    bisection: str | None = None
+    """What that bisection had to say besides, such as why it found none."""
     details: dict[str, Any] = field(default_factory=dict)
     """Of the type that the rule declares. In documents they stand beside the fields above."""
 

@@ -1,11 +1,11 @@
-"""What an investigation found: the verdicts of a challenge, and the explanation of a skip."""
+"""What an investigation found: the verdicts of a challenge, the explanation of a skip, and a bisection."""
 
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from orchestrator.model.findings import Handled, RunRef
+from orchestrator.model.findings import Culprit, Handled, RunRef
 from orchestrator.model.records import Job
 from orchestrator.model.results import Result
 
@@ -111,3 +111,12 @@ class Explanation:
     """The skip itself, then the code that led there."""
     caught: tuple[Caught, ...]
     """The nearest to the condition first."""
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """The search for the cause of one finding."""
+
+    culprits: tuple[Culprit, ...] = ()
+    detail: str = ""
+    """Why there is no culprit, or which commits couldn't be told apart."""

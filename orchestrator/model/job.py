@@ -22,6 +22,8 @@ class Checkout(Value):
     """The files that it has changed since it left the default branch, where that is known."""
     withheld: tuple[str, ...] = ()
     """Tracked and not deleted, yet not there: empty submodules, what a sparse checkout omits, and dangling links."""
+    root: Path | None = None
+    """The user's folder, of which the source is a copy."""
 
 
 class Source(Value):

@@ -277,6 +277,14 @@ explanations = Table(
     Column("record", LargeBinary, nullable=False),
 )
 
+bisections = Table(
+    "bisections",
+    metadata,
+    part_of("first_run_id", "runs", primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),
+)
+
 
 # Every slot up to a sweep's newest row here is settled: fired, missed, or from before its schedule began.
 slots = Table(

@@ -56,13 +56,14 @@ def ask(folder: Path, *words: str) -> str | None:
         return None
 
 
-def describe_checkout(folder: Path) -> Checkout:
+def describe_checkout(folder: Path, root: Path | None = None) -> Checkout:
     """`folder` is the one in which pytest runs."""
     commits = (ask(folder, "rev-list", f"--max-count={COMMITS_RECORDED}", "HEAD") or "").split()
     return Checkout(
         commits=tuple(commit[:COMMIT_LENGTH] for commit in commits),
         touched=_touched(folder),
         withheld=tuple(sorted(set(_withheld(folder)))),
+        root=root,
     )
 
 

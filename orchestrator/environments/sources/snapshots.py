@@ -126,7 +126,7 @@ def snapshot(folder: Path, suite: Suite, home: Home, majors: Sequence[str] = ())
     frozen = freeze_for_job(root, found, table, home)
     revision = ask(root, "rev-parse", "HEAD") if _is_tracked(root) else None
     release = release_of(root, found, table, revision) if table.git and table.package else None
-    checkout = describe_checkout(root / found.path) if revision else None
+    checkout = describe_checkout(root / found.path, root) if revision else None
     return Source(folder=frozen, digest=frozen.name, revision=revision, release=release, checkout=checkout)
 
 

@@ -36,7 +36,7 @@ from orchestrator.service.findings.refresh import (
     flat_facts_of,
     refresh_audits,
 )
-from orchestrator.store import audits, jobs, lineage, outcomes
+from orchestrator.store import audits, bisections, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
@@ -234,12 +234,16 @@ def _read(
 def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]:
     first_runs = {finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
     explanations = audits.explanations_of(connection, first_runs)
+    searches = bisections.bisections_of(connection, first_runs)
 
     def explained(finding: Finding) -> Finding:
         evidence = finding.evidence
-        added = explanations.get((evidence.first_run.id, finding.key)) if evidence.first_run else None
-        if not added:
+        if not evidence.first_run:
             return finding
-        return replace(finding, evidence=replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled]))))
+        if added := explanations.get((evidence.first_run.id, finding.key)):
+            evidence = replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled])))
+        if search := searches.get((evidence.first_run.id, finding.key)):
+            evidence = replace(evidence, culprits=search.culprits, bisection=search.detail or None)
+        return replace(finding, evidence=evidence)
 
     return list(map(explained, findings))

@@ -1,0 +1,13 @@
+"""A commit of a suite's repository."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    author: str
+    subject: str
+    files: tuple[str, ...] = ()
+    """Those that it changed, from the top of the repository. A merge lists none."""
