@@ -51,7 +51,7 @@ def _switch(flag: str, help: str) -> Any:
 
 
 CHOICES = {
-    "mode": _many("--mode", "M,...", "wheel, conda, system, custom or all. Default: wheel."),
+    "mode": _many("--mode", "M,...", "wheel, conda, system, custom or all; none for no toolkit. Default: wheel."),
     "cu": _many("--cu", "N,...", "12, 13, a release such as 13.0 or 12.9.1, or all. Default: 13."),
     "suites": _many("--suite", "NAME|FILE", "A built-in suite or a suite file; repeatable. Default: all built in."),
     "no_gpu": _switch("--no-gpu", "Only what needs no GPU, and numba-cuda on its simulator."),

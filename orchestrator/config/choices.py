@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.config.files import suggest
-from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, Mode
+from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, TOOLKIT_MODES, Mode
 from orchestrator.model.suite import Variables
 from orchestrator.model.value import Value
 
@@ -37,12 +37,15 @@ def _lowered(words: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(word.lower() for word in words))
 
 
-def _from(*known: str) -> AfterValidator:
+def _from(*every: str, apart: tuple[str, ...] = ()) -> AfterValidator:
+    """`all` stands for `every`, without those that are `apart`."""
+    known = (*every, *apart)
+
     def check(words: tuple[str, ...]) -> tuple[str, ...]:
         for word in words:
             if word not in (*known, "all"):
                 raise ValueError(f"unknown value {word!r}; {suggest(word, [*known, 'all'])}")
-        return known if "all" in words else words
+        return (*every, *(word for word in words if word in apart)) if "all" in words else words
 
     return AfterValidator(check)
 
@@ -150,7 +153,7 @@ class Matrix(Value):
     """The choices that the `[defaults]` table of farm.toml can preset."""
 
     suites: Words = ()
-    mode: Annotated[AnyCaseAxis, _from(*(mode.value for mode in Mode))] = ()
+    mode: Annotated[AnyCaseAxis, _from(*map(str, TOOLKIT_MODES), apart=(Mode.NONE.value,))] = ()
     cu: Annotated[AnyCaseAxis, AfterValidator(_cuda_versions)] = ()
     python_version: Annotated[AnyCaseAxis, AfterValidator(_python_minors)] = ()
     platform: Annotated[AnyCaseAxis, _from(*PLATFORMS)] = ()

@@ -1,4 +1,4 @@
-"""Builds wheel and conda environments as folders, one for each lock."""
+"""Builds environments as folders, one for each lock."""
 
 import shutil
 import tempfile
@@ -42,7 +42,7 @@ def prepare_prefix(spec: JobSpec, lock: Lock | None, config: Config, root: Path,
 
 def _build(lock: Lock, layout: Layout, indexes: Indexes, say: Callable[[str], None]) -> None:
     target, prefix = layout.target, Path(layout.prefix)
-    say(f"building a {target.mode} prefix for CUDA {target.cuda}")
+    say(f"building a {target.mode} prefix for CUDA {target.cuda}" if target.cuda else "building a prefix without CUDA")
     if target.mode == Mode.CONDA:
         _install_compiled(lock, target, prefix, indexes)
     else:

@@ -17,8 +17,11 @@ class Mode(StrEnum):
     CONDA = "conda"
     SYSTEM = "system"
     CUSTOM = "custom"
+    NONE = "none"
+    """No toolkit, and so no CUDA version."""
 
 
+TOOLKIT_MODES = tuple(mode for mode in Mode if mode is not Mode.NONE)
 CUDA_MAJORS = ("12", "13")
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64")
 NO_DEVICE = "none"

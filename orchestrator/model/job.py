@@ -48,6 +48,8 @@ class Lock(Value):
     """The toolkit of wheel mode, which suites share."""
     local: dict[str, Path] = Field(default_factory=dict)
     """Frozen wheels and source folders, installed in place of the published packages of these names."""
+    extras: dict[str, tuple[str, ...]] = Field(default_factory=dict, exclude_if=lambda extras: not extras)
+    """Of local packages, where only their build can tell what these need."""
     conda: dict[str, str] = Field(default_factory=dict)
     """`version=build` by name: Python, and in conda mode the toolkit."""
     toolkit_tree: dict[str, str] = Field(default_factory=dict)

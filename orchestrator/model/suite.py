@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from packaging.specifiers import SpecifierSet
 from pydantic import AfterValidator, Field, model_validator
 
+from orchestrator.model.environment import Mode
 from orchestrator.model.expectations import KnownFailure, Skips
 from orchestrator.model.value import ANY_CASE, Value
 
@@ -84,6 +85,8 @@ class Install(Value):
     packages: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
     """Dependency groups or extras of the source's pyproject.toml."""
+    requirements: tuple[str, ...] = Field(default=(), exclude_if=lambda files: not files)
+    """Requirement files of the source, relative to where pytest starts."""
     build_imports: bool = False
     """Also the build requirements of that file which the tests import."""
     releases: dict[Annotated[str, AfterValidator(_check_versions)], tuple[str, ...]] = Field(default_factory=dict)
@@ -138,6 +141,8 @@ class NoGpu(Overlay):
 class Suite(Value):
     name: Name
     description: str = ""
+    mode: Annotated[Mode | None, ANY_CASE] = Field(default=None, exclude_if=lambda mode: mode is None)
+    """Outranks farm.toml's default, and gives way to `--mode`."""
     gpus: Count = 1
     gpu_memory_mib: Annotated[int, Field(ge=0, strict=True)] = 0
     source: SourceTable | None = None

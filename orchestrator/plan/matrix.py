@@ -89,10 +89,11 @@ def plan_jobs(choices: Choices, suites: Sequence[Suite], pools: Sequence[Pool]) 
     left_out = needing_gpu if len(needing_gpu) < len(suites) else []
     jobs: dict[tuple[str, str], PlannedJob] = {}
     notes = [f"{name} needs a GPU; --no-gpu left it out" for name in left_out]
+    environments = _environments(choices, suites, pools)
     for environment, suite, model, count, driver in product(
-        _environments(choices, pools), suites, choices.gpu or [None], choices.gpus or [None], choices.driver or [None]
+        environments, suites, choices.gpu or [None], choices.gpus or [None], choices.driver or [None]
     ):
-        if suite.name in left_out:
+        if suite.name in left_out or environment.mode not in (None, *_modes(choices, suite)):
             continue
         if environment.variant not in (None, *suite.variants):
             notes.append(f"{suite.name} has no variant {environment.variant}, so it has no such job")
@@ -129,20 +130,26 @@ def _check_variants(choices: Choices, suites: Sequence[Suite]) -> None:
             raise BadInput(f"--variant: no chosen suite has {name!r}; {suggest(name, known)}")
 
 
-def _environments(choices: Choices, pools: Sequence[Pool]) -> Iterator[Environment]:
+def _modes(choices: Choices, suite: Suite) -> list[Mode]:
+    return [suite.mode] if suite.mode else [Mode(mode) for mode in choices.mode or [DEFAULT_MODE]]
+
+
+def _environments(choices: Choices, suites: Sequence[Suite], pools: Sequence[Pool]) -> Iterator[Environment]:
     variants = [None if name == NO_VARIANT else name for name in choices.variant or [NO_VARIANT]]
     first_platform = next((host.platform for pool in pools for host in pool.known), DEFAULT_PLATFORM)
     if choices.env is not None:
         yield from (Environment(name=choices.env, platform=first_platform, variant=variant) for variant in variants)
         return
-    for mode, cuda, platform, python, variant in product(
-        choices.mode or [DEFAULT_MODE],
-        choices.cu or [DEFAULT_CUDA],
+    modes = dict.fromkeys(mode for suite in suites for mode in _modes(choices, suite))
+    versions: Sequence[str | None] = choices.cu or [DEFAULT_CUDA]
+    toolkits = [(mode, cuda) for mode in modes for cuda in ([None] if mode is Mode.NONE else versions)]
+    for (mode, cuda), platform, python, variant in product(
+        toolkits,
         choices.platform or [first_platform],
         choices.python_version or [DEFAULT_PYTHON],
         variants,
     ):
-        yield Environment(name="", mode=Mode(mode), cuda=cuda, platform=platform, python=python, variant=variant)
+        yield Environment(name="", mode=mode, cuda=cuda, platform=platform, python=python, variant=variant)
 
 
 def _spec(choices: Choices, suite: Suite, environment: Environment, count: str | None, driver: str | None) -> JobSpec:
@@ -160,7 +167,7 @@ def _spec(choices: Choices, suite: Suite, environment: Environment, count: str |
     apart = SIMULATOR if device == SIMULATOR else f"gpus:{gpus}" if gpus not in (0, suite.gpus) else None
     name = "/".join(filter(None, [environment.name, apart, environment.variant, environment.extras]))
     return JobSpec(
-        suite=suite,
+        suite=suite.model_copy(update={"mode": None}),
         environment=environment.model_copy(update={"name": name, "device": device}),
         backend="",
         hosts=choices.host,

@@ -100,6 +100,8 @@ def _toolkit_image(builder: ImageBuilder, lock: Lock, target: Target, config: Co
     )
     if target.mode != Mode.CONDA:
         image = builder.build("python", image, lock.conda, partial(contents.fill_python, lock, target, indexes))
+    if target.mode == Mode.NONE:
+        return image
     if lock.runfile:
         runfile = runfile_of(config, target)
         if not runfile or _runfile_digest(runfile, indexes.cache) != lock.runfile:

@@ -129,7 +129,8 @@ class Installer:
     def _local(self, name: str, scratch: PurePath) -> Iterator[Command]:
         lock, target = self.lock, self.layout.target
         options = ["--compile-bytecode", "--no-cache", "--no-sources"]
-        options += [] if read_package(lock.local[name]).requires is None else ["--no-deps"]
+        extras = f"[{','.join(lock.extras[name])}]" if name in lock.extras else ""
+        options += [] if extras or read_package(lock.local[name]).requires is None else ["--no-deps"]
         # A frozen folder has no git history from which setuptools-scm could take the version.
         variables = {
             f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{each.upper().replace('-', '_')}": lock.packages.get(each, "0")
@@ -147,7 +148,7 @@ class Installer:
             yield self._python(f"choose the {BINDINGS} for {name}", _WRITE, file, self._constraint(against, scratch))
             # uv splits this option at spaces, and a URL has none.
             options.append(f"--build-constraints={file.as_uri()}")
-        install = self._install(f"install {name}", *options, str(scratch / self.place_of(name)))
+        install = self._install(f"install {name}", *options, f"{scratch / self.place_of(name)}{extras}")
         yield Command(install.task, install.words, variables)
 
     def _constraint(self, against: Against, scratch: PurePath) -> str:

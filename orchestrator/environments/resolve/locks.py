@@ -69,6 +69,7 @@ class Resolver:
             packages=self._without(packages),
             toolkit_wheels=self._without(toolkit),
             local={name: package.path for name, package in wishes.local.items() if name not in self._unwanted},
+            extras=wishes.extras,
             conda=self._without(conda),
             toolkit_tree=self._without(tree),
             source=source,
@@ -106,7 +107,7 @@ class Resolver:
         local = {name: package.version for name, package in wishes.local.items() if package.version}
         packages = self._wheels(wishes.requirements) | local
         built_on_them = any(builds_on_bindings(package.path) for package in wishes.local.values())
-        if built_on_them and BINDINGS not in {*packages, *wishes.local}:
+        if built_on_them and self.target.cuda and BINDINGS not in {*packages, *wishes.local}:
             return self._wheels([*wishes.requirements, f"{BINDINGS}=={self.target.cuda_major}.*"]) | local
         return packages
 

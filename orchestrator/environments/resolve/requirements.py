@@ -1,11 +1,14 @@
 """Decides what a job's Python environment asks for: the suite's packages, with the user's laid over them."""
 
+import os
 import re
+from codecs import BOM_UTF16_LE
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, filterfalse, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidName, canonicalize_name
@@ -14,7 +17,7 @@ from packaging.version import Version
 from orchestrator.environments.interpreter import PYTEST_PACKAGES
 from orchestrator.environments.sources.local_packages import LocalPackage, local_packages, read_pyproject
 from orchestrator.environments.sources.package_folders import project_name
-from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER
+from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER, split_extras
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.tools import redact
 from orchestrator.model.errors import BadInput, Unavailable
@@ -24,10 +27,15 @@ PAYLOAD_PACKAGES = (*PYTEST_PACKAGES, "cuda-pathfinder", "nvidia-ml-py")
 
 _IMPORT = re.compile(r"^[ \t]*(?:import|from) +(\w+)", re.MULTILINE)
 
+_Trail = tuple[tuple[str, str], ...]
+"""The packages and extras that are being expanded, since extras may include each other."""
+
 
 class Wishes(NamedTuple):
     requirements: list[str]
     local: dict[str, LocalPackage]
+    extras: dict[str, tuple[str, ...]]
+    """As in a lock."""
 
 
 def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequence[str]) -> Wishes:
@@ -35,22 +43,78 @@ def wishes_of(spec: JobSpec, target: Target, source: Source | None, pins: Sequen
 
     Without a source, what only the source can tell is left out.
     """
-    asked = (*spec.suite.install.packages, *spec.with_packages)
-    paths = [_locate(entry, spec, source) for entry in asked if _is_path(entry)]
-    local = {package.name: package for path in paths if path for package in local_packages(path, target)}
+    listed = [*spec.suite.install.packages, *(_listed(spec, source) if source else ())]
+    places = [split_extras(entry) for entry in (*listed, *spec.with_packages) if _is_path(entry)]
+    paths = [(path, extras) for place, extras in places if (path := _locate(place, spec, source))]
+    found = [(package, extras) for path, extras in paths for package in local_packages(path, target)]
+    local = {package.name: package for package, _ in found}
     users = [entry for entry in spec.with_packages if not _is_path(entry)]
-    suites = [entry for entry in spec.suite.install.packages if not _is_path(entry)]
+    suites = [entry for entry in listed if not _is_path(entry)]
     if source:
         declared = _declared(spec, source)
         suites += [*declared, *_remembered(spec, source, declared)]
+    needed = [entry for package in local.values() for entry in package.requires or ()]
+    chosen = {(package.name, str(canonicalize_name(extra))) for package, extras in found for extra in extras}
+    _check_extras(chosen, local)
+    for name, extra in sorted(chosen):
+        suites += _of_extra(local, name, extra, ())
+    suites += [each for entry in (*suites, *users, *needed) for each in _through_extras(entry, local, ())]
+    untold = [(name, extra) for name, extra in sorted(chosen) if local[name].extras is None]
     overridden = {name_of(entry) for entry in users if _parse(entry).specifier}
     kept = [_loosened(entry) if name_of(entry) in overridden else entry for entry in (*suites, *pins)]
-    needed = [entry for package in local.values() for entry in package.requires or ()]
     # A source folder takes its version from the published package that it replaces, if the suite's tests do too.
     tested = spec.suite.source and spec.suite.source.package
     replaced = {name for name, package in local.items() if package.version or name != canonicalize_name(tested or "")}
     requirements = {str(_parse(entry)) for entry in (*PAYLOAD_PACKAGES, *kept, *users, *needed)}
-    return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local)
+    extras = {name: tuple(extra for other, extra in untold if other == name) for name, _ in untold}
+    return Wishes(sorted(entry for entry in requirements if name_of(entry) not in replaced), local, extras)
+
+
+def _check_extras(chosen: set[tuple[str, str]], local: Mapping[str, LocalPackage]) -> None:
+    """An installer would only warn, and the tests that need the extra would skip."""
+    for name, extra in sorted(chosen):
+        if (known := local[name].extras) is not None and extra not in known:
+            fix = f"it has {', '.join(known) or 'none'}. A dependency group goes under [install] groups"
+            raise Unavailable(f"{name} has no extra {extra}; {fix}")
+
+
+def _of_extra(local: Mapping[str, LocalPackage], name: str, extra: str, trail: _Trail) -> Iterator[str]:
+    for entry in () if (name, extra) in trail else (local[name].extras or {}).get(extra, ()):
+        yield entry
+        yield from _through_extras(entry, local, (*trail, (name, extra)))
+
+
+def _through_extras(entry: str, local: Mapping[str, LocalPackage], trail: _Trail) -> Iterator[str]:
+    """What a requirement such as `project[all]` asks for, where the project is local and so no index can tell."""
+    outer, name = _parse(entry), name_of(entry)
+    for extra in sorted(outer.extras) if name in local else ():
+        for inner in map(_parse, _of_extra(local, name, canonicalize_name(extra), trail)):
+            if outer.marker:
+                inner.marker = Marker(f"({outer.marker}) and ({inner.marker})") if inner.marker else outer.marker
+            yield str(inner)
+
+
+def _listed(spec: JobSpec, source: Source) -> list[str]:
+    start = _start(spec, source)
+    return [
+        entry for file in spec.suite.install.requirements for entry in read_requirements(start / file, source.folder)
+    ]
+
+
+def read_requirements(file: Path, root: Path, trail: tuple[Path, ...] = ()) -> Iterator[str]:
+    """With the files that it includes, which must lie under `root`. Hashes and pip's other options are dropped."""
+    file, root = file.resolve(), root.resolve()
+    if not (file.is_file() and file.is_relative_to(root)):
+        raise Unavailable(f"the source has no {os.path.relpath(file, root)}; correct the suite's install.requirements")
+    data = b"" if file in trail else file.read_bytes()
+    # PowerShell writes UTF-16.
+    text = data.decode("utf-16" if data.startswith(BOM_UTF16_LE) else "utf-8-sig", errors="replace")
+    for line in re.sub(r"\\\r?\n", " ", text).splitlines():
+        entry = re.sub(r"(^|\s)(#|--hash).*|^(-e|--editable)[ =]*", "", line.strip()).strip()
+        if included := re.fullmatch(r"(?:-r|--requirement)[ =]*(.+)", entry):
+            yield from read_requirements(file.parent / included[1], root, (*trail, file))
+        elif entry and not entry.startswith("-"):
+            yield entry
 
 
 def check_wishes(spec: JobSpec, origin: str) -> None:

@@ -15,6 +15,7 @@ from orchestrator.environments.sources.snapshots import is_project
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.model.errors import Unavailable
 
+_EXTRA_MARKER = re.compile(r"""\bextra *== *['"]([^'"]+)['"]""")
 _WHEEL_PLATFORMS = {"linux-64": ("linux", "x86_64"), "linux-aarch64": ("linux", "aarch64"), "win-64": ("win", "amd64")}
 
 
@@ -24,6 +25,8 @@ class LocalPackage(NamedTuple):
     version: str | None
     requires: tuple[str, ...] | None
     """None where only a build would tell."""
+    extras: dict[str, tuple[str, ...]] | None
+    """What each extra adds, by its normalised name. Likewise."""
 
 
 def local_packages(path: Path, target: Target) -> list[LocalPackage]:
@@ -59,7 +62,10 @@ def _read_project(folder: Path) -> LocalPackage:
     project = read_pyproject(folder).get("project", {})
     static = project and "dependencies" not in project.get("dynamic", ())
     requires = tuple(project.get("dependencies", ())) if static else None
-    return LocalPackage(canonicalize_name(project.get("name", folder.name)), folder, project.get("version"), requires)
+    extras = {str(canonicalize_name(name)): tuple(it) for name, it in project.get("optional-dependencies", {}).items()}
+    tells_extras = project and "optional-dependencies" not in project.get("dynamic", ())
+    name = canonicalize_name(project.get("name", folder.name))
+    return LocalPackage(name, folder, project.get("version"), requires, extras if tells_extras else None)
 
 
 def _read_wheel(path: Path) -> LocalPackage:
@@ -70,7 +76,18 @@ def _read_wheel(path: Path) -> LocalPackage:
     except (zipfile.BadZipFile, ValueError, OSError) as error:
         raise Unavailable(f"{path.name} isn't a whole wheel; build or download it again") from error
     name, version, _, _ = parse_wheel_filename(path.name)
-    return LocalPackage(name, path, str(version), tuple(headers.get_all("Requires-Dist", ())))
+    requires = tuple(headers.get_all("Requires-Dist", ()))
+    provided = map(canonicalize_name, headers.get_all("Provides-Extra", ()))
+    return LocalPackage(name, path, str(version), requires, {extra: _of_extra(extra, requires) for extra in provided})
+
+
+def _of_extra(extra: str, requires: tuple[str, ...]) -> tuple[str, ...]:
+    """A wheel marks them with `extra == …`, which here gives way to a condition that always holds."""
+
+    def settled(found: re.Match[str]) -> str:
+        return 'python_version >= "3"' if canonicalize_name(found[1]) == extra else found[0]
+
+    return tuple(text for entry in requires if (text := _EXTRA_MARKER.sub(settled, entry)) != entry)
 
 
 def _version(wheel: Path) -> Version:

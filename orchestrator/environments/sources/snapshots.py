@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -33,6 +34,7 @@ _MARKS_OF_CLUTTER = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
 SUPPORT_FOLDER = ".farm-support"
 SOURCE_PLACEHOLDER = "{source}"
 
+_EXTRAS = re.compile(r"(.+)(\[[\w., -]*\])", re.ASCII)
 _WITH_TAKES = "give a pin such as numpy==2.1, a wheel, a folder of wheels or a source folder"
 
 
@@ -215,17 +217,24 @@ def is_project(folder: Path) -> bool:
     return (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file()
 
 
+def split_extras(entry: str) -> tuple[str, tuple[str, ...]]:
+    """`./project[a,b]` is a path and two extras."""
+    found = _EXTRAS.fullmatch(entry)
+    return (found[1], tuple(re.findall(r"[\w.-]+", found[2]))) if found else (entry, ())
+
+
 def freeze_requirement(requirement: str, folder: Path, home: Home) -> str:
     """A pin and a path under `{source}` come back as they are; local files as the absolute path of their copy."""
+    place = requirement if os.path.exists(path_from(folder, requirement)) else split_extras(requirement)[0]
     if requirement.startswith(SOURCE_PLACEHOLDER):
-        steps = PurePath(requirement).parts
+        steps = PurePath(place).parts
         if steps[0] != SOURCE_PLACEHOLDER or ".." in steps:
             raise BadInput(f"--with {requirement}: give a path inside the source, such as {{source}}/cuda_core")
         return requirement
-    path = path_from(folder, requirement)
+    path = path_from(folder, place)
     try:
         if requirement and (frozen := _freeze_path(path, home)):
-            return str(frozen)
+            return f"{frozen}{requirement.removeprefix(place)}"
     except OSError as error:
         raise BadInput(f"--with {requirement:.200}: {error.strerror}") from error
     return _checked_pin(requirement, path)

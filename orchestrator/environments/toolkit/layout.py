@@ -32,7 +32,10 @@ class Layout:
 
     @property
     def cuda_home(self) -> str:
+        """Empty without a toolkit."""
         match self.target.mode:
+            case Mode.NONE:
+                return ""
             case Mode.WHEEL if self.target.wheel_home:
                 return str(self.site_packages / self.target.wheel_home)
             case Mode.WHEEL:
@@ -56,9 +59,10 @@ class Layout:
             "CONDA_PREFIX" if mode == Mode.CONDA else "VIRTUAL_ENV": str(self.prefix),
             "PYTHONNOUSERSITE": "1",
             "FARM_MODE": mode.value,
-            "FARM_CUDA": self.target.cuda,
-            "FARM_CUDA_HOME": self.cuda_home,
         }
+        if mode == Mode.NONE:
+            return variables
+        variables |= {"FARM_CUDA": self.target.cuda, "FARM_CUDA_HOME": self.cuda_home}
         if cuda_home or mode == Mode.CUSTOM:
             variables["CUDA_HOME"] = self.cuda_home
             if self.target.is_windows:

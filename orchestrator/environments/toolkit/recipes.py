@@ -31,7 +31,7 @@ class Target(NamedTuple):
 
     mode: Mode
     cuda: str
-    """Major and minor."""
+    """Major and minor. Empty without a toolkit."""
     platform: str
     python: str
     """Major and minor, and `t` if it is free-threaded."""
@@ -41,6 +41,8 @@ class Target(NamedTuple):
     @classmethod
     def of(cls, environment: Environment) -> "Target":
         mode, cuda, platform = environment.mode, environment.cuda, environment.platform
+        if mode is Mode.NONE and platform in PLATFORMS:
+            return cls(mode, "", platform, environment.python or DEFAULT_PYTHON)
         if not (mode and cuda and platform in PLATFORMS and environment.cuda_major in _recipes()["majors"]):
             raise Unavailable(f"there is no recipe for {environment.name}; use --python")
         minor = minor_of(cuda) if "." in cuda else _recipes()["majors"][cuda]["default"]
@@ -122,7 +124,7 @@ class Target(NamedTuple):
 
     @property
     def _parts(self) -> list[_Part]:
-        parts = (_Part(**table) for table in _recipes()["parts"])
+        parts = (_Part(**table) for table in _recipes()["parts"] if self.cuda)
         return [part for part in parts if Version(part.since) <= Version(self.cuda)]
 
     def _wheel(self, part: _Part) -> str:

@@ -25,7 +25,7 @@ def broken_promises(spec: JobSpec, facts: Facts) -> list[str]:
     """Why the facts don't prove the job's device and mode, a sentence each."""
     problems = list(_of_device(spec, facts))
     mode, cuda = spec.environment.mode, spec.environment.cuda
-    if mode and not spec.interpreter:
+    if mode and mode is not Mode.NONE and not spec.interpreter:
         problems += _of_routes(spec, mode, facts)
         problems += _of_version(cuda, facts.get("libraries", {}).get("nvrtc"))
     return problems

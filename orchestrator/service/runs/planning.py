@@ -51,6 +51,8 @@ def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None
     home = farm.config.home
     choices = request.choices.over(farm.config.settings.defaults)
     suites = suites or chosen_suites(farm, request)
+    if request.choices.mode:
+        suites = [suite.model_copy(update={"mode": None}) for suite in suites]
     for suite in suites:
         _check_suite(suite, _origin(farm, suite))
     for option, name in (("--env", choices.env), ("--branch", choices.branch)):
@@ -147,8 +149,9 @@ def _for_major(suite: Suite, majors: Sequence[str]) -> Suite:
     major = next((major for major in majors if major in CUDA_MAJORS), None)
     if major is None:
         raise BadInput(
-            f"suite {suite.name}: source.subdir holds {MAJOR_PLACEHOLDER}, but no package of the --python interpreter"
-            " tells its CUDA major; install cuda-bindings there, or name the folder in full"
+            f"suite {suite.name}: source.subdir holds {MAJOR_PLACEHOLDER}, but nothing tells the job's CUDA major;"
+            " choose a mode with a toolkit, install cuda-bindings in the --python interpreter,"
+            " or name the folder in full"
         )
     return suite.model_copy(update={"source": suite.source.for_major(major)})
 
