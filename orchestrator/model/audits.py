@@ -1,7 +1,7 @@
 """What the audit answers: a skip's verdict, a run's findings, a comparison of jobs and a run's coverage."""
 
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from enum import StrEnum
 
 from orchestrator.model.baselines import Acceptance
@@ -66,6 +66,57 @@ class AuditedJob:
         return self.compared and self.compared_with is None
 
 
+class Way(StrEnum):
+    """How a finding closed. Where its tests went different ways, the first of these stands."""
+
+    ACCEPTED = "accepted"
+    REPLACED = "replaced"
+    """Its tests are still lost, under another key."""
+    DELETED = "deleted"
+    MOVED = "moved"
+    LAPSED = "lapsed"
+    """The rule no longer applies, though nothing shows a mend: a reason was reworded, say."""
+    FIXED = "fixed"
+
+
+@dataclass(frozen=True)
+class Closure:
+    finding: Finding
+    """As it last stood."""
+    way: Way
+    run: RunRef
+    branch: str
+    successors: tuple[str, ...] = ()
+    """The keys of the findings that hold its tests now."""
+    by: str | None = None
+    why: str | None = None
+    at: datetime | None = None
+    """These three are of its acceptance."""
+
+    @property
+    def account(self) -> str:
+        run = self.run.title
+        return {
+            Way.ACCEPTED: f"Accepted in {run} by {self.by}: {self.why}",
+            Way.REPLACED: f"Closed in {run}, but not fixed: another finding holds tests of it.",
+            Way.DELETED: f"Closed in {run}, but not fixed: tests of it were deleted.",
+            Way.MOVED: f"Closed in {run}: tests of it have new ids.",
+            Way.LAPSED: f"Closed in {run}: the rule no longer applies, though nothing shows a fix.",
+            Way.FIXED: f"Fixed in {run}: {'the job is complete' if self.finding.about_job else 'its tests pass'}.",
+        }[self.way]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """An open finding, as a job hands it on."""
+
+    finding: Finding
+    pending: tuple[str, ...]
+    """Its tests that no later job has shown to be out of it."""
+    way: Way = Way.FIXED
+    """How the others left."""
+
+
 @dataclass(frozen=True)
 class Audit:
     run: Run
@@ -78,6 +129,12 @@ class Audit:
     """Those made on this run."""
     silent: tuple[tuple[Job, RunRef], ...] = ()
     """The last job and run of each suite and environment that has stopped reporting on the branch."""
+    closed: tuple[Closure, ...] = ()
+    """The findings that this run closed, or that were accepted on it."""
+
+    @property
+    def fixed(self) -> list[Finding]:
+        return [closure.finding for closure in self.closed if closure.way is Way.FIXED]
 
     @property
     def known(self) -> list[tuple[Job, KnownFailureUse]]:

@@ -9,6 +9,8 @@ from pydantic import BeforeValidator
 from orchestrator.model.job import COMMIT_LENGTH, Status
 from orchestrator.model.records import Run
 
+MAX_REASON_RECALLED = 120
+
 
 class Severity(StrEnum):
     HIGH = "high"
@@ -157,8 +159,13 @@ class Finding:
         return self.severity is Severity.HIGH and not self.waived
 
     @property
-    def problem(self) -> str:
+    def topic(self) -> str:
+        """The part of its key that the suite's findings with this reason share."""
         return self.key.partition("-")[0]
+
+    @property
+    def problem(self) -> str:
+        return self.topic
 
 
 @dataclass(frozen=True)
@@ -200,6 +207,15 @@ class Problem:
         joined = {test for finding in self.grave for test in finding.evidence.joined}
         every = {test for finding in self.grave for test in finding.tests}
         return sorted(every, key=lambda test: (test not in joined, test))
+
+    @property
+    def mended(self) -> str:
+        """What to say once it is fixed."""
+        if self.lead.about_job:
+            return "the job is complete again"
+        count, reason = len(self.tests), " ".join(self.lead.reason.split())[:MAX_REASON_RECALLED]
+        was = f"{self.lead.rule}: {reason}" if reason else self.lead.rule
+        return f"{count:,} {'test passes' if count == 1 else 'tests pass'} (was {was})"
 
     @property
     def handled(self) -> list[Handled]:

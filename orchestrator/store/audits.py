@@ -1,19 +1,22 @@
 """Stores and reads each job's audit, and the acceptances, definitions and explanations that go with it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, Connection, delete, insert, select
 
+from orchestrator.model.audits import Closure, Standing
 from orchestrator.model.baselines import Acceptance, Definitions, Inheritance
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.records import Job
-from orchestrator.store.schema import Packing, acceptances, among, audits, definitions, explanations, moves
+from orchestrator.store.schema import Packing, acceptances, among, audits, closures, definitions, explanations, moves
 
 _FINDINGS = Packing(list[Finding])
 _INHERITANCE = Packing(Inheritance)
 _ACCEPTANCE = Packing(Acceptance)
 _DEFINITIONS: Packing[Definitions] = Packing(Definitions)
+_CLOSURE = Packing(Closure)
+_STANDING = Packing(list[Standing])
 _HANDLED = Packing(list[Handled])
 
 
@@ -22,6 +25,8 @@ class StoredAudit:
     is_history: bool
     compared_with: RunRef | None
     findings: list[Finding]
+    standing: Sequence[Standing] = ()
+    """Earlier findings whose tests the job didn't all run. Only `standing_after` reads them back."""
 
 
 def put_audit(connection: Connection, job: Job, audit: StoredAudit, taken: Inheritance, source: str | None) -> bool:
@@ -33,6 +38,7 @@ def put_audit(connection: Connection, job: Job, audit: StoredAudit, taken: Inher
         "source": source,
         "findings": _FINDINGS.pack(audit.findings),
         "inheritance": _INHERITANCE.pack(taken),
+        "standing": _STANDING.pack(list(audit.standing)) if audit.standing else None,
     }
     before = connection.execute(select(audits).where(audits.c.job_id == job.id)).first()
     if before and before._asdict() == values:
@@ -54,6 +60,33 @@ def audit_of(connection: Connection, job_id: int) -> StoredAudit | None:
     if row is None:
         return None
     return StoredAudit(row.is_history, row.compared_with and RunRef(*row.compared_with), _FINDINGS.unpack(row.findings))
+
+
+def standing_after(connection: Connection, job_id: int) -> list[Standing]:
+    packed = connection.scalar(select(audits.c.standing).where(audits.c.job_id == job_id))
+    return _STANDING.unpack(packed) if packed else []
+
+
+def put_closures(connection: Connection, job_id: int, closed: Iterable[Closure]) -> None:
+    connection.execute(delete(closures).where(closures.c.job_id == job_id))
+    for it in closed:
+        found_by = {"key": it.finding.key, "topic": it.finding.topic, "branch": it.branch, "at": it.run.at}
+        connection.execute(insert(closures).values(job_id=job_id, **found_by, record=_CLOSURE.pack(it)))
+
+
+def closures_of(connection: Connection, job_id: int) -> list[Closure]:
+    return list(map(_CLOSURE.unpack, connection.scalars(select(closures.c.record).where(closures.c.job_id == job_id))))
+
+
+def last_closures(connection: Connection, key: str, branch: str) -> list[Closure]:
+    """Of the last run that closed a finding with this key or topic: on the branch or, failing that, on any."""
+    named = (closures.c.key if "-" in key else closures.c.topic) == key
+    newest = select(closures.c.branch, closures.c.at).where(named).order_by(closures.c.at.desc()).limit(1)
+    last = connection.execute(newest.where(closures.c.branch == branch)).first() or connection.execute(newest).first()
+    if last is None:
+        return []
+    query = select(closures.c.record).where(named, closures.c.at == last.at, closures.c.branch == last.branch)
+    return list(map(_CLOSURE.unpack, connection.scalars(query)))
 
 
 def inheritance_of(connection: Connection, job_id: int) -> Inheritance:

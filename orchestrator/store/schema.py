@@ -235,6 +235,21 @@ audits = Table(
     Column("source", Text),
     Column("findings", LargeBinary, nullable=False),
     Column("inheritance", LargeBinary, nullable=False),
+    Column("standing", LargeBinary),
+)
+
+# No key to its job: a closed finding's key keeps working after its runs are pruned.
+closures = Table(
+    "closures",
+    metadata,
+    Column("job_id", Integer, primary_key=True),
+    Column("key", Text, primary_key=True),
+    Column("topic", Text, nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("at", Float, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+    Index("ix_closures_key", "key", "at"),
+    Index("ix_closures_topic", "topic", "at"),
 )
 
 # No key to its run: a person's decision outlives the results that prompted it.

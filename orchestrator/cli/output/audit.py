@@ -7,7 +7,7 @@ from orchestrator.audit.rules import rule_of
 from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.jobs import print_known
 from orchestrator.cli.output.terminal import Cell, say, shortened, styled
-from orchestrator.model.audits import Audit
+from orchestrator.model.audits import Audit, Way
 from orchestrator.model.findings import Problem, Severity
 from orchestrator.model.records import RunKind
 from orchestrator.service.findings.audits import fold, headline
@@ -43,13 +43,20 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         _print_lesser(audit, problems[len(high) :], names)
     if not under_job_table:
         print_known(audit.run, audit.known, names, everything=everything)
-    for acceptance in {acceptance.why: acceptance for acceptance in audit.accepted}.values():
-        say(styled("accepted", "dim"), f" by {acceptance.by}: {acceptance.why}")
+    _print_closures(audit, everything=everything)
     for caveat in words.caveats(audit):
         say(caveat)
     if audit.run.kind is not RunKind.SCRATCH and any(not problem.lead.about_job for problem in high):
         run = audit.run.id
         say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
+
+
+def _print_closures(audit: Audit, *, everything: bool) -> None:
+    closures = list(words.closures(audit))
+    for way, key, text in closures if everything else closures[:MAX_LESSER]:
+        say(styled(way, "green" if way is Way.FIXED else "dim"), " ", styled(key, "cyan"), f" {text}")
+    if len(closures) > MAX_LESSER and not everything:
+        say(f"and {len(closures) - MAX_LESSER:,} more closed: farm audit {audit.run.id} --all")
 
 
 def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int | None) -> None:

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.terminal import shortened, visible
-from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.audits import Audit, AuditedJob, Closure, Way
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Finding, Problem, Severity, State
 from orchestrator.service.findings.audits import fold, headline
@@ -29,6 +29,8 @@ def markdown(audit: Audit) -> str:
     blocks += [f"> {_prose(caveat)}" for caveat in words.caveats(audit)]
     notable = [_markdown_problem(problem, names) for problem in problems if not words.is_routine(problem)]
     notable += map(_markdown_known, words.known_failures(audit.known, names))
+    if closed := [f"- **{way}** `{key}`: {_code(text)}" for way, key, text in words.closures(audit)]:
+        notable.append(iter(["### Closed", "", *closed]))
     for shown, lines in enumerate(notable):
         block = "\n".join(lines)
         if sum(map(len, blocks)) + len(block) > MAX_MARKDOWN_LENGTH:
@@ -45,6 +47,7 @@ def github(audit: Audit) -> str:
     shown = (problem for problem in fold(audit.findings) if not problem.lead.waived and not words.is_routine(problem))
     lines = [_annotation(problem, names) for problem in shown]
     lines += map(_known_annotation, words.known_failures(audit.known, names))
+    lines += [f"::notice title={way} {key}::{_command_data(text)}" for way, key, text in words.closures(audit)]
     lines += [f"::notice title=farm audit::{_command_data(caveat)}" for caveat in words.caveats(audit)]
     return "".join(f"{line}\n" for line in lines)
 
@@ -67,6 +70,12 @@ def as_csv(audit: Audit) -> str:
         head = found.key, found.rule, found.severity, found.state, str(found.waived).lower()
         for test in found.tests or [""]:
             writer.writerow([*head, *map(_cell, (found.suite, found.environment, found.reason, test))])
+    for closure in _closed(audit):
+        found = closure.finding
+        named = found.key, closure.way.value, Severity.INFO, "closed", "false"
+        writer.writerows(
+            [*named, *map(_cell, (found.suite, found.environment, found.reason, it))] for it in found.tests
+        )
     for job, use in audit.known:
         for rule, tests in (("known-failure", use.failed), ("known-failure-passes", use.passed)):
             start = "", rule, Severity.INFO, State.ONGOING, "false"
@@ -161,6 +170,9 @@ def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
         ElementTree.SubElement(history, "skipped", message="no history, so regressions can't be seen")
     suite.extend(_junit_case(found, name) for found in audit.findings if (found.suite, found.environment) == series)
     suite.extend(case for use in audited.known for case in _junit_known(use, name))
+    suite.extend(
+        _junit_closed(it, name) for it in _closed(audit) if (it.finding.suite, it.finding.environment) == series
+    )
     counts = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
     suite.attrib |= {count: str(len(suite.findall(f"testcase/{tag}"))) for count, tag in counts.items()}
     return suite
@@ -175,6 +187,17 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
         ElementTree.SubElement(case, tag, message=_xml(finding.summary)).text = details
     else:
         ElementTree.SubElement(case, "system-out").text = details
+    return case
+
+
+def _closed(audit: Audit) -> Iterator[Closure]:
+    return (closure for closure in audit.closed if closure.way in (Way.FIXED, Way.ACCEPTED))
+
+
+def _junit_closed(closure: Closure, suite: str) -> ElementTree.Element:
+    """Under the name that failed, so that a CI system sees the case pass."""
+    case = ElementTree.Element("testcase", classname=suite, name=f"{closure.finding.rule} {closure.finding.key}")
+    ElementTree.SubElement(case, "system-out").text = _xml(closure.account)
     return case
 
 

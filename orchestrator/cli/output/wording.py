@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from orchestrator.audit.findings.grouping import fold
 from orchestrator.audit.rules import RULES, rule_of
 from orchestrator.cli.output.terminal import counted, shortened
-from orchestrator.model.audits import Audit, WaiverStatus
+from orchestrator.model.audits import Audit, WaiverStatus, Way
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Difference, Finding, Problem, Severity, State
@@ -71,6 +72,22 @@ def tallies(audit: Audit) -> Iterator[tuple[Severity, str, str]]:
         if rule.tally and (found := [it for it in audit.findings if it.rule == name and not it.waived]):
             tests = {(finding.suite, test) for finding in found for test in finding.tests}
             yield found[0].severity, name, f"{counted(len(tests), 'test')} {rule.tally}"
+
+
+def closures(audit: Audit) -> Iterator[tuple[Way, str, str]]:
+    """For each problem that the run fixed, and each finding accepted on it: the way, the key, and users' text."""
+    names = environment_names(audit)
+    for problem in fold(audit.fixed):
+        if not is_routine(problem):
+            yield Way.FIXED, problem.lead.key, f"{where(problem, names)}: {problem.mended}"
+    accepted: dict[tuple[str | None, str | None], list[Finding]] = defaultdict(list)
+    for closure in audit.closed:
+        if closure.way is Way.ACCEPTED:
+            accepted[closure.by, closure.why].append(closure.finding)
+    for (by, why), findings in accepted.items():
+        for problem in fold(findings):
+            what = f"{counted(len(problem.tests), 'test')} of {where(problem, names)}"
+            yield Way.ACCEPTED, problem.lead.key, f"{what}, by {by}: {why}"
 
 
 def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:

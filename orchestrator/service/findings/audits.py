@@ -19,7 +19,7 @@ from orchestrator.audit.findings.waivers import (
     uses_of,
 )
 from orchestrator.audit.rules import RULES, headline, rule_named, rule_of
-from orchestrator.model.audits import Audit, AuditedJob
+from orchestrator.model.audits import Audit, AuditedJob, Closure
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
 from orchestrator.model.expectations import KnownFailure, KnownFailureUse, why_by_test
@@ -176,7 +176,13 @@ def _read_audit(
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
             accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
             silent=_silent(connection, run, [job for job, _ in read]) if baselines is None else (),
+            closed=_closed(connection, its_jobs) if baselines is None else (),
         )
+
+
+def _closed(connection: Connection, its_jobs: Sequence[Job]) -> tuple[Closure, ...]:
+    ended = (job for job in its_jobs if job.status not in ACTIVE)
+    return tuple(closure for job in ended for closure in audits.closures_of(connection, job.id))
 
 
 def _silent(connection: Connection, run: Run, audited: Sequence[AuditedJob]) -> tuple[tuple[Job, RunRef], ...]:

@@ -35,6 +35,7 @@ from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import narrows
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.closures import close_findings
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
@@ -270,7 +271,8 @@ def _audit(subjects: Subjects, subject: Subject, others: Sequence[Subject]) -> t
     acceptances_with = partial(acceptances_for, connection, subject.job)
     siblings = [other for other in others if other.is_history]
     findings = examine(subject, taken, siblings, acceptances_with, cache(partial(facts_in_line, subjects, series_id)))
-    return StoredAudit(True, taken.own_run or taken.main_run, findings), worth_storing(taken, subject)
+    standing = close_findings(connection, subject, taken, findings, acceptances_with)
+    return StoredAudit(True, taken.own_run or taken.main_run, findings, standing), worth_storing(taken, subject)
 
 
 def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:

@@ -48,6 +48,7 @@ class News:
     error: str = ""
     remarks: Sequence[str] = ()
     known: Sequence[Known] = ()
+    accepted: Sequence[Announcement] = ()
 
 
 def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | None:
@@ -55,12 +56,14 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
     unfinished = [job for job in news.jobs if job.status is not Status.COMPLETE]
     names = short_names([job.environment for job in news.jobs])
     recoveries = list(_recovery_lines(news.recoveries, names))
+    accepted = list(_recovery_lines(news.accepted, names))
     failing, passing = (list(_known_lines(news.known, names, passing=it)) for it in (False, True))
     headlines = [
         news.error and ("met an error" if news.run else "couldn't start"),
         _counted(len(news.problems), "new problem"),
         _counted(len(unfinished), "incomplete job"),
         f"{len(recoveries)} recovered" if recoveries else "",
+        f"{len(accepted)} accepted" if accepted else "",
         _counted(len(failing), "known failure"),
         f"{_counted(len(passing), 'known failure')} now passing" if passing else "",
     ]
@@ -73,6 +76,7 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
         _section("New", [_problem_line(problem, names) for problem in news.problems]),
         _section("Incomplete", list(_unfinished_lines(unfinished, names))),
         _section("Recovered", recoveries),
+        _section("Accepted", accepted),
         _section("Known failures", failing),
         _section("Known failures that pass now; remove them from the suite file", passing),
         _section("Follow-up", news.remarks),

@@ -5,36 +5,24 @@ so a finding that somebody's `farm run` met first is still announced.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from orchestrator.audit.baselines.inheritance import Rekeying
-from orchestrator.audit.rules import rule_of
 from orchestrator.config.sweeps import Sweep
-from orchestrator.model.audits import Audit
-from orchestrator.model.findings import Finding, RunRef, Severity
+from orchestrator.model.audits import Audit, Closure, Way
+from orchestrator.model.findings import Finding, Problem, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_run, fold
-from orchestrator.service.findings.refresh import acceptances_for
 from orchestrator.service.sweeps.messages import Known, News, describe, news_message
 from orchestrator.service.sweeps.notifications import post
-from orchestrator.store import jobs, lineage, results, runs, sweeps
+from orchestrator.store import audits, jobs, lineage, results, runs, sweeps
 from orchestrator.store.database import Connection
 from orchestrator.store.sweeps import Announcement, Firing
 
-
-@dataclass(frozen=True)
-class _Check:
-    """What a complete job can say of earlier announcements."""
-
-    only: frozenset[str] | None
-    """The tests of a narrowed job."""
-    accepted: frozenset[str]
-    """The keys of findings that a person has settled since the sweep last fired."""
-
-
-Checks = Mapping[tuple[str, str], _Check]
+Checks = Mapping[tuple[str, str], frozenset[str] | None]
+"""The complete jobs by suite and environment, each with its tests if it was narrowed."""
 
 
 def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = ()) -> None:
@@ -43,7 +31,7 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
         run = runs.get_run(connection, firing.run_id) if firing.run_id else None
         news = News(run, jobs.jobs_of(connection, run.id) if run else [], error=firing.error, remarks=remarks)
         told = _on_new_drivers(connection, sweeps.announced(connection, sweep.name), news)
-        checks = _checks(connection, sweep, news.jobs)
+        checks = _checks(connection, news.jobs)
     findings: Sequence[Finding] = ()
     try:
         if run:
@@ -52,7 +40,9 @@ def announce(farm: Farm, sweep: Sweep, firing: Firing, remarks: Sequence[str] = 
     except Exception as error:
         # A broken waivers.toml, say, mustn't pass for a quiet night.
         news = replace(news, error=news.error or f"The run couldn't be audited: {describe(error)}")
-    news, standing = _compared(news, findings, told, {} if news.error else checks, Severity(notify.severity))
+    with farm.database.read() as connection:
+        closed = _closed(connection, told, findings, run.branch) if run else {}
+    news, standing = _compared(news, findings, told, {} if news.error else checks, closed, Severity(notify.severity))
     with farm.database.write() as connection:
         if message := news_message(sweep, news, notify.dashboard_url):
             post(connection, notify, message)
@@ -86,21 +76,29 @@ def _known(audit: Audit) -> Iterator[Known]:
                 yield Known(job.suite, job.environment.name, use.why, passing, tests)
 
 
-def _checks(connection: Connection, sweep: Sweep, its_jobs: Sequence[Job]) -> Checks:
-    # Acceptances are timed to the second.
-    since = sweeps.last_firings(connection, sweep.name, 2)[-1].fired_at.replace(microsecond=0)
+def _checks(connection: Connection, its_jobs: Sequence[Job]) -> Checks:
     return {
-        (job.suite, job.environment.name): _Check(
-            only=frozenset(results.settled_ids(connection, job.id)) if job.partial else None,
-            accepted=frozenset(it.key for it in acceptances_for(connection, job) if it.at >= since),
-        )
+        (job.suite, job.environment.name): frozenset(results.settled_ids(connection, job.id)) if job.partial else None
         for job in its_jobs
         if job.status is Status.COMPLETE
     }
 
 
+def _closed(
+    connection: Connection, told: Sequence[Announcement], findings: Sequence[Finding], branch: str
+) -> dict[str, Closure]:
+    """By key, since it may have been somebody's `farm run` that closed them."""
+    keys = {it.key for it in told if it.environment} - {finding.key for finding in findings}
+    return {key: it for key in keys for it in audits.last_closures(connection, key, branch) if it.branch == branch}
+
+
 def _compared(
-    news: News, findings: Sequence[Finding], told: Sequence[Announcement], checks: Checks, lowest: Severity
+    news: News,
+    findings: Sequence[Finding],
+    told: Sequence[Announcement],
+    checks: Checks,
+    closed: Mapping[str, Closure],
+    lowest: Severity,
 ) -> tuple[News, list[Announcement]]:
     """The news with its problems and recoveries, and what stands announced after it."""
     about_tests = [finding for finding in findings if not finding.about_job]
@@ -109,15 +107,20 @@ def _compared(
     fresh = [finding for finding in notable if not known.get(finding.key, set()).issuperset(finding.tests)]
     untold = [each for each in news.known if not known.get(each.key, set()).issuperset(each.tests)]
     standing = {announcement.key: announcement for announcement in _announcements(news, notable)}
-    recoveries = []
+    recoveries, accepted = [], []
     for old in told:
         unchecked = _unchecked_tests(old, checks)
         if new := standing.get(old.key):
             standing[old.key] = replace(new, tests=sorted({*new.tests, *unchecked}))
         elif unchecked or not _was_checked(old, news, checks):
             standing[old.key] = old
-        elif _has_recovered(old, about_tests, checks):
+        elif not old.environment:
             recoveries.append(old)
+        elif (closure := closed.get(old.key)) and closure.way is Way.FIXED:
+            recoveries.append(replace(old, recovery=f"fixed, {Problem((closure.finding,)).mended}"))
+        elif closure and closure.way is Way.ACCEPTED:
+            accepted.append(replace(old, recovery=f"by {closure.by}: {closure.why}"))
+    news = replace(news, accepted=accepted)
     return replace(news, problems=fold(fresh), recoveries=recoveries, known=untold), list(standing.values())
 
 
@@ -135,16 +138,12 @@ def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcem
         )
     yield from known.values()
     for finding in notable:
-        # A medium finding also ends for reasons that are no recovery: a deleted test is reported only once.
-        recovery = f"no longer true that {finding.summary}" if finding.alarming else ""
-        yield Announcement(finding.key, finding.suite, finding.environment, recovery, list(finding.tests))
+        yield Announcement(finding.key, finding.suite, finding.environment, "", list(finding.tests))
 
 
 def _unchecked_tests(announcement: Announcement, checks: Checks) -> set[str]:
-    check = checks.get((announcement.suite, announcement.environment))
-    if check and check.only is None:
-        return set()
-    return set(announcement.tests).difference(check.only if check and check.only else ())
+    only = checks.get((announcement.suite, announcement.environment), frozenset())
+    return set() if only is None else set(announcement.tests) - only
 
 
 def _was_checked(announcement: Announcement, news: News, checks: Checks) -> bool:
@@ -152,13 +151,3 @@ def _was_checked(announcement: Announcement, news: News, checks: Checks) -> bool
     if not announcement.suite:
         return not news.error
     return any(suite == announcement.suite and announcement.environment in ("", name) for suite, name in checks)
-
-
-def _has_recovered(announcement: Announcement, findings: Sequence[Finding], checks: Checks) -> bool:
-    """A failure that somebody skipped, waived, accepted, listed as known or reworded hasn't."""
-    tests, place = set(announcement.tests), (announcement.suite, announcement.environment)
-    if not announcement.recovery or (place in checks and announcement.key in checks[place].accepted):
-        return False
-    there = (finding for finding in findings if (finding.suite, finding.environment) == place)
-    graver = (finding for finding in there if finding.severity is Severity.HIGH or rule_of(finding).bars_recovery)
-    return not any(tests.intersection(finding.tests) for finding in graver)

@@ -2,25 +2,26 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
 from pathlib import Path
 
+from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.config.suites import built_in_suites
 from orchestrator.model.errors import NotFound
-from orchestrator.model.findings import Finding, Handled
+from orchestrator.model.findings import Finding, Handled, Problem
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
-from orchestrator.service.views.documents.audits import FindingKeys, finding_keys
+from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
-from orchestrator.service.views.problems import Placed, ProblemBrief, findings_in, problem_briefs
+from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problem_briefs
 from orchestrator.service.views.scope import Scope, Scoped
-from orchestrator.store import jobs
+from orchestrator.store import audits, jobs
 from orchestrator.store.database import Connection
 from pytest_cuda_farm.nodeids import parts_of
 
@@ -84,8 +85,8 @@ class FindingPart:
 @dataclass(frozen=True)
 class FlaggedTest:
     id: str
-    job: int
-    """That of its gravest finding."""
+    job: int | None
+    """That of its gravest finding. Null where that is closed."""
     rules: list[RuleName]
     environments: list[str]
     moved_from: str | None
@@ -105,6 +106,14 @@ class Commands:
 
 
 @dataclass(frozen=True)
+class ClosedPart:
+    test_count: int
+    finding: FindingKeys
+    """As it last stood."""
+    closure: ClosureEntry
+
+
+@dataclass(frozen=True)
 class FindingView(View):
     scope: Scoped
     key: str
@@ -116,6 +125,8 @@ class FindingView(View):
     commands: Commands
     tests: list[FlaggedTest]
     paging: Paging
+    closed: list[ClosedPart] = field(default_factory=list)
+    """In place of `parts`, where the key is no longer open."""
 
 
 def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
@@ -124,8 +135,7 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
     job_of = {(finding.key, finding.suite): job for job, finding in every}
     problems = fold(finding for _, finding in every if key in (finding.key, finding.problem))
     if not problems:
-        where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
-        raise NotFound(f"no open finding {key!r:.80} {where}; it was fixed or accepted, or belongs to another run")
+        return _closed_view(farm, key, query, scoped)
     placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
@@ -137,6 +147,19 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
     tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
     return FindingView(scoped, key, problem_briefs(placed)[0], parts, problems[0].handled, excerpts, commands, *tests)
+
+
+def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped) -> FindingView:
+    with farm.database.read() as connection:
+        closures = audits.last_closures(connection, key, scoped.branch)
+    if not closures:
+        where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
+        raise NotFound(f"no open finding {key!r:.80} {where}, and none that has closed; it may belong to another run")
+    problem = Problem(tuple(by_gravity(it.finding for it in closures)))
+    listed = [FlaggedTest(it, None, problem.rules, problem.environments, None) for it in problem.tests]
+    tests = page_of([test for test in listed if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
+    parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
+    return FindingView(scoped, key, briefs_of([problem], [])[0], [], problem.handled, [], Commands(), *tests, parts)
 
 
 def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:

@@ -7,7 +7,7 @@ from functools import cache
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import short_names
-from orchestrator.model.findings import Finding, Handled, Severity, State
+from orchestrator.model.findings import Finding, Handled, Problem, Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
@@ -120,6 +120,10 @@ def findings_view(farm: Farm, query: FindingsQuery) -> FindingsView:
 
 
 def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
+    return briefs_of(fold(finding for _, finding in placed), placed)
+
+
+def briefs_of(problems: Iterable[Problem], placed: Sequence[Placed]) -> list[ProblemBrief]:
     short = short_names(list({job.id: job.environment for job, _ in placed}.values()))
     return [
         ProblemBrief(
@@ -132,13 +136,13 @@ def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
             headline=headline(problem.lead),
             reason=problem.lead.reason,
             rules=problem.rules,
-            environments=[short[name] for name in problem.environments],
+            environments=[short.get(name, name) for name in problem.environments],
             test_count=len(problem.tests),
             first_run=_first_run(problem.grave),
             handled=next(iter(problem.handled), None),
             fact=next(filter(None, (rule_of(it).refutation(it) for it in problem.findings)), None),
         )
-        for problem in fold(finding for _, finding in placed)
+        for problem in problems
     ]
 
 

@@ -60,7 +60,8 @@ def test_growth_that_a_run_met_first_is_still_news(nightly):
 
 def test_an_accepted_skip_has_not_recovered(nightly):
     nightly.accept(nightly.run, "new-skip")
-    assert [nightly.sweep(BAD), nightly.sweep(BAD)] == [[], []]
+    assert [nightly.sweep(BAD), nightly.sweep(BAD)] == [["1 accepted"], []]
+    assert "by tester: meant" in undelivered(nightly.farm)[-1].body
 
 
 def test_a_narrowed_sweep_speaks_only_of_what_it_ran(nightly):

@@ -6,7 +6,7 @@ from typing_extensions import TypedDict
 
 from orchestrator.audit.findings.grouping import fold
 from orchestrator.audit.rules import RuleName
-from orchestrator.model.audits import Audit, AuditedJob, WaiverStatus, WaiverUse
+from orchestrator.model.audits import Audit, AuditedJob, Closure, WaiverStatus, WaiverUse, Way
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import Evidence, Finding, Problem, RunRef, Severity, State
 from orchestrator.model.value import FORMAT_VERSION
@@ -43,6 +43,23 @@ class FindingKeys(TypedDict):
 
 class FindingEntry(FindingKeys):
     tests: list[str]
+
+
+class ClosureEntry(TypedDict):
+    way: Way
+    account: str
+    """How and when, in a sentence."""
+    run: RunReference
+    branch: str
+    successors: list[str]
+    """The keys of the findings that hold its tests now."""
+    by: str | None
+    why: str | None
+    at: str | None
+
+
+class ClosedEntry(FindingEntry):
+    closure: ClosureEntry
 
 
 class ProblemEntry(TypedDict):
@@ -98,6 +115,10 @@ class AuditDocument(Document):
     jobs: list[AuditedJobEntry]
     problems: list[ProblemEntry]
     findings: list[FindingEntry]
+    fixed: list[FindingEntry]
+    """The findings of the run before whose tests pass again."""
+    closed: list[ClosedEntry]
+    """Those that closed in any other way."""
     waivers: list[WaiverEntry]
     accepted: list[AcceptanceEntry]
     silent: list[SilentEntry]
@@ -111,12 +132,31 @@ def audit_document(audit: Audit) -> AuditDocument:
         "jobs": list(map(_audited_job, audit.jobs)),
         "problems": list(map(_problem, fold(audit.findings))),
         "findings": list(map(finding_entry, audit.findings)),
+        "fixed": list(map(finding_entry, audit.fixed)),
+        "closed": [
+            {**finding_entry(it.finding), "closure": closure_entry(it)}
+            for it in audit.closed
+            if it.way is not Way.FIXED
+        ],
         "waivers": list(map(_waiver, audit.waivers)),
         "accepted": list(map(_acceptance, audit.accepted)),
         "silent": [
             {"suite": job.suite, "environment": job.environment.name, "last_run": run_reference(run)}
             for job, run in audit.silent
         ],
+    }
+
+
+def closure_entry(closure: Closure) -> ClosureEntry:
+    return {
+        "way": closure.way,
+        "account": closure.account,
+        "run": run_reference(closure.run),
+        "branch": closure.branch,
+        "successors": list(closure.successors),
+        "by": closure.by,
+        "why": closure.why,
+        "at": closure.at.isoformat() if closure.at else None,
     }
 
 
