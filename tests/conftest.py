@@ -10,8 +10,8 @@ import pytest_cuda_farm  # noqa: E402
 from orchestrator import payload  # noqa: E402
 from tests.support.farm import Farm  # noqa: E402
 
-NOT_QUICK = {"docker", "indexes", "browser", "hosts", "slurm", "kubernetes", "releases"}
-"""The marks of tests that need more than this checkout, or that run a release's whole scenario."""
+NOT_QUICK = {"docker", "indexes", "browser", "hosts", "slurm", "kubernetes", "releases", "long"}
+"""The marks of tests that need more than this checkout, or that run a long scenario."""
 # They start first, so that the quick ones fill the end.
 SLOWEST_FOLDERS = ["environments", "backends", "hosts", "slurm", "kubernetes", "admin", "releases"]
 
@@ -25,7 +25,7 @@ def farm(tmp_path):
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="only the tests that need no engine, index or release")
+    parser.addoption("--quick", action="store_true", help="only the short tests that need no engine or index")
 
 
 def pytest_sessionstart():
@@ -46,6 +46,6 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(is_quick, items)
     rank = {folder: place for place, folder in enumerate(SLOWEST_FOLDERS)}
     for item in items:
-        folder = item.path.parent.name
-        item.add_marker(pytest.mark.xdist_group(f"{folder}.{item.path.stem}" if is_quick(item) else folder))
+        folder, by_file = item.path.parent.name, is_quick(item) or item.get_closest_marker("long")
+        item.add_marker(pytest.mark.xdist_group(f"{folder}.{item.path.stem}" if by_file else folder))
     items.sort(key=lambda item: (is_quick(item), rank.get(item.path.parent.name, len(rank))))

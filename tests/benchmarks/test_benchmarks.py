@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.long
 def test_a_tiny_run_prints_one_table():
     command = [sys.executable, "-m", "benchmarks", "history", "sweep", "--scale", "0.001", "--rounds", "1"]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)

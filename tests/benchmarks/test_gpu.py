@@ -1,11 +1,11 @@
 import os
-import sys
 from pathlib import Path
 
 import pytest
 
 from benchmarks import gpu
 from benchmarks.measuring import BenchmarkError
+from tests.support.interpreter import PYTHON
 
 TESTS = """
 import pathlib
@@ -21,7 +21,7 @@ def test_cold():
 
 def measure(farm):
     farm.write_suite(TESTS)
-    trial = gpu.Trial(str(farm.folder / "sample.toml"), Path(sys.executable), farm.folder / "sample", 1, 1, 1)
+    trial = gpu.Trial(str(farm.folder / "sample.toml"), Path(PYTHON), farm.folder / "sample", 1, 1, 1)
     (farm.folder / "scratch").mkdir()
     return list(gpu.measure(trial, farm.folder / "scratch"))
 

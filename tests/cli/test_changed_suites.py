@@ -1,9 +1,10 @@
 """A built-in suite, as farm.toml changes it, on a checkout whose package has moved."""
 
 import subprocess
-import sys
 
 import pytest
+
+from tests.support.interpreter import PYTHON
 
 CHANGES = """
     [suite.cuda_bindings]
@@ -17,7 +18,7 @@ TESTS = """
     def test_path(): assert __file__.endswith("cuda_bindings/tests/test_a.py")
     def test_volume(): assert os.environ["VOLUME"] == "11"
 """
-CHOICES = ("--suite", "cuda_bindings", "--python", sys.executable, "--env", "local", "--variant", "loud")
+CHOICES = ("--suite", "cuda_bindings", "--python", PYTHON, "--env", "local", "--variant", "loud")
 
 
 def git(farm, *words):

@@ -1,12 +1,12 @@
 """`farm serve`, `push` and `audit --baseline` as real processes."""
 
 import socket
-import sys
 
 import httpx
 
 from tests.support.dashboard import BEARER, TOKEN, Stocked, serving
 from tests.support.farm import Farm, eventually
+from tests.support.interpreter import PYTHON
 
 TEST = "tests/test_sample.py::test_a"
 
@@ -46,7 +46,7 @@ def test_runs_start_in_the_background_and_stop_with_the_server(farm):
     ):
 
         def start():
-            response = client.post("/api/runs", json={"suite": "sample.toml", "python": sys.executable, "env": "here"})
+            response = client.post("/api/runs", json={"suite": "sample.toml", "python": PYTHON, "env": "here"})
             assert response.status_code == 202, response.text
             eventually(lambda: client.get(response.headers["location"]).json()["jobs"][0]["counts"].get("passed"))
 

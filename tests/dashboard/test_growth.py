@@ -24,6 +24,8 @@ from orchestrator.store import attempts, jobs, lineage
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights
 
+pytestmark = pytest.mark.long
+
 # The shorter fills every page's window. Both begin with the same kind of week.
 NIGHTS = 58, 58 + 14 * 8
 STEPS_A_TICK = 10

@@ -3,6 +3,8 @@ import sqlite3
 import threading
 import time
 
+import pytest
+
 from orchestrator.dispatch.attempts import polling
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.queue import preparation
@@ -228,6 +230,7 @@ def test_a_build_that_fails_in_any_way_costs_only_its_job(scripted):
     ]
 
 
+@pytest.mark.long
 def test_a_cluster_gets_200_jobs_once_each_across_a_restart(scripted):
     (cluster,) = scripted.use(ScriptedHost("cluster", "H100", cluster=True), poll_seconds=3600)
     suites = [f"suite{number}" for number in range(200)]

@@ -1,5 +1,4 @@
 import subprocess
-import sys
 
 import pytest
 from uv import find_uv_bin
@@ -8,6 +7,7 @@ from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.interpreter import PYTEST_PACKAGES
 from orchestrator.environments.resolve.conda import install_conda, solve_conda
 from tests.support.docker_engine import PLATFORM, config_in, shared_cache  # noqa: F401
+from tests.support.interpreter import PYTHON
 
 OLDEST_AND_NEWEST = [pytest.param(minor, marks=pytest.mark.indexes) for minor in ("3.10", "3.13")]
 
@@ -16,7 +16,7 @@ OLDEST_AND_NEWEST = [pytest.param(minor, marks=pytest.mark.indexes) for minor in
 def python(request, tmp_path):
     """Tracing and line numbers differ between the Pythons that jobs may use."""
     if request.param == "own":
-        return sys.executable
+        return PYTHON
     request.getfixturevalue("shared_cache")
     indexes, prefix = Indexes.of(config_in(tmp_path)), tmp_path / "python"
     install_conda(solve_conda([f"python={request.param}"], PLATFORM, indexes), PLATFORM, prefix, indexes)

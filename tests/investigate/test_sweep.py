@@ -1,9 +1,8 @@
-import sys
-
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.service.farm import open_farm
 from orchestrator.service.investigations.challenge import stale_skips
+from tests.support.interpreter import PYTHON
 
 TESTS = """
     import os, pytest
@@ -23,7 +22,7 @@ def test_a_sweep_explains_its_new_skips_and_challenges_them(farm):
     farm.write_suite(TESTS)
     farm.run_sample()
     farm.write_suite(TESTS.replace("getpid", "get_pid"))
-    sweep = f"name = 'weekly'\ncron = '@weekly'\nsuites = ['sample.toml']\npython = '{sys.executable}'\nenv = 'local'"
+    sweep = f"name = 'weekly'\ncron = '@weekly'\nsuites = ['sample.toml']\npython = '{PYTHON}'\nenv = 'local'"
     farm.write("farm.toml", f"[[sweep]]\n{sweep}\nchallenge = true")
 
     assert "AttributeError at tests/test_sample.py:5" in farm.command("sweep", "weekly", expect=1).stdout

@@ -1,10 +1,10 @@
 """Each test gets its true outcome, with its reason and cause."""
 
 import json
-import sys
 
 import pytest
 
+from tests.support.interpreter import PYTHON
 from tests.support.payload import outcomes, results, run_job, write_files
 from tests.support.payload_suites import MIXED, check_mixed
 
@@ -149,7 +149,7 @@ def test_an_account_that_is_not_full_says_why(tmp_path, files, order, words):
 
 def test_a_missing_plugin_comes_with_the_fix(tmp_path):
     journal = run_job(tmp_path, {"test_a.py": ONE}, wrapper=["sh", "-c", 'p=$1; shift; exec "$p" -S "$@"', "sh"])
-    assert f"{sys.executable} -m pip install pytest pytest-xdist pytest-json-report" in journal.account.problems[0]
+    assert f"{PYTHON} -m pip install pytest pytest-xdist pytest-json-report" in journal.account.problems[0]
 
 
 def test_a_wrappers_own_exit_status_counts(tmp_path):

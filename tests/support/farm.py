@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from tests.support.fork_server import ForkServer
+from tests.support.interpreter import PYTHON
 
 COMMAND = str(Path(sys.executable).with_name("farm"))
 
@@ -68,7 +69,7 @@ class Farm:
 
     @property
     def sample_choices(self):
-        return "--suite", "sample.toml", "--python", sys.executable, "--env", "local"
+        return "--suite", "sample.toml", "--python", PYTHON, "--env", "local"
 
     def run_sample(self, *words, expect=0):
         return self.command("run", *self.sample_choices, *words, expect=expect)

@@ -2,13 +2,13 @@
 
 import os
 import subprocess
-import sys
 import textwrap
 import time
 
 from orchestrator.ingest.journal import JournalReader
 from orchestrator.payload.order import SOURCE_FOLDER, Order
 from orchestrator.payload.staging import ENTRY, stage
+from tests.support.interpreter import PYTHON
 
 PATIENCE = 180
 
@@ -19,7 +19,7 @@ def write_files(folder, files):
         (folder / name).write_text(textwrap.dedent(text), encoding="utf-8")
 
 
-def start_job(folder, files, *, python=sys.executable, variables=None, flags=(), **order):
+def start_job(folder, files, *, python=PYTHON, variables=None, flags=(), **order):
     write_files(folder / SOURCE_FOLDER, files)
     stage(folder, Order(**{"workers": 0, **order}))
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "CUDA_"))}

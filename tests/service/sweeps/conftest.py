@@ -1,9 +1,8 @@
-import sys
-
 import pytest
 
 from orchestrator.config.settings import load_config
 from orchestrator.service.farm import open_farm
+from tests.support.interpreter import PYTHON
 from tests.support.receiver import receiver  # noqa: F401
 
 
@@ -16,7 +15,7 @@ def configure(farm, receiver):  # noqa: F811
             "farm.toml",
             f'[notify]\nurls = {urls or [receiver.url()]}\ndashboard_url = "https://farm.example.com/"\n'
             f'[[sweep]]\nname = "nightly"\ncron = "{cron}"\nsuites = "{suites}"\n'
-            f"python = '{sys.executable}'\nenv = \"local\"\n{more}",
+            f"python = '{PYTHON}'\nenv = \"local\"\n{more}",
         )
 
     return write

@@ -1,8 +1,7 @@
 """`farm sweep`, and the messages that it sends to a real receiver."""
 
-import sys
-
 from tests.support.farm import eventually
+from tests.support.interpreter import PYTHON
 from tests.support.receiver import PASSWORD
 
 PASSING = "def test_a(): pass\ndef test_b(): pass\n"
@@ -10,7 +9,7 @@ SKIPPING = "import pytest\npytestmark = pytest.mark.skip('no <b>thing</b> for @e
 
 
 def test_a_problem_is_told_once_and_so_is_its_recovery(farm, configure, receiver):
-    rows = "".join(f"[[sweep.row]]\npython = '{sys.executable}'\nenv = '{name}'\n" for name in ("one", "two"))
+    rows = "".join(f"[[sweep.row]]\npython = '{PYTHON}'\nenv = '{name}'\n" for name in ("one", "two"))
     configure(more=rows, urls=[receiver.url() + "?format=html"])
     farm.write_suite(PASSING)
     first = farm.document("sweep", "nightly")
