@@ -81,6 +81,8 @@ class Journal:
     events: bytes
     """The journal without its log, reports and outlines. It reads as a journal itself."""
     notes: dict[str, list[Any]]
+    collection: set[str]
+    """Every test that was found and not deselected, also those of other shards."""
 
 
 class JournalReader:
@@ -88,6 +90,7 @@ class JournalReader:
         self._path = path
         self._offset = 0
         self._collected: dict[str, None] | None = None
+        self._elsewhere: set[str] = set()
         self._results: dict[str, Result] = {}
         self._outlines: dict[str, Outline] = {}
         self._problems: list[str] = []
@@ -110,6 +113,12 @@ class JournalReader:
     def counts(self) -> dict[Outcome, int]:
         return dict(Counter(result.outcome for result in self._results.values()))
 
+    @property
+    def outcomes(self) -> dict[str, Outcome]:
+        """So far. A test that has none yet, or belongs to another shard, is `not-run`."""
+        waiting = dict.fromkeys(self._elsewhere.union(self._collected or ()), Outcome.NOT_RUN)
+        return waiting | {test: result.outcome for test, result in self._results.items()}
+
     def advance(self) -> None:
         self._read(final=False)
 
@@ -126,6 +135,7 @@ class JournalReader:
             interrupted=self._stopped is not False,
             events=b"".join(self._events),
             notes=dict(self._notes),
+            collection=self._elsewhere.union(self._collected or ()),
         )
 
     def _all_problems(self, not_run: int) -> list[str]:
@@ -178,6 +188,7 @@ class JournalReader:
         match record:
             case CollectedRecord():
                 self._collected = (self._collected or {}) | dict.fromkeys(record.ids)
+                self._elsewhere.update(record.elsewhere or ())
             case ResultRecord():
                 self._results[record.id] = _result_of(record)
             case OutlineRecord():

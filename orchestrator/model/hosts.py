@@ -66,3 +66,4 @@ class Wait:
     gpus: list[str]
     """Those that would do."""
     count: int
+    shard: int = 1

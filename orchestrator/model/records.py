@@ -70,8 +70,21 @@ def total_counts(jobs: Sequence[Job]) -> dict[Outcome, int]:
     return {outcome: count for outcome, count in totals.items() if count}
 
 
-def overall_status(jobs: Sequence[Job]) -> Status:
-    statuses = {job.status for job in jobs}
+@dataclass(frozen=True)
+class Shard:
+    """A part of a job's tests, with one attempt at a time. Most jobs have one. A complete job no longer has any."""
+
+    job_id: int
+    number: int
+    """From 1."""
+    status: Status
+    detail: str
+    machines: list[str]
+    """The GPUs and driver of each attempt that gave outcomes, without repeats."""
+
+
+def overall_status(parts: Sequence[Job | Shard]) -> Status:
+    statuses = {part.status for part in parts}
     if len(statuses) == 1:
         return statuses.pop()
     if statuses & ACTIVE:
@@ -91,6 +104,7 @@ class AttemptRecord:
     started_at: datetime
     ended_at: datetime | None
     detail: str
+    shard: int
 
 
 class ArtifactKind(StrEnum):

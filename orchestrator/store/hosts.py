@@ -32,7 +32,8 @@ waits = Table(
     Column("gpus", JSON, nullable=False),
     Column("count", Integer, nullable=False),
     Column("expires_at", Moment, nullable=False),
-    UniqueConstraint("job_id", "host"),
+    Column("shard", Integer, nullable=False),
+    UniqueConstraint("job_id", "shard", "host"),
 )
 
 
@@ -51,7 +52,7 @@ def put_host(connection: Connection, record: HostRecord) -> None:
 def waiting_line(connection: Connection) -> list[Wait]:
     """Oldest first."""
     query = (
-        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count"])
+        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard"])
         .select_from(waits.join(jobs).join(runs))
         .where(jobs.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
     )
@@ -61,8 +62,8 @@ def waiting_line(connection: Connection) -> list[Wait]:
 def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:
     """A job that is in the line keeps its place."""
     changing = {"gpus": wait.gpus, "expires_at": expires_at}
-    statement = insert(waits).values(job_id=wait.job_id, host=host, count=wait.count, **changing)
-    connection.execute(statement.on_conflict_do_update(["job_id", "host"], set_=changing))
+    statement = insert(waits).values(job_id=wait.job_id, shard=wait.shard, host=host, count=wait.count, **changing)
+    connection.execute(statement.on_conflict_do_update(["job_id", "shard", "host"], set_=changing))
 
 
 def leave_line(connection: Connection, job_id: int, host: str | None = None) -> None:

@@ -133,6 +133,20 @@ jobs = Table(
     sqlite_autoincrement=True,
 )
 
+shards = Table(
+    "shards",
+    metadata,
+    part_of("job_id", "jobs", primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("status", Text, nullable=False),
+    Column("detail", Text, nullable=False, server_default=""),
+    Column("machines", JSON, nullable=False, server_default="[]"),
+    # The rest only where the job has several: its probe's facts, the tests that it found, and what it is split by.
+    Column("facts", JSON),
+    Column("collection", LargeBinary),
+    Column("durations", LargeBinary),
+)
+
 attempts = Table(
     "attempts",
     metadata,
@@ -146,6 +160,7 @@ attempts = Table(
     Column("started_at", Moment, nullable=False),
     Column("ended_at", Moment),
     Column("detail", Text, nullable=False, default=""),
+    Column("shard", Integer, nullable=False, server_default="1"),
     UniqueConstraint("job_id", "number"),
     sqlite_autoincrement=True,
 )

@@ -84,6 +84,8 @@ class CollectedRecord(Record):
     kind = "collected"
     ids: list[str]
     """Tests that are to run, in addition to those of earlier records."""
+    elsewhere: list[str] | None = None
+    """From a shard: the tests that it found too, and leaves to other shards or to its earlier attempts."""
 
 
 @dataclass(frozen=True)
