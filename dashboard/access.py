@@ -1,6 +1,5 @@
-"""Who may do what: the token and the host names, and the dependencies through which routes reach the farm."""
+"""How the server is reached, and the dependencies through which routes reach the farm."""
 
-import hmac
 import ipaddress
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,8 +7,8 @@ from urllib.parse import urlsplit
 
 from fastapi import Depends, Path, Request
 from starlette.datastructures import Headers
-from starlette.exceptions import HTTPException
 
+from orchestrator.config.proxy import Proxy
 from orchestrator.service.farm import Farm, recover
 from orchestrator.service.remote.launcher import Launcher
 
@@ -19,31 +18,25 @@ _PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-
 @dataclass(frozen=True)
 class Access:
     token: str | None = None
+    """FARM_TOKEN."""
     on_loopback: bool = True
     allowed_hosts: frozenset[str] = frozenset()
     """The names under which a proxy or a published port offers the server."""
     public_host: str | None = None
     """The name in the links that notifications carry."""
-
-    def has_token(self, headers: Headers) -> bool:
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        if not self.token or scheme.lower() != "bearer":
-            return False
-        return hmac.compare_digest(given.strip().encode("latin-1"), self.token.encode(errors="surrogateescape"))
+    proxy: Proxy | None = None
 
     def answers_to(self, headers: Headers) -> bool:
         """Another site can point its own name at this machine, but can't make a browser send any other."""
         if not self.on_loopback and not self.allowed_hosts:
             return True
         name = host_name(headers.get("host", "localhost"))
-        is_known = _is_localhost(name) or _is_address(name) or name in (self.public_host, *self.allowed_hosts)
-        return is_known or self.has_token(headers)
+        return _is_localhost(name) or _is_address(name) or name in (self.public_host, *self.allowed_hosts)
 
-    def shows_raw(self, headers: Headers) -> bool:
-        """Reports, logs and tracebacks can hold secrets. Any sign of a proxy counts as being off loopback."""
-        proxied = self.allowed_hosts or any(header in headers for header in _PROXY_HEADERS)
-        is_local = self.on_loopback and not proxied and is_loopback(host_name(headers.get("host", "localhost")))
-        return is_local or self.has_token(headers)
+    def is_local(self, headers: Headers) -> bool:
+        """The request comes from this machine's own user. Any sign of a proxy counts as being off loopback."""
+        proxied = self.proxy or self.allowed_hosts or any(header in headers for header in _PROXY_HEADERS)
+        return self.on_loopback and not proxied and is_loopback(host_name(headers.get("host", "localhost")))
 
 
 def host_name(host: str) -> str:
@@ -70,13 +63,6 @@ def _is_address(name: str) -> bool:
     return True
 
 
-def needs_token(access: Access, what: str) -> HTTPException:
-    if not access.token:
-        return HTTPException(403, f"{what} needs a token, and this server has none; start it with FARM_TOKEN set")
-    detail = f"{what} needs the header `Authorization: Bearer TOKEN`, with this server's FARM_TOKEN"
-    return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-
-
 @dataclass(frozen=True)
 class Site:
     farm: Farm
@@ -96,11 +82,6 @@ def _farm(request: Request) -> Farm:
     return farm
 
 
-def _shows_raw(request: Request) -> bool:
-    return site_of(request).access.shows_raw(request.headers)
-
-
 TheFarm = Annotated[Farm, Depends(_farm)]
-ShowsRaw = Annotated[bool, Depends(_shows_raw)]
 RunName = Annotated[str, Path(description="An id or a label.")]
 Number = Annotated[int, Path(ge=1, lt=2**63)]

@@ -16,8 +16,10 @@ from starlette.types import ASGIApp
 from dashboard.access import Site
 from dashboard.errors import ERRORS, handle_errors
 from dashboard.guard import Guard
-from dashboard.routes import monitoring, pages, runs, writes
+from dashboard.routes import monitoring, pages, runs, signin, writes
+from dashboard.sessions import Cookies
 from orchestrator.model.errors import BadInput
+from orchestrator.service.admin.tokens import cookie_key
 
 SHUTDOWN_SECONDS = 3
 """How long open requests may take once the server is stopping."""
@@ -33,13 +35,14 @@ def create_app(site: Site) -> FastAPI:
         responses=ERRORS,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.site = site
+    app.state.site, app.state.cookie_key = site, cookie_key(site.farm)
     app.add_middleware(GZipMiddleware, compresslevel=1)
-    app.add_middleware(Guard, site.access)
     handle_errors(app)
-    for router in (pages.router, runs.router, runs.job_router, writes.router, monitoring.router):
+    for router in (pages.router, runs.router, runs.job_router, writes.router, monitoring.router, signin.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    app.add_middleware(Guard, app.routes)
+    app.add_middleware(Cookies, app.state.cookie_key)
     return app
 
 
@@ -73,6 +76,8 @@ def stoppable_server(app: ASGIApp) -> uvicorn.Server:
         log_level="warning",
         access_log=False,
         server_header=False,
+        # It would put an address from a header in place of the peer's, by which a proxy is known.
+        proxy_headers=False,
         lifespan="off",
         ws="none",
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,

@@ -4,6 +4,7 @@ import errno
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import urlsplit
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -11,7 +12,8 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from dashboard.rendering import render
+from dashboard.auth import Refused, actor_of
+from dashboard.rendering import address_of, render, sign_in_page
 from orchestrator.model.errors import BadInput, FarmError, NotFound
 
 
@@ -21,7 +23,7 @@ class Error(BaseModel):
 
 
 ERRORS: dict[int | str, dict[str, Any]] = {
-    "4XX": {"model": Error, "description": "Bad input, nothing by that name, or no token"},
+    "4XX": {"model": Error, "description": "Bad input, nothing by that name, or no token with the role"},
     503: {"model": Error, "description": "The database or a host can't be used"},
 }
 
@@ -46,6 +48,27 @@ def handle_errors(app: FastAPI) -> None:
     def refused(request: Request, error: HTTPException) -> Response:
         detail = "Nothing is at this address; /docs lists the routes" if error.status_code == 404 else error.detail
         return _answer(request, error.status_code, detail, error.headers)
+
+    app.exception_handler(Refused)(answer_refusal)
+
+
+def answer_refusal(request: Request, refused: Refused) -> Response:
+    """A browser gets the sign-in form, which leads back to where it was going, under the same status as a program."""
+    if request.scope["path"].startswith("/api/") and "text/html" not in request.headers.get("accept", ""):
+        return _answer(request, refused.status_code, refused.detail, refused.headers)
+    back = address_of(request) if request.method == "GET" else _referring_page(request)
+    notice = refused.detail if actor_of(request).name else f"{refused.doing} needs a token with the role {refused.role}"
+    response = sign_in_page(request, back, f"{notice}.", refused.role)
+    response.status_code = refused.status_code
+    response.headers.update(refused.headers or {})
+    return response
+
+
+def _referring_page(request: Request) -> str:
+    try:
+        return urlsplit(request.headers.get("referer", ""))._replace(scheme="", netloc="").geturl()
+    except ValueError:
+        return "/"
 
 
 def _answer(request: Request, status: int, detail: str, headers: Mapping[str, str] | None = None) -> Response:

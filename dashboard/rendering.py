@@ -11,7 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dashboard import charts
 from dashboard.access import site_of
+from dashboard.auth import Credential, actor_of, allowed, has_tokens
+from dashboard.sessions import FORM_FIELD, form_token, own_address, take_message
 from orchestrator.audit.rules import RULES
+from orchestrator.model.access import Role
 from orchestrator.model.audits import Verdict
 from orchestrator.model.findings import Severity, State
 from orchestrator.model.job import ACTIVE
@@ -30,10 +33,28 @@ def render(request: Request, template: str, **context: Any) -> HTMLResponse:
     site = site_of(request)
     twin = link("/api/overview" if path == "/" else f"/api{path}", **asked)
     demo_home = site.farm.config.home.root if site.is_demo else None
-    shared = {"path": path, "asked": asked, "here": here, "twin": twin, "demo_home": demo_home}
+    shared: dict[str, Any] = {"path": path, "asked": asked, "here": here, "twin": twin, "demo_home": demo_home}
+    actor = actor_of(request)
+    shared |= {"actor": actor, "may": lambda role: allowed(actor, Role(role)), "address": address_of(request)}
+    # Functions, so that a page without a form or a message leaves the cookie alone.
+    shared |= {"form_token": lambda: form_token(request, actor.name), "take_message": lambda: take_message(request)}
     # An error page has no view, and may be about the database itself.
     shared["outdated"] = "view" in context and has_outdated_audits(site.farm)
     return HTMLResponse(_templates.get_template(template).render(shared | context))
+
+
+def sign_in_page(request: Request, back: str, notice: str | None = None, wanted: Role | None = None) -> HTMLResponse:
+    roles = ",".join(dict.fromkeys([Role.LOGS, wanted or Role.TRIAGE]))
+    facts = {"has_tokens": has_tokens(site_of(request)), "by_proxy": actor_of(request).credential is Credential.PROXY}
+    return render(request, "signin.html", back=own_address(back), notice=notice, roles=roles, twin=None, **facts)
+
+
+def address_of(request: Request) -> str:
+    """The path and query of the page, to come back to."""
+    query = request.scope["query_string"].decode("latin-1")
+    return (
+        own_address(quote(request.scope["path"]) + (f"?{query}" if query else "")) if request.method == "GET" else "/"
+    )
 
 
 def link(path: str, /, **parameters: object) -> str:
@@ -89,6 +110,7 @@ _templates.filters |= {
 _templates.globals |= {
     "link": link,
     "charts": charts,
+    "FORM_FIELD": FORM_FIELD,
     "ACTIVE": ACTIVE,
     "OUTCOMES": list(Outcome),
     "RULES": list(RULES),

@@ -6,7 +6,8 @@ from typing import Annotated, TypeVar
 from fastapi import APIRouter, Depends, Query, Request
 from fastapi.responses import HTMLResponse
 
-from dashboard.access import ShowsRaw, TheFarm
+from dashboard.access import TheFarm
+from dashboard.auth import ShowsRaw
 from dashboard.rendering import render
 from orchestrator.service.views import (
     comparison,
@@ -66,7 +67,7 @@ def list_tests(farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> 
 
 @page("/history", "history.html")
 def get_history(farm: TheFarm, raw: ShowsRaw, query: Annotated[results.HistoryQuery, Query()]) -> results.HistoryView:
-    """One test through time. Off loopback, its traceback needs the token."""
+    """One test through time. Off loopback, its traceback needs the role logs."""
     return results.history_view(farm, query, raw=raw)
 
 

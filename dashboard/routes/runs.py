@@ -6,8 +6,10 @@ from urllib.parse import quote
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse
 
-from dashboard.access import Number, RunName, ShowsRaw, TheFarm, needs_token, site_of
+from dashboard.access import Number, RunName, TheFarm
+from dashboard.auth import MayReadLogs, ShowsRaw, require
 from dashboard.rendering import link, render
+from orchestrator.model.access import Role
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Outcome
 from orchestrator.service import lookup
@@ -56,15 +58,14 @@ def audit(farm: TheFarm, run: RunName, against: str | None = None) -> AuditDocum
 def show(
     request: Request,
     farm: TheFarm,
-    raw: ShowsRaw,
     run: RunName,
     suite: str | None = None,
     env: str | None = None,
-    tests: Annotated[bool, Query(description="List every test. Off loopback, this needs the token.")] = False,
+    tests: Annotated[bool, Query(description="List every test. Off loopback, this needs the role logs.")] = False,
 ) -> RunDocument:
     """What `farm show --json` prints."""
-    if tests and not raw:
-        raise needs_token(site_of(request).access, "A list with tracebacks, unlike /api/tests,")
+    if tests:
+        require(request, Role.LOGS)
     found = lookup.find_run(farm, run)
     chosen = lookup.find_jobs(farm, found, suite or None, env or None)
     return run_document(farm, found, chosen, tests=set(Outcome) if tests else ())
@@ -92,31 +93,25 @@ def run_page(
     return render(request, "run.html", view=view, raw=raw, twin=f"/api/runs/{view.run.id}")
 
 
-def _require_raw(request: Request, raw: ShowsRaw) -> None:
-    if not raw:
-        raise needs_token(site_of(request).access, "Off loopback, reading a log or a raw report")
-
-
 @job_router.get("/api/jobs/{job}")
 def get_job(farm: TheFarm, raw: ShowsRaw, job: Number) -> JobView:
     """A job with its attempts, facts and files."""
     return job_view(farm, job, raw=raw)
 
 
-@job_router.get("/api/jobs/{job}/log", dependencies=[Depends(_require_raw)], response_class=PlainTextResponse)
-def get_log(farm: TheFarm, job: Number) -> str:
-    """The build's and pytest's output, also while the job runs. Off loopback, this needs the token."""
+@job_router.get("/api/jobs/{job}/log", response_class=PlainTextResponse)
+def get_log(_: MayReadLogs, farm: TheFarm, job: Number) -> str:
+    """The build's and pytest's output, also while the job runs. Off loopback, this needs the role logs."""
     return job_log(farm, job)
 
 
 @job_router.get(
     "/api/jobs/{job}/files/{file}",
-    dependencies=[Depends(_require_raw)],
     response_class=Response,
     responses={200: {"content": {_BYTES: {}}}},
 )
-def get_file(farm: TheFarm, job: Number, file: Number) -> Response:
-    """A raw report, log or event log, byte for byte. Off loopback, this needs the token."""
+def get_file(_: MayReadLogs, farm: TheFarm, job: Number, file: Number) -> Response:
+    """A raw report, log or event log, byte for byte. Off loopback, this needs the role logs."""
     artifact, content = job_file(farm, job, file)
     # Always a download: a browser would run the scripts in an XML report that it displayed.
     name = quote(artifact.name.rpartition("/")[2].removesuffix(".gz"), safe="")
@@ -125,4 +120,4 @@ def get_file(farm: TheFarm, job: Number, file: Number) -> Response:
 
 @job_router.get("/jobs/{job}", include_in_schema=False)
 def job_page(request: Request, raw: ShowsRaw, view: Annotated[JobView, Depends(get_job)]) -> HTMLResponse:
-    return render(request, "job.html", view=view, raw=raw, origin=str(request.base_url).rstrip("/"))
+    return render(request, "job.html", view=view, raw=raw)

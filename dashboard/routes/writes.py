@@ -1,4 +1,4 @@
-"""The routes that change something. The guard has checked their token before they are reached."""
+"""The routes that change something. Each names the role that it needs."""
 
 import re
 import shutil
@@ -8,11 +8,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Self
 
-from fastapi import APIRouter, Depends, Form, Request, Response, UploadFile
-from fastapi.security import HTTPBearer
+from fastapi import APIRouter, Form, Request, Response, UploadFile
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from dashboard.access import RunName, TheFarm, site_of
+from dashboard.auth import MayRun, MayTriage
 from orchestrator.backends.registry import check_interpreter, known_backend
 from orchestrator.config.choices import Choices
 from orchestrator.model.errors import BadInput
@@ -28,7 +28,7 @@ from orchestrator.service.views.documents.audits import finding_entry
 from orchestrator.service.views.documents.runs import RunDocument, run_document
 from orchestrator.service.views.documents.server import AcceptDocument, CancelDocument, ImportDocument
 
-router = APIRouter(tags=["Changes"], dependencies=[Depends(HTTPBearer(description="The server's FARM_TOKEN"))])
+router = APIRouter(tags=["Changes"])
 # A report takes many times its size in memory while it is read.
 _upload_lock = threading.Lock()
 MAX_FILE_NAME = 50
@@ -66,12 +66,13 @@ class AcceptRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     why: str
-    by: str = Field("an API client", description="Who decided.")
+    by: str = Field("an API client", description="Who decided. It counts only with FARM_TOKEN.")
     run: str | None = Field(None, description="Default: the newest run that has the key.")
 
 
 @router.post("/api/imports")
 def import_a_report(
+    _: MayTriage,
     farm: TheFarm,
     response: Response,
     report: UploadFile,
@@ -97,7 +98,7 @@ def import_a_report(
 
 
 @router.post("/api/pushes")
-def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
+def receive_a_run(_: MayTriage, farm: TheFarm, parcel: UploadFile) -> PushAnswer:
     """Store a whole run that `farm push` sends."""
     with _upload_lock:
         received = receive_bundle(farm, parcel.file)
@@ -106,7 +107,7 @@ def receive_a_run(farm: TheFarm, parcel: UploadFile) -> PushAnswer:
 
 
 @router.post("/api/runs", status_code=202)
-def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunRequest) -> RunDocument:
+def start_a_run(_: MayRun, request: Request, farm: TheFarm, response: Response, asked: RunRequest) -> RunDocument:
     """Start a run in the background. Answers with the run once it is planned."""
     run_id = site_of(request).launcher.start(asked, asked.label)
     response.headers["Location"] = f"/api/runs/{run_id}"
@@ -114,17 +115,18 @@ def start_a_run(request: Request, farm: TheFarm, response: Response, asked: RunR
 
 
 @router.post("/api/runs/{run:path}/cancel", status_code=202)
-def cancel_a_run(farm: TheFarm, run: RunName) -> CancelDocument:
+def cancel_a_run(_: MayRun, farm: TheFarm, run: RunName) -> CancelDocument:
     """Tell a run to stop, keeping what has finished. `stopping` is false where it had ended."""
     found = find_run(farm, run)
     return {"format": FORMAT_VERSION, "id": found.id, "stopping": request_cancel(farm, found)}
 
 
 @router.post("/api/findings/{key}/accept")
-def accept_a_finding(farm: TheFarm, key: str, acceptance: AcceptRequest) -> AcceptDocument:
+def accept_a_finding(actor: MayTriage, farm: TheFarm, key: str, acceptance: AcceptRequest) -> AcceptDocument:
     """Record that a change was meant, as `farm accept` does."""
     run, findings = find_findings(farm, [key], find_run(farm, acceptance.run) if acceptance.run else None)
-    accepted = accept_findings(farm, run, findings, acceptance.why, checked_name("by", acceptance.by))
+    by = checked_name("by", actor.recorded_as(acceptance.by))
+    accepted = accept_findings(farm, run, findings, acceptance.why, by)
     return {"format": FORMAT_VERSION, "run": run.id, "accepted": list(map(finding_entry, accepted))}
 
 

@@ -71,6 +71,7 @@ GROUPS = {
     },
     "Maintain the farm": {
         "hosts": Command("admin", "List the hosts with their GPUs and health, or drain one."),
+        "tokens": Command("serve", "List, create or revoke the tokens of the dashboard and its API."),
         "gc": Command("admin", "Remove old runs, images and caches, sparing baselines."),
         "backup": Command("admin", "Copy the database, even while runs go on."),
     },

@@ -12,6 +12,7 @@ from orchestrator.config.choices import Matrix
 from orchestrator.config.files import load_toml
 from orchestrator.config.folders import Home
 from orchestrator.config.hosts import HostTable, KubernetesTable, SlurmTable
+from orchestrator.config.proxy import Proxy
 from orchestrator.config.suites import Changes, Table
 from orchestrator.config.sweeps import Notify, Sweep
 from orchestrator.model.suite import Seconds
@@ -35,6 +36,7 @@ class Settings(Value):
     kubernetes: KubernetesTable | None = None
     sweep: tuple[Sweep, ...] = ()
     notify: Notify = Notify()
+    proxy: Proxy | None = None
     investigate: Investigate = Investigate()
 
     @field_validator("host", "sweep", mode="before")

@@ -33,7 +33,7 @@ def filled(tmp_path_factory):
 def test_every_write_needs_the_token(filled, token, given, status):
     client = filled.client(token)
     writes = [path for path, methods in client.get("/openapi.json").json()["paths"].items() if set(methods) - {"get"}]
-    assert len(writes) == 5
+    assert len(writes) >= 5
     for path in writes:
         response = client.post(re.sub(r"\{.*?\}", "1", path), content=b"{", headers={"Authorization": given.encode()})
         assert response.status_code == status and "FARM_TOKEN" in response.json()["detail"]

@@ -1,4 +1,4 @@
-"""`farm serve`, `demo` and `sweep`."""
+"""`farm serve`, `demo`, `tokens` and `sweep`."""
 
 import logging
 import os
@@ -19,15 +19,18 @@ from orchestrator.cli.output.conclusion import conclude
 from orchestrator.cli.output.jobs import describe_counts
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import print_json, print_table, say
+from orchestrator.model.access import Role
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import total_counts
 from orchestrator.service.admin.demo import Night, demo_farm
+from orchestrator.service.admin.tokens import create_token, list_tokens, revoke_token
 from orchestrator.service.farm import Farm
 from orchestrator.service.remote.launcher import Launcher
 from orchestrator.service.sweeps.execution import find_sweep, fire_by_hand, foresee
 from orchestrator.service.sweeps.firings import SweepState, sweep_states
 from orchestrator.service.sweeps.notifications import deliver, undelivered, unusable_receivers
 from orchestrator.service.sweeps.scheduler import scheduler
+from orchestrator.service.views.documents.admin import tokens_document
 from orchestrator.service.views.documents.execution import sweeps_document
 
 LOOPBACK = "127.0.0.1"
@@ -40,7 +43,7 @@ AllowedHosts = Annotated[
 
 
 def serve(context: typer.Context, host: Host = LOOPBACK, port: Port = 8000, allowed: AllowedHosts = None) -> None:
-    """Changes through the API need the token in FARM_TOKEN."""
+    """Changes need a token from `farm tokens`, or the one in FARM_TOKEN, which has every role."""
     names = _host_names(allowed or [])
     with listen(host, port) as listener:
         _serve(farm_of(context), listener, os.environ.get("FARM_TOKEN", "").strip(), names)
@@ -72,13 +75,47 @@ def _host_names(given: list[str]) -> frozenset[str]:
 def _serve(farm: Farm, listener: socket, token: str | None, names: frozenset[str], is_demo: bool = False) -> None:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("orchestrator").setLevel(logging.INFO)
-    public = farm.config.settings.notify.dashboard_url
-    access = Access(token, is_loopback(listener.getsockname()[0]), names, public and host_name(public))
+    public, proxy = farm.config.settings.notify.dashboard_url, farm.config.settings.proxy
+    access = Access(token, is_loopback(listener.getsockname()[0]), names, public and host_name(public), proxy)
     launcher = Launcher(farm)
     server = stoppable_server(create_app(Site(farm, access, launcher, is_demo)))
     with scheduler(farm), launcher:
         say(f"Serving on {address_of(listener)} (Ctrl-C stops it)")
         server.run([listener])
+
+
+def tokens(
+    context: typer.Context,
+    create: Annotated[str | None, typer.Option(metavar="NAME", help="Make one, and print its secret once.")] = None,
+    roles: Annotated[
+        list[str] | None,
+        typer.Option("--role", metavar="R,…", help="What the new token may do: logs, triage, run, or several."),
+    ] = None,
+    revoke: Annotated[str | None, typer.Option(metavar="NAME", help="End it, and its sessions, at once.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Run it with the server's FARM_HOME. What a token changes is recorded under its name."""
+    if create is not None and revoke is not None:
+        raise BadInput("give only one of --create and --revoke")
+    if roles and create is None:
+        raise BadInput("--role goes with --create; to change a token's roles, revoke it and create it again")
+    farm, secret = farm_of(context), None
+    if create is not None:
+        token, secret = create_token(farm, create, roles or [])
+        say(f"The token {token.name}, for the farm in {farm.config.home.root}. It is shown only now:", stderr=True)
+    if revoke is not None:
+        revoke_token(farm, revoke)
+        say(f"Revoked {revoke}.", stderr=True)
+    listed = list_tokens(farm)
+    if as_json:
+        print_json(tokens_document(listed, secret))
+    elif secret:
+        say(secret)
+    elif listed:
+        rows = [(it.name, ", ".join(filter(it.roles.__contains__, Role)), f"{it.created_at:%Y-%m-%d}") for it in listed]
+        print_table(["token", "roles", "created"], rows)
+    else:
+        say("No named tokens. `farm tokens --create NAME --role logs,triage` makes one.")
 
 
 def sweep(

@@ -1,10 +1,11 @@
-"""What `farm hosts`, `gc` and `doctor` print."""
+"""What `farm hosts`, `tokens`, `gc` and `doctor` print."""
 
 from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
 from orchestrator.backends.checks import Check
+from orchestrator.model.access import Role, Token
 from orchestrator.model.environment import Mode
 from orchestrator.model.hosts import Gpu
 from orchestrator.model.value import FORMAT_VERSION
@@ -144,3 +145,20 @@ def doctor_document(checks: Sequence[Check]) -> DoctorDocument:
         "format": FORMAT_VERSION,
         "checks": [{"name": it.name, "ok": it.ok, "detail": it.detail, "fix": it.fix} for it in checks],
     }
+
+
+class TokenEntry(TypedDict):
+    name: str
+    roles: list[Role]
+    created_at: str
+
+
+class TokensDocument(Document):
+    tokens: list[TokenEntry]
+    secret: str | None
+    """Of the token that was just created."""
+
+
+def tokens_document(tokens: Sequence[Token], secret: str | None) -> TokensDocument:
+    entries = [TokenEntry(name=it.name, roles=sorted(it.roles), created_at=it.created_at.isoformat()) for it in tokens]
+    return {"format": FORMAT_VERSION, "tokens": entries, "secret": secret}
