@@ -32,7 +32,7 @@ def wish(tmp_path):
     def wish(install, *with_packages, platform="linux-64"):
         suite = {"install": install, "source": {"path": tmp_path}}
         spec = spec_for(suite=suite, with_packages=tuple(map(str, with_packages)), platform=platform)
-        requirements, local = wishes_of(spec, Target.of(spec.environment), Source(folder=tmp_path, digest=""), ())
+        requirements, local, _ = wishes_of(spec, Target.of(spec.environment), Source(folder=tmp_path, digest=""), ())
         return set(requirements) - set(PAYLOAD_PACKAGES), {name: package.path.name for name, package in local.items()}
 
     return wish
