@@ -124,6 +124,28 @@ CONTRADICTED = """
     needs torch 2.5.0.dev1 or later
     needs python-magic
     cuDNN 9.1+ is needed
+    the scan only supports SM80/90
+    only runs on compute capability 8.6, 9.0 or 10.0
+    needs an SM90a-capable host
+    only Ampere or newer GPUs support this layout
+    the scan does not support SM120/SM121
+    the scan gives wrong sums on B200
+    Turing lacks the copy engine
+    the GPU is not Hopper
+    should be run on a GPU
+    fails without a GPU
+    the hook was added in PyTorch 2.4
+    needs a newer NumPy (>= 2.1)
+    Python 3.14 is not supported yet
+    NPU rounding problem
+    no CUDA or ROCm device found
+    unsupported on MTIA
+    hangs on Jetson
+    not supported outside Linux
+    the scan fails on V100 or older when the input is long
+    needs Hopper (the scan uses bulk copies)
+    memory pools are not supported on device 0
+    too slow with the CPU accelerator
 """
 CONFIRMED = """
     needs Blackwell
@@ -158,6 +180,9 @@ CONFIRMED = """
     needs nvcc and cuobjdump
     Windows only
     ROCm only
+    needs a 4-GPU node
+    needs 2x H100
+    needs an even number of GPUs
     needs an XPU
     needs NVFP4 support
     not supported on Linux
@@ -230,6 +255,16 @@ NOT_CONTRADICTED = """
     not supported under MPS
     CUDA 13.1 is unsupported
     needs wheel
+    this machine does not support SM100
+    nvcc does not support SM120
+    SM100 is not supported
+    OOM on B200
+    not supported on CPU
+    ROCm init failed
+    skipping ROCm tests
+    a regression was introduced in PyTorch 2.4
+    needs a GPU (uses sm_100 instructions)
+    the Triton version is older than 3.3
 """
 
 
@@ -272,6 +307,9 @@ def test_without_facts_everything_is_unknown():
         ("needs CC 8.0+", {"gpus": []}, "confirmed"),
         ("compute capability is below 8.0", {"gpus": []}, "unknown"),
         ("broken on Hopper", {"gpus": []}, "unknown"),
+        ("the CUDA runtime is missing", {"libraries": {"cudart": {}}}, "contradicted"),
+        ("wrong sums on SM100", {"gpus": [{"compute_capability": "12.0"}]}, "unknown"),
+        ("Ampere lacks the copy engine", {"gpus": [TURING]}, "unknown"),
         ("not enough GPUs", {"gpus": [HOPPER] * 2}, "unknown"),
         ("not enough CUDA devices: need 2, have 1", {"gpus": [HOPPER] * 2}, "contradicted"),
         ("insufficient number of GPUs (4 required)", {"gpus": [HOPPER] * 2}, "confirmed"),
@@ -347,6 +385,10 @@ def test_on_the_simulator(reason, expected):
         ("needs a GPU", "not torch.cuda.is_available() or torch.cuda.device_count() < 2", "confirmed"),
         ("Linux only", "sys.platform.startswith('linux')", "contradicted"),
         ("no can do", "os.name == 'nt' or torch.version.hip is not None", "contradicted"),
+        ("no can do", "not is_sm_at_least_89()", "contradicted"),
+        ("no can do", "not SM100OrLater", "unknown"),
+        ("no can do", "not torch_version_at_least('2.8.0.dev')", "contradicted"),
+        ("needs sm_80", "not (8, 0) <= capability < (9, 0)", "confirmed"),
         ("no can do", "cc < (8, 0)", "unknown"),
         ("needs PyTorch 1.9", "torch_version < Version('1.9')", "contradicted"),
     ],

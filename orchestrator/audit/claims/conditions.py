@@ -52,6 +52,9 @@ def _claim(node: ast.expr, levels: Levels) -> Claim:
         case ast.Compare(left, [op], [right]):
             claim = _comparison(left, op, right, levels)
             return negate(claim) if isinstance(op, _NEGATIVE) else claim
+        case ast.Compare(left, [first, second], [middle, right]):
+            halves = ast.Compare(left, [first], [middle]), ast.Compare(middle, [second], [right])
+            return all_of(_claim(half, levels) for half in halves)
         case ast.Call(ast.Attribute(subject, "startswith"), [prefix]):
             return _comparison(subject, ast.Eq(), prefix, levels)
     return _said(_look_up("states", node, levels))
@@ -82,8 +85,8 @@ def _look_up(table: str, node: ast.expr, levels: Levels) -> str | None:
     text = ast.unparse(node)
     for level in levels:
         for words, patterns in _TABLE[table].items():
-            if level in patterns and re.fullmatch(patterns[level], text, re.IGNORECASE):
-                return str(words)
+            if level in patterns and (match := re.fullmatch(patterns[level], text, re.IGNORECASE)):
+                return match.expand(str(words))
     return None
 
 

@@ -10,6 +10,7 @@ from orchestrator.audit.claims.logic import (
     Claim,
     Condition,
     Sort,
+    Term,
     all_of,
     any_of,
     describe,
@@ -23,7 +24,7 @@ Read = Callable[[Clause, re.Match[str]], Claim]
 
 DEFECT = (
     r"(?:fail(?:s|ed|ing|ures?)?|broken|breaks|bug(?:s|gy|ged)?|flak[ye]|unstable|unreliable|hangs?|crash(?:es)?"
-    r"|segfaults?|slow|times out|disabled?|todo|fixme|temporar(?:y|ily))"
+    r"|segfaults?|slow|times? ?out|misbehaves|flakes|disabled?|todo|fixme|temporar(?:y|ily))"
 )
 COMPLAINT = rf"\b(?:{DEFECT}|no|not|never|missing|unsupported|unavailable|insufficient|requires?|needs?|only|too)\b"
 
@@ -78,7 +79,9 @@ def _requirement(clause: Clause, match: re.Match[str]) -> Claim:
         return UNREAD
     # "The kernel needs FP16" is about its input.
     of_the_test = re.fullmatch(r"(?:(?:this |the )?tests? )?", match.groupdict().get("head") or "")
-    exactly = match.string[: match.start("phrase")].endswith("assumes ")
+    exactly = bool(
+        re.search(r"\b(?:assumes|expect\w*|targets) (?:[a-z ]+ on )?$", match.string[: match.start("phrase")])
+    )
     return negate(PhraseReader(clause, exactly, set(Sort) if of_the_test else USUAL_SORTS).read(match["phrase"]))
 
 
@@ -120,7 +123,15 @@ def _absence(clause: Clause, match: re.Match[str]) -> Claim:
     sorts = (
         set(Sort) if re.search(r"(?:not |un)available", match.string) and " for " not in match.string else USUAL_SORTS
     )
-    return negate(all_of(_whole_operands(PhraseReader(clause, sorts=sorts), match["phrase"])))
+    # But a GPU is of one kind, so "no CUDA or ROCm" means neither.
+    join = any_of if _are_kinds_of_gpu(clause, match["phrase"]) else all_of
+    return negate(join(_whole_operands(PhraseReader(clause, sorts=sorts), match["phrase"])))
+
+
+def _are_kinds_of_gpu(clause: Clause, phrase: str) -> bool:
+    terms = [clause.term(mask) for mask in re.findall(TERM, phrase)]
+    has_vendor = any(term.generation and term.sort is Sort.PLATFORM for term in terms)
+    return has_vendor and all(term.generation or term.required == A_GPU for term in terms)
 
 
 def _all_absent(clause: Clause, match: re.Match[str]) -> Claim:
@@ -165,15 +176,26 @@ def _exclusion(clause: Clause, match: re.Match[str]) -> Claim:
     # "Fails on CUDA 12.4" names where the failure was seen, not everywhere that it happens.
     points = [term for term in map(clause.term, re.findall(TERM, phrase)) if term.sort is Sort.POINT]
     is_defect = re.search(rf"\b{DEFECT}\b", match.string)
+    if is_defect and points and all(term.kin for term in points) and is_fully_read(claim):
+        return _with_kin(claim, points, match.string)
     if (
         (is_defect and any(term.literal for term in points))
         or _ABOUT_THE_TEST.search(match.string)
         or not is_fully_read(claim)
     ):
         return irrefutable(claim)
-    # A version that isn't supported may stand for those before it too.
-    earlier = [all_of([term.up_to or UNREAD, UNREAD]) for term in points if not term.generation]
-    return any_of([claim, *earlier])
+    # A version that isn't supported may stand for those before it too, or with "yet" for those after it.
+    is_new = re.search(r"\byet\b", match.string)
+    doubtful = [] if "non-" in phrase else [term for term in points if not term.generation]
+    others = [term.required if is_new and term.up_to else term.up_to or UNREAD for term in doubtful]
+    return any_of([claim, *(all_of([other, UNREAD]) for other in others)])
+
+
+def _with_kin(claim: Claim, points: list[Term], text: str) -> Claim:
+    """A fault that was seen on one kind of GPU. Any other may be as short of memory or of speed."""
+    if _ABOUT_THE_TEST.search(text) or re.search(r"\b(?:ooms?|memory|smem|slow|times? ?out|too|even)\b", text):
+        return irrefutable(claim)
+    return any_of([claim, *(all_of([term.kin or UNREAD, UNREAD]) for term in points)])
 
 
 def _unsupported(clause: Clause, match: re.Match[str]) -> Claim:
@@ -185,10 +207,20 @@ def _unsupported(clause: Clause, match: re.Match[str]) -> Claim:
     return _exclusion(clause, match) if all(is_old) else UNREAD
 
 
+def _unsupported_by_the_code(clause: Clause, match: re.Match[str]) -> Claim:
+    """`The kernel does not support SM120` claims that this is one. Said of the machine, it claims the opposite."""
+    terms = [clause.term(mask) for mask in re.findall(TERM, match["phrase"])]
+    if re.search(rf"{TERM}|{_SURROUNDINGS}", match.groupdict().get("head") or ""):
+        return UNREAD
+    return _exclusion(clause, match) if all(term.generation for term in terms) else UNREAD
+
+
 def _platform_limit(clause: Clause, match: re.Match[str]) -> Claim:
     """`Windows has no fork` claims that this is Windows."""
     term = clause.term(match["phrase"])
     is_absence = re.search(r"not (?:be |seem |appear |exist)", match.string)
+    if term.kin and not is_absence and not re.search(r"not support(?:ed)?$|supported", match.string):
+        return _with_kin(term.literal or term.required, [term], match.string)
     if term.sort not in _PLACES or is_absence:
         return UNREAD
     return (
@@ -199,11 +231,25 @@ def _platform_limit(clause: Clause, match: re.Match[str]) -> Claim:
 def _trouble_on_a_platform(clause: Clause, match: re.Match[str]) -> Claim:
     """Whatever goes wrong `on Windows`, the reason claims that this is Windows."""
     others = match.string[: match.start("phrase")] + " " + match.string[match.end("phrase") :]
-    if clause.sorts(match["phrase"]) != {Sort.PLATFORM} or Sort.PLATFORM in clause.sorts(others):
+    terms = [clause.term(mask) for mask in re.findall(TERM, match["phrase"])]
+    points = [term for term in terms if term.sort is not Sort.PLATFORM]
+    if not all(term.kin for term in points) or Sort.PLATFORM in clause.sorts(others):
         return UNREAD
     claim = any_of(PhraseReader(clause, literal=True).operands(match["phrase"]))
-    is_trouble = others.strip() in {"on", "under"} or re.search(_TROUBLE, others)
-    return claim if is_trouble and not re.search(_ELSEWHERE, others) else UNREAD
+    is_trouble = others.strip() in {"on", "under"} or re.search(_FAULT if points else _TROUBLE, others)
+    if not is_trouble or re.search(_ELSEWHERE, others):
+        return UNREAD
+    return _with_kin(claim, points, others) if points else claim
+
+
+def _trouble_of_a_vendor(clause: Clause, match: re.Match[str]) -> Claim:
+    """`ROCm precision issue` claims that this is ROCm, unless the trouble may be that it isn't here."""
+    terms = [clause.term(mask) for mask in re.findall(TERM, match[0])]
+    places = [term for term in terms if term.sort is Sort.PLATFORM or term.generation or term.required == A_GPU]
+    if len(places) != 1 or not (places[0].generation and places[0].sort is Sort.PLATFORM):
+        return UNREAD
+    may_be_absent = re.search(rf"{_ELSEWHERE}|{_WANTED}", match[0])
+    return places[0].required if re.search(_FAULT, match[0]) and not may_be_absent else UNREAD
 
 
 def _simulator_mention(clause: Clause, match: re.Match[str]) -> Claim:
@@ -223,6 +269,23 @@ def _skipped_when(clause: Clause, match: re.Match[str]) -> Claim:
     return _read(clause, match["state"])
 
 
+def _narrowed(clause: Clause, match: re.Match[str]) -> Claim:
+    """`Fails on Windows when the path is long`: the second half only picks the cases."""
+    if re.search(r"\b(?:only|or)\b", match.string) or _ABOUT_THE_TEST.search(match["state"]):
+        return UNREAD
+    claim = _read(clause, match["state"])
+    return claim if re.search(COMPLAINT, match["state"]) and clause.sorts(match["cases"]) <= {Sort.FORMAT} else UNREAD
+
+
+def _arrival(clause: Clause, match: re.Match[str]) -> Claim:
+    """`Added in CUDA 12.4` claims that this is older, unless what came then is what the test can't bear."""
+    term = clause.term(match["phrase"])
+    is_unwelcome = re.search(rf"{_TROUBLE}|\b(?:warn|check|chang|behav|deprecat|restrict|break)", match["head"])
+    if not term.up_to or term.sort is Sort.OLDER or (is_unwelcome and match["verb"] != "fixed"):
+        return UNREAD
+    return negate(term.required)
+
+
 def _whole_operands(reader: PhraseReader, phrase: str) -> list[Claim]:
     """`NVVM bindings are missing` says nothing of NVVM, so a member with unknown words is unknown altogether."""
     return [claim if is_fully_read(claim) else UNREAD for claim in reader.operands(phrase)]
@@ -232,6 +295,7 @@ def _frames(*table: tuple[str, Read]) -> list[tuple[re.Pattern[str], Read]]:
     return [(re.compile(pattern), read) for pattern, read in table]
 
 
+_WORK = r"(?:test|feature|api|kernel|op|operator|path)s?"
 _HEAD = r"(?P<head>(?:.* )??)"
 _PHRASE = r"(?P<phrase>.+?)"
 _UNFIT = (
@@ -250,6 +314,19 @@ _ELSEWHERE = (
     r"|not running|(?:are|is) not on)\b|^not on "
 )
 """Words by which the platform may be the one that the test wants, or one of several."""
+_FAULT = (
+    rf"\b(?:{DEFECT}|issues?|problems?|wrong|incorrect|differ\w*|mismatch\w*|inaccura\w+|imprecise|tolerances?"
+    r"|incomplete|deadlocks?|regress\w+|not yet|not (?:implemented|ready))\b"
+)
+"""Trouble that something has where it is present."""
+_WANTED = (
+    rf"\b(?:{PRESENT}|built|import\w*|init\w*|load\w*|missing|unavailable|no|non|without|failed|disabled|old|this"
+    rf" (?:system|machine|platform|device|build)|here)\b|{TERM} tests?\b"
+)
+_SURROUNDINGS = (
+    r"\b(?:device|gpu|card|accelerator|hardware|machine|system|platform|host|node|runner|env\w*|arch\w*|driver|toolkit"
+    r"|compiler|toolchain|build|version|runtime|setup|config\w*|target|current|installed|your|ci)\b"
+)
 _TERMS = rf"{TERM}(?:(?:/|,? and |,? or |, ){TERM})*"
 _ADVERB = r"(?:(?:currently|still|often|sometimes|may|might|seems to) )?"
 _LIMITED = (
@@ -263,31 +340,40 @@ _FRAMES = _frames(
         rf"{_HEAD}(?:requires?|requiring|needs?|depends on|assumes|must have|must (?:be )?run (?:on|with)) {_PHRASE}",
         _requirement,
     ),
+    (rf"{_HEAD}(?:should|needs to|has to) (?:be )?run (?:on|with) {_PHRASE}", _requirement),
+    (
+        rf"(?:(?:this |the )?(?:tests?|benchmarks?) )?(?:expect(?:s|ed)?|targets|assumes (?:that )?it runs on)"
+        rf" {_PHRASE}",
+        _requirement,
+    ),
     (rf"{_PHRASE}{_BE} (?:required|needed|necessary)(?: (?:for|to(?! (?:be|have) )|by|in) .*)?", _requirement),
     (rf"{_PHRASE} (?:must|needs to|has to) be {PRESENT}{HERE}{_PURPOSE}", _requirement),
     (rf"(?:please )?(?:set|install|export) {_PHRASE} to (?:run|enable|test)\b.*", _requirement),
     (
-        rf"{_HEAD}(?:not (?:{_RUNS}|working)|unsupported|unavailable|can not \w+(?: \w+)?) without {_PHRASE}",
+        rf"{_HEAD}(?:not (?:{_RUNS}|working)|unsupported|unavailable|can not \w+(?: \w+)?|fails|skip\w*)"
+        rf" without {_PHRASE}",
         _requirement,
     ),
     (rf"{_HEAD}(?:only (?:be )?(?:{_RUNS} )?|{_RUNS} only ){_ON} {_PHRASE}", _restriction),
     (rf"{_HEAD}only supports? {_PHRASE}", _supports_only),
-    (rf"only {_PHRASE}{_BE} supported", _supports_only),
+    (rf"only {_PHRASE}{_BE} (?:supported|allowed)(?: (?:for|by|in) [^\ue000-\uf8ff]*)?", _supports_only),
+    (rf"only {_PHRASE} (?:supports?|ha(?:s|ve)|implements?|provides?) .+", _supports_only),
     (rf"(?:this |the )?tests?{_BE}(?: meant| intended| designed)? (?:for|specific to) {_PHRASE}(?: only)?", _label),
-    (rf"(?:.* (?:is|are) |(?:.* )?{_RUNS} {_ON} |for |an? )?{_PHRASE}[ -]only(?: (?:tests?|features?|apis?))?", _label),
+    (rf"(?:.* (?:is|are) |(?:.* )?{_RUNS} {_ON} |for |an? )?{_PHRASE}[ -]only(?: {_WORK})?", _label),
     (rf"(?:.* (?:is|are) |an? )?{_PHRASE}[ -]specific(?: tests?)?", _label),
-    (rf"{_PHRASE}-(?:specific|only) .*", _doubtful(_label)),
+    (rf"{_PHRASE}-(?:specific|only) (?!.*{_FAULT}).*", _doubtful(_label)),
     (rf"only tests? \S+ on {_PHRASE}", _restriction),
     (rf"only (?:checks?|tests?) .* {_ON} {_PHRASE}", _doubtful(_restriction)),
     (rf"{_HEAD}only (?:[a-z]+ ){{1,3}}?on {_PHRASE}", _supports_only),
     (rf"(?:{_DEVICE} )?(?:does not (?:support|have)|lacks|has no) {_PHRASE}", _lacking_device),
     (rf"{_PHRASE}{_BE} (?:not supported|unsupported){HERE}(?: \d+)?", _lacking_feature),
+    (rf"{_PHRASE}{_BE} (?:not supported|unsupported) (?:on|by) this (?:machine|system|host)", _lacking_device),
     (rf"neither {_PHRASE}{_BE} {PRESENT}{HERE}", _all_absent),
     (rf"{_PHRASE}{_BE} {_MISSING}{HERE}{_PURPOSE}", _absence),
     (rf"(?:there (?:is|are) |found )?(?:no|missing) {_PHRASE}(?:{_BE} {PRESENT})?{HERE}{_PURPOSE}", _absence),
     (rf"(?:(?:could|can|did) not|unable to|failed to) (?:import|find|load|locate|detect) {_PHRASE}{HERE}", _absence),
     (rf"not (?:running (?:on|in|under)|an?) {_PHRASE}", _absence),
-    (rf"not (?P<phrase>{TERM})", _absence),
+    (rf"(?:not |non-)(?P<phrase>{TERM})", _absence),
     (rf"{_PHRASE}{_BE} {PRESENT}{HERE}", _presence),
     (rf"{_DEVICE} (?:supports|has) {_PHRASE}", _presence),
     (rf"running (?:on|in|under) {_PHRASE}", _exclusion),
@@ -297,16 +383,22 @@ _FRAMES = _frames(
     (rf"skip\w* (?:\S+ ){{0,4}}?(?:on|in|under|for) {_PHRASE}", _exclusion),
     (rf"{_PHRASE}{_BE} (?:not (?:yet )?supported|unsupported)(?: yet)?", _unsupported),
     (rf"{_HEAD}(?:{_UNFIT}|not support) {_PHRASE}(?: yet)?", _unsupported),
+    (rf"(?P<head>.+ )(?:does|do) not (?:yet )?support {_PHRASE}(?: yet)?", _unsupported_by_the_code),
+    (rf"{_PHRASE}{_BE} not (?:yet supported|supported yet)", _unsupported_by_the_code),
+    (rf"skip(?:ping)? (?P<phrase>{TERM})", _trouble_on_a_platform),
     (rf"{_PHRASE}{_BE} not supported", _doubtful(_lacking_device)),
     (rf"(?:the )?(?P<phrase>{TERM}) {_ADVERB}{_LIMITED}\b.*", _platform_limit),
     (
         rf"(?P<phrase>{TERM})(?: is)? (?:not (?:yet |currently )?supported|unsupported) (?:for|by|in|with) .*",
         _platform_limit,
     ),
+    (rf"{_HEAD}(?P<verb>added|introduced|new|fixed) in (?P<phrase>{TERM})", _arrival),
+    (r".*", _trouble_of_a_vendor),
     (r".*", _simulator_mention),
 )
 _CONDITIONAL_FRAMES = _frames(
     (r"(?P<head>(?:.* )?only(?: \w+){0,3}) (?:when|if) (?P<state>.+)", _runs_only_when),
     (r"(?P<head>(?:skip\w*(?: \w+){0,2} )?)unless (?P<state>.+)", _runs_only_when),
     (r"(?:skip\w*(?: \w+){0,2}|not (?:run|supported|applicable)) (?:when|if) (?P<state>.+)", _skipped_when),
+    (r"(?P<state>.+?) when (?P<cases>.+)", _narrowed),
 )

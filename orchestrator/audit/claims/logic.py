@@ -175,6 +175,8 @@ class Term:
     """For one version: that it, or an earlier one, is here."""
     generation: bool = False
     """It names a kind of GPU."""
+    kin: Claim | None = None
+    """For one kind of GPU: that this one is near enough to share a fault that was seen there."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from orchestrator.audit.claims.kinds import WORDINGS
+from orchestrator.audit.claims.kinds.gpu_count import A_GPU
 from orchestrator.audit.claims.logic import UNREAD, Claim, Condition, Sort, Term, Wording, all_of, any_of, negate
 
 TERM = r"[\ue000-\uf8ff]"
@@ -66,7 +67,8 @@ def _compiled() -> list[tuple[re.Pattern[str], Wording]]:
 
 def _is_the_machine_itself(text: str, match: re.Match[str]) -> bool:
     """In "unsupported on this CUDA device", the last words make no claim."""
-    return text[: match.start()].lower().endswith(_THIS) and bool(_A_GPU.fullmatch(match[0]))
+    is_numbered = re.fullmatch(r" \d+", text[match.end() :])
+    return bool(is_numbered or text[: match.start()].lower().endswith(_THIS)) and bool(_A_GPU.fullmatch(match[0]))
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ class PhraseReader:
         if not purpose or " support for " in f" {phrase}":
             return self._joined(phrase)
         needed = phrase[: purpose.start()]
-        for_a_machine = purpose[0].startswith(" for ") and self.clause.sorts(purpose[0][:6]) - _USES
+        first = [self.clause.term(mask) for mask in re.findall(rf"^ for ({TERM})", purpose[0])]
+        for_a_machine = any(term.sort not in _USES and term.required != A_GPU for term in first)
         if for_a_machine or _MORE_DEMANDS.search(purpose[0]):
             return UNREAD if _OR.search(purpose[0]) else all_of([self._joined(needed), UNREAD])
         # "Needs NVRTC to emit tile IR" may be about what NVRTC does, and not about its presence.

@@ -26,6 +26,15 @@ _SHORTFALL = rf"(?: \(|[,;:.] ) ?(?:{_FOUND}, )?{_NEEDED}(?:,(?: but)? {_FOUND})
 """Follows a complaint, and gives the number without saying again of what: `(need 2, have 1)`."""
 _TOO_OLD = r"(?:too (?:old|low)|(?:not )?(?:new|recent) enough|outdated)"
 
+_CAPABILITY = r"(?:\d{1,2}\.[\dx]|(?:[5-9]|1[0-2])\d[af]?)(?![\w+]|\.\d| ?(?:[MGT]i?B|gpus|devices))"
+_GENERATION = rf"(?:sm_? ?\d|{_ARCHITECTURE}|(?:{'|'.join(TABLES['models'])})\b)"
+
+
+def _each_with_its_subject(match: re.Match[str]) -> str:
+    """`SM100/103` becomes `SM100 or SM103`."""
+    return re.sub(r"(?<![\w.])(?=\d)", match["subject"], match["list"].replace("/", " or "))
+
+
 _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"[\ue000-\uf8ff]", "?"),  # These stand for terms later on.
     (r"\s*\n\s*", "; "),
@@ -37,13 +46,24 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     (r"[`\"'\u2018\u2019\u201c\u201d]", ""),
     (r"≥|=>|> =", ">="),
     (r"\bor (?:when|if) ", "or "),
-    (r"\b(only(?: \w+)? (?:on|for) )cpus? (?:and|or) ", r"\1"),
+    (r"\b(only(?: \w+)? (?:on|for) )(?:the )?cpus? (?:and|or) (\w+)(?: backends)?", r"\1\2"),
     (r"^((?:py)?torch) (?:is |was )?not (?:compiled|built) with cuda(?: enabled| support)?", r"requires \1 with CUDA"),
     (r" backend version\b", " version"),
     # An aside in the subject qualifies the test, and not what it needs.
     (r" \([^()]*\)(?=(?: [\w-]+){0,3} (?:requires?|needs?|(?:is |are )?only)\b)", ""),
     (rf"\bonly((?: [a-z]+){{0,2}}) (?:after|since|from){_QUANTITY_FOLLOWS}", r"only\1 on >="),
-    (rf"(?<=\w)(?<!rocm)(?<!hip)/(?=(?:{_VENDOR}|{'|'.join(TABLES['models'])})\b(?![/.]\w))", " or "),
+    (r"\bsm_?(\d{1,2})xx?\b", r"sm \1.x"),
+    (
+        rf"\b(?P<subject>sm[_ ]?|cc |compute capabilit(?:y|ies) )"
+        rf"(?P<list>{_CAPABILITY}(?:(?:/|,? or |,? and |, ){_CAPABILITY})+)",
+        _each_with_its_subject,
+    ),
+    (rf"(?<=\w)(?<!rocm)(?<!hip) ?/ ?(?=(?:{_VENDOR})\b(?![/.]\w)|{_GENERATION})", " or "),
+    (rf"^(?:the |this |current )*(?:gpu|device) is not (?=(?:an? )?{_GENERATION})", "only supported on "),
+    (rf"\boutside(?: of)? (?=(?:{_PLATFORM})\b)", "on non-"),
+    (r"^(only [^,;]+?s) support (?!for\b|is\b)", r"\1 supports "),
+    (r"^([\w-]+) import (?:failed|error)$", r"could not import \1"),
+    (r"\b(?:the )?cuda compiler\b(?! driver)", "nvcc"),
     (r"(\d\.\d{1,3})(?:\.?(?:dev|rc)\d*|[ab]\d+)\b", r"\1"),
     (r"(?<=[a-z]{3})\+(?=cuda|gpu|(?:py)?torch)", " + "),
     (r"\b(?:currently|at the moment|right now|for now)\b ?(?!:)", ""),
@@ -93,10 +113,12 @@ _REWRITES: list[tuple[str, str | Callable[[re.Match[str]], str]]] = [
     ),
     (
         rf"^(.*?)(?: is| was)?(?: (?:not usable, maybe )?(?:not (?:installed|found|available)|missing) or(?: is)?)?"
-        rf" {_TOO_OLD}(?: \(|[,;:] ) ?(?:(?:needs?|requires?) )?(?:(>)|>=|<)? ?({_VERSION})\+?\)?\.?$",
+        rf" {_TOO_OLD}(?: for [a-z ]+?)?(?: \(|[,;:] ) ?(?:(?:needs?|requires?) )?"
+        rf"(?:(>)|>=|<)? ?({_VERSION})\+?\)?\.?$",
         lambda match: f"requires {match[1]} {match[2] or '>='} {match[3]}",
     ),
     (rf" \( ?((?:{OPERATOR}) {_VERSION}|{_VERSION}\+)\)", r" \1"),
+    (r"\b(?:an? )?(?:newer|(?:more )?recent) (?=[\w-]+(?: version)? >)", ""),
     (
         r"^(?:not enough|insufficient) (?:gpu|device) memory(?: \(|[,:] )(?:(?:needs?|requires?) )?(?:>= )?"
         r"(~?[\d.]+ ?[MGT]i?B)(?: needed| required)?\)?\.?$",
@@ -135,6 +157,13 @@ _BREAK = re.compile(
 )
 _LEAD_IN = re.compile(r"^skip(?:ping|ped)?(?: this| the)?(?: tests?)?(?:, | as )", re.IGNORECASE)
 _REMARK = re.compile(rf"{_OBSERVED}|{_ADVICE}|this (?:\w+ )?(?:has|is)\b|only \d+ (?:found|available)", re.IGNORECASE)
+
+_ELABORATION = re.compile(
+    r"(?:for|to|because|since|as|e\.g\.?,?|used (?:by|for|in)|needed (?:by|for)) |[\w/-]*#\d+$"
+    r"|.*\b(?:uses|calls|relies on|exercises|launches|(?:is|are) (?:written|implemented) in)\b",
+    re.IGNORECASE,
+)
+"""After a cause, it tells why that matters, and is no second cause."""
 
 
 def normalise(text: str) -> str:
@@ -212,7 +241,7 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
             continue
         clause = Clause.of(text)
         claim = read_clause(clause)
-        if describe(claim):
+        if describe(claim) and not (on_a_platform and link == ":" and not is_fully_read(claim)):
             on_a_platform = is_fully_read(claim) and _is_a_platform(claim, clause)
             explains = (on_a_platform and link == ":") or _explains(link, clause.text, heading)
             causes += [claim] if causes or explains else [claim, UNREAD]
@@ -220,6 +249,8 @@ def _join(clauses: list[tuple[str, str]]) -> Claim:
             causes.append(irrefutable(_restatement(clause)))  # "Requires TMA (Hopper+)"
         elif not causes:
             heading += f" {clause.text}"
+        elif _ELABORATION.match(text) and not clause.terms and not re.search(COMPLAINT, clause.text):
+            continue
         elif not link.startswith(("because", "since", "due")) and not (on_a_platform and link in {":", "(", "-"}):
             causes.append(_restatement(clause))
     return any_of(causes or [UNREAD])

@@ -14,7 +14,8 @@ from orchestrator.audit.claims.bounds import (
     written_operator,
     written_version,
 )
-from orchestrator.audit.claims.logic import REAL_GPU, Condition, Reading, Sort, Term, Wording
+from orchestrator.audit.claims.kinds.gpu_count import A_GPU
+from orchestrator.audit.claims.logic import REAL_GPU, Condition, Reading, Sort, Term, Wording, all_of
 from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
@@ -87,6 +88,10 @@ def _read_toolkit(match: re.Match[str]) -> Term:
     return version_term(subject, written_operator(match), version, source, simulated=True, open_ended=len(version) > 1)
 
 
+def _read_both(match: re.Match[str]) -> Term:
+    return version_term("CUDA", written_operator(match), cuda_version(match), _any_cuda, simulated=True)
+
+
 def _from_conda(facts: Facts) -> list[Reading]:
     routes = {name: (library or {}).get("found_via") for name, library in (facts.get("libraries") or {}).items()}
     return [Reading(route == "conda", f"{name} was found via {route}") for name, route in routes.items() if route]
@@ -105,6 +110,7 @@ _SUBJECT = r"(?:cuda[ _-]?(?:toolkit|runtime)|cuda|ctk|toolkit)"
 
 TOOLKIT_WORDINGS = (
     Wording(rf"{BEFORE}{_SUBJECT}{BETWEEN}{NUMBER}{AFTER}(?: (?:toolkit|runtime|bindings))?", _read_toolkit),
+    Wording(rf"cuda{BETWEEN}{NUMBER}{AFTER} (?:toolkit and driver|driver and toolkit)", _read_both),
     Wording(r"conda(?:[ -]installed)? (?:cuda ?)?toolkit", lambda _: Term(Sort.THING, _CONDA)),
     Wording(r"cuda[ -]?toolkit", lambda _: Term(Sort.THING, _TOOLKIT)),
 )
@@ -132,20 +138,24 @@ def _observe_library(name: str, bound: Bound | None, facts: Facts) -> list[Readi
     return [Reading(True, " ".join(filter(None, [name, library.get("version"), "was found", route])))]
 
 
+def _library(name: str) -> Condition:
+    return Condition(name, f"{name} is present", f"{name} is missing", partial(_observe_library, name, None), True)
+
+
 def _read_library(match: re.Match[str]) -> Term:
     name = LIBRARIES[match["name"].lower()]
     if not match["number"]:
-        present = Condition(
-            name, f"{name} is present", f"{name} is missing", partial(_observe_library, name, None), True
-        )
-        return Term(Sort.THING, present)
+        return Term(Sort.THING, _library(name))
     version, source = written_version(match), partial(_observe_library, name)
     return version_term(name, written_operator(match), version, source, simulated=True, open_ended=len(version) > 1)
 
 
-_NAME = rf"(?:lib)?(?P<name>{'|'.join(LIBRARIES)})(?:\.so|\.dll)?(?: (?:shared |dynamic )?lib(?:rary)?)?"
+_NAME = rf"(?:lib)?(?P<name>{'|'.join(LIBRARIES)})(?:\.so|\.dll)?(?: (?:shared |dynamic )?lib(?:rary)?| backend)?"
 
-LIBRARY_WORDINGS = (Wording(rf"{BEFORE}{_NAME}(?:{BETWEEN}{NUMBER}{AFTER})?", _read_library),)
+LIBRARY_WORDINGS = (
+    Wording(rf"{BEFORE}{_NAME}(?:{BETWEEN}{NUMBER}{AFTER})?", _read_library),
+    Wording(r"cuda runtime", lambda _: Term(Sort.THING, all_of([_library("cudart"), A_GPU]))),
+)
 
 
 def _observe_simulator(facts: Facts) -> list[Reading]:

@@ -61,7 +61,13 @@ def _observe_variety(facts: Facts) -> list[Reading]:
     return [Reading(len(capabilities) > 1, f"the GPUs have compute capability {', '.join(sorted(capabilities))}")]
 
 
+def _observe_parity(facts: Facts) -> list[Reading]:
+    gpus = facts.get("gpus")
+    return [] if gpus is None else [Reading(len(gpus) % 2 == 0, _counted(len(gpus)))]
+
+
 A_GPU = _at_least(1)
+_EVEN = Condition("an even number of GPUs", "the GPUs pair up", "the GPUs don't pair up", _observe_parity, True)
 _VARIETY = Condition(
     "GPUs of two compute capabilities",
     "the GPUs differ in compute capability",
@@ -75,13 +81,16 @@ _PEER_ACCESS = Condition(
 
 _COUNT = rf"(?P<count>\d{{1,4}}|{'|'.join(NUMBERS)})"
 _QUALITY = (
-    r"(?:(?:visible|available|local|physical|real|actual|hardware|distinct|nvidia|cuda"
-    r"|(?:cuda|gpu)[- ](?:capable|enabled)) ){0,3}"
+    r"(?:(?:visible|available|local|physical|real|actual|hardware|distinct|nvidia|cuda|global|total"
+    r"|(?:cuda|gpu)[- ](?:capable|enabled|compatible)) ){0,3}"
 )
 _GPUS = rf"{_QUALITY}(?:gpu devices?|gpus?|devices?|accelerators?(?: environments?| devices?)?|graphics cards?)"
 _NUMBER_OF_GPUS = r"(?:(?:torch\.cuda\.)?(?:cuda )?(?:gpu|device)[ _]count(?:\(\))?|(?:number of |n_?|num_)gpus)"
 _GENERATIONS = "|".join([*TABLES["architectures"], *TABLES["models"], r"sm_?\d+"])
-_SETTING = r"(?: (?:hardware|hw|support|environments?|platforms?|machines?|systems?))?"
+_SETTING = (
+    r"(?:[ -](?:capable|enabled|compatible))?(?: (?:hardware|hw|support|environments?|platforms?|machines?|systems?"
+    r"|hosts?|nodes?))?"
+)
 _MACHINE = r"(?: (?:system|machine|setup|environment|node|host|configuration|support)s?)?"
 _NOT_THE_SUBJECT = r"(?! (?:does|do|supports?|lacks?|has)\b)"
 # "Missing device" and "no devices to compare" can be about a fixture, a parameter or a tensor's attribute.
@@ -90,8 +99,16 @@ _NOT_A_BARE_DEVICE = r"(?!devices?(?:$| (?:to|for|in|(?:is |are )?(?:not (?:set|
 WORDINGS = (
     Wording(rf"only (?:one|1|a single) {_GPUS}", lambda _: Term(Sort.OLDER, _compared("<", 2))),
     Wording(rf"{BEFORE}{_COUNT}{AFTER}x? {_GPUS}", _by_number),
-    # The count alone, in "two Hopper GPUs".
+    Wording(rf"{BEFORE}{_COUNT}-gpu{_MACHINE}", _by_number),
+    # The count alone, in "two Hopper GPUs" and "2x H100".
     Wording(rf"{BEFORE}{_COUNT}{AFTER}x?(?= (?:{_GENERATIONS})\+? (?:gpu|device)s)", _before_a_generation),
+    Wording(rf"{BEFORE}{_COUNT}{AFTER}x(?= (?:{_GENERATIONS}))", _before_a_generation),
+    Wording(rf"even number of {_GPUS}", lambda _: Term(Sort.POINT, all_of([_at_least(2), _EVEN]))),
+    # Not a bare "CPU", which is mostly a test's parameter.
+    Wording(
+        r"cpu accelerators?|cpu-only (?:system|machine|host|runner|node)s?",
+        lambda _: Term(Sort.PLATFORM, negate(A_GPU)),
+    ),
     Wording(rf"{_NUMBER_OF_GPUS}(?: is)? (?P<between>{OPERATOR}) {_COUNT}", _by_number),
     Wording(
         rf"(?:not enough|too few|insufficient)(?: number of)? {_QUALITY}(?:gpus|devices)(?: available| found)?$",

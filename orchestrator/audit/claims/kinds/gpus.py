@@ -47,7 +47,14 @@ def _term(operator: str | None, version: Version) -> Term:
     term = version_term(
         "compute capability", operator, version, _observe_capability, simulated=True, open_ended=open_ended
     )
-    return replace(term, generation=True)
+    return replace(term, generation=True, kin=None if operator else _kin(version))
+
+
+def _kin(version: Version) -> Claim | None:
+    """A fault of an old GPU may be that of older ones, and of a new GPU that of newer ones. Hopper's may be either."""
+    if version < FIRST_WITH_OWN_FEATURES:
+        return _term("<", (version[0] + 1, 0)).required
+    return _term(">=", (version[0], 0)).required if version[0] > FIRST_WITH_OWN_FEATURES[0] else None
 
 
 def _by_number(match: re.Match[str]) -> Term:
@@ -57,7 +64,7 @@ def _by_number(match: re.Match[str]) -> Term:
     elif len(version) == 1 and operator in {">=", "<", None}:
         version = (version[0], 0)
     if match["variant"] and not operator:
-        return _term("==", version if match["variant"].lower() == "a" else version[:1])
+        return replace(_term("==", version if match["variant"].lower() == "a" else version[:1]), kin=_kin(version))
     return _term(operator, version)
 
 
@@ -91,15 +98,16 @@ def _by_model(match: re.Match[str]) -> Term:
 
     met, unmet = f"the GPU's model is {model}", f"the GPU's model is not {model}"
     least = Condition(f"GPU model {model}", met, unmet, partial(each_gpu, observe=observe), True)
-    return Term(Sort.POINT, least, replace(least, observe=partial(each_gpu, observe=observe_exactly)), generation=True)
+    exactly = replace(least, observe=partial(each_gpu, observe=observe_exactly))
+    return Term(Sort.POINT, least, exactly, generation=True, kin=_kin(MODELS[model]))
 
 
 _MAKER = r"(?:(?:nvidia|cuda|gpu|device|major) ){0,2}"
-_SUBJECT = r"(?:(?:compute[ _-])?capabilit(?:y|ies)(?: major)?|cc|sm|compute|arch(?:itectures?)?)"
+_SUBJECT = r"(?:(?:compute[ _-]|sm )?capabilit(?:y|ies)(?: major)?|cc|sm(?: arch)?|compute|arch(?:itectures?)?)"
 _OWNER = rf"(?:(?:{_SUBJECT}|gpus?|devices?)(?: is)? )?"
 _NOUNS = (
     r"(?:[ -](?:class|family|series|generation|arch|architectures?|gpus?|devices?|hardware|cards?"
-    r"|compute capability|support)){0,2}"
+    r"|compute capability|support|capable|compatible|based|machines?|hosts?|systems?|nodes?|platforms?)){0,3}"
 )
 _END = rf"{_NOUNS}{AFTER}{_NOUNS}"
 

@@ -50,7 +50,9 @@ def _observe(name: str, certain: bool, bound: Bound | None, facts: Facts) -> lis
         return [Reading(True, f"{key} {version} is installed") for key, version in found.items()]
     if not certain or (distribution(name) not in WELL_KNOWN and _may_be_provided(name, packages)):
         return []
-    return [Reading(False, f"{name} is not among the installed packages")]
+    absent = Reading(False, f"{name} is not among the installed packages")
+    # That confirms "requires X 2.0", but doesn't refute "X is older than 2.0".
+    return [absent, Reading(None)] if bound else [absent]
 
 
 def _may_be_provided(name: str, packages: dict[str, str]) -> bool:
@@ -96,8 +98,13 @@ def _read(match: re.Match[str], *, certain: bool = True, name: str | None = None
 
 
 def _observe_cuda_build(facts: Facts) -> list[Reading]:
-    version = (facts.get("packages") or {}).get("torch") or ""
-    return [Reading("+cu" in version, f"torch is {version}")] if re.search(r"\+(?:cu|cpu|rocm|xpu)", version) else []
+    packages = facts.get("packages") or {}
+    version = packages.get("torch") or ""
+    if re.search(r"\+(?:cu|cpu|rocm|xpu)", version):
+        return [Reading("+cu" in version, f"torch is {version}")]
+    # PyPI's build for CUDA has no such tag, and brings these wheels.
+    is_from_pypi = version and {"nvidia-cudnn", "nvidia-nccl"} <= set(map(distribution, packages))
+    return [Reading(True, f"torch {version} is installed with NVIDIA's wheels")] if is_from_pypi else []
 
 
 _CUDA_BUILD = Condition(

@@ -60,6 +60,17 @@ def _processor(match: re.Match[str]) -> Term:
     return Term(Sort.PLATFORM, Condition(f"a host with {name}", met, unmet, observe, avoided=f"a host without {name}"))
 
 
+def _board(name: str, board: dict[str, str]) -> Wording:
+    def observe(facts: Facts) -> list[Reading]:
+        actual = _named(PROCESSORS, facts.get("arch") or "")
+        return [Reading(False, f"the processor is {actual}")] if actual not in {None, board["processor"]} else []
+
+    condition = Condition(name, f"this is {name}", f"this is not {name}", observe, avoided=f"a host other than {name}")
+    return Wording(
+        rf"(?:{board['pattern']})(?: (?:device|board|platform)s?)?", lambda _: Term(Sort.PLATFORM, condition)
+    )
+
+
 def _python_version(bound: Bound, facts: Facts) -> list[Reading]:
     return [bound.check("Python is", facts.get("python"))]
 
@@ -76,6 +87,7 @@ _NOUN = r"(?: (?:os|platform|system|host|machine|architecture|cpu|processor|ci)s
 PLATFORM_WORDINGS = (
     Wording(rf"{_NOT_A_WINDOW}{_SYSTEM}(?:(?:/|, |,? and |,? or ){_SYSTEM})*{_NOUN}", _systems),
     Wording(rf"(?P<name>{'|'.join(PROCESSORS.values())}){_NOUN}", _processor),
+    *(_board(name, board) for name, board in TABLES["boards"].items()),
     Wording(rf"{BEFORE}c?python{BETWEEN}{NUMBER}{AFTER}", _python),
 )
 

@@ -8,8 +8,11 @@ from orchestrator.audit.claims.logic import Condition, Reading, Sort, Term, Word
 from orchestrator.audit.claims.vocabulary import TABLES
 from orchestrator.model.facts import Facts
 
-_NOUN = r"(?: (?:gpu|device|platform|backend|build|hardware|accelerator|system|environment|runtime|stack|ci)s?)?"
-_VERSION = rf"(?:(?: version)?(?: (?:{OPERATOR}))? ?v?\d+(?:\.[\dx]+)*[+≤]?)?"
+_NOUN = (
+    r"(?: (?:gpu|device|platform|backend|build|hardware|accelerator|system|environment|runtime|stack|ci|machine|host"
+    r"|node|runner|target|arch|architecture)s?){0,2}"
+)
+_VERSION = rf"(?:(?: version| generations?)?(?: (?:{OPERATOR}))? ?v?\d+(?:\.[\dx]+)*[epx]?[+≤]?)?"
 
 
 def _wording(name: str, vendor: dict[str, Any]) -> Wording:
