@@ -259,6 +259,7 @@ NOT_CONTRADICTED = """
     nvcc does not support SM120
     SM100 is not supported
     OOM on B200
+    torch.float8_e5m2 is unavailable
     not supported on CPU
     ROCm init failed
     skipping ROCm tests

@@ -205,7 +205,8 @@ def _implied(feature: str, entry: dict[str, Any]) -> Wording:
     hardware = (
         r"[ -](?:capable|enabled|support(?:ing)?|capability|accelerator|hardware|gpus?|devices?|tensor cores?|compute)"
     )
-    name = rf"(?:torch\.)?(?:{entry['pattern']})(?: (?:data ?type|dtype|instruction)s?)?"
+    # Not `torch.float8_e4m3fn`, which is missing where PyTorch is old.
+    name = rf"(?:{entry['pattern']})(?: (?:data ?type|dtype|instruction)s?)?"
     return Wording(
         rf"(?P<in_hardware>(?:native|hardware|hw|cuda|gpu) (?:support for )?)?{name}(?P<hardware>{hardware}){{0,3}}",
         read,
