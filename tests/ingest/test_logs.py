@@ -137,9 +137,23 @@ def test_skipped_modules_that_the_log_does_not_name_are_counted(tmp_path, args, 
     assert [f"skipped {unnamed} module" in note for note in account.notes] == [True] * bool(unnamed)
 
 
-def test_a_skip_that_another_session_of_the_log_hides_is_noted(serial_run, tmp_path):
-    log = (serial_run / "report.log").read_text()
-    swapped = re.sub(r"::test_(pass|skip) ", lambda it: f"::test_{'skip' if it[1] == 'pass' else 'pass'} ", log)
-    (tmp_path / "twice.log").write_text(log + swapped)
-    (note,) = read_reports(tmp_path / "twice.log").account.notes
-    assert "skipped in another, such as tests/test_mixed.py::test_pass;" in note
+def session(**words):
+    counts = ", ".join(f"{count} {word.lower()}" for word, count in Counter(words.values()).items())
+    lines = "".join(f"test_a.py::test_{name} {word}\n" for name, word in words.items())
+    return f"=== test session starts ===\ncollected {len(words)} items\n\n{lines}\n=== {counts} in 0.1s ===\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "is_repeat"),
+    [
+        ({"a": "PASSED", "b": "PASSED"}, {"a": "SKIPPED", "b": "PASSED"}, True),
+        ({"a": "PASSED", "b": "PASSED"}, {"a": "SKIPPED", "b": "SKIPPED"}, True),
+        ({"a": "SKIPPED", "b": "PASSED"}, {"a": "PASSED", "b": "PASSED"}, True),
+        ({"a": "PASSED", "b": "SKIPPED"}, {"a": "SKIPPED", "b": "PASSED"}, False),
+    ],
+)
+def test_a_pass_hides_another_sessions_skip_only_among_shards(tmp_path, first, second, is_repeat):
+    (tmp_path / "twice.log").write_text(session(**first) + session(**second))
+    account = read_reports(tmp_path / "twice.log").account
+    assert (len(account.problems), len(account.notes)) == ((1, 0) if is_repeat else (0, 1))
+    assert "skipped in another, such as test_a.py::test_a;" in (account.problems + account.notes)[0]

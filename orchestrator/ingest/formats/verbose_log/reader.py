@@ -15,8 +15,8 @@ from orchestrator.ingest.formats.verbose_log.skips import skip_results, whole_re
 from orchestrator.ingest.merge import hidden_skip_notes, merge_results
 from orchestrator.ingest.text import NotAReport
 from orchestrator.model.errors import BadInput
-from orchestrator.model.results import FAILING, PASSING, Account, Outcome, Result
-from pytest_cuda_farm.nodeids import file_of
+from orchestrator.model.results import EXECUTED, FAILING, PASSING, Account, Outcome, Result
+from pytest_cuda_farm.nodeids import collectors_over, file_of
 
 _TITLE_PREFIX = re.compile(r"(?:ERROR|XFAIL) at (?:setup|call|teardown) of ")
 _SUBTEST_TITLE = re.compile(r" [(\[]")
@@ -188,7 +188,8 @@ def recognises(text: str) -> bool:
 def read(text: str) -> Account:
     results: list[Result] = []
     problems: list[str] = []
-    verbose = unnamed = unnamed_modules = 0
+    unnamed = unnamed_modules = 0
+    verbose: list[list[Result]] = []
     for session in sessions(text):
         progress = read_progress(session.sections[PROGRESS])
         if session.counts is None and progress.started:
@@ -199,8 +200,8 @@ def read(text: str) -> Account:
         if session.counts is None or (not progress.started and _ran_tests(session, session.counts, progress)):
             unnamed += 1
         elif not any("collected" in word for word in session.counts):  # --collect-only
-            verbose += 1
             found = SessionReader(session, progress).results()
+            verbose.append(found)
             problems.extend(_problems(session, session.counts, progress, found))
             unnamed_modules += _unnamed_skips(session.counts, progress, found)
             results.extend(found + _in_flight(progress, found))
@@ -208,14 +209,41 @@ def read(text: str) -> Account:
         raise NotAReport(f"{_NOT_VERBOSE}; if it did run with -v, the log is cut short")
     if unnamed:
         problems.append(f"The log holds {unnamed} more pytest session(s), cut short or without -v.")
-    skipped = {result.id for result in results if result.outcome is Outcome.SKIPPED}
-    notes = hidden_skip_notes(skipped & {result.id for result in results if result.outcome in PASSING})
+    hidden = _hidden_skips(results) if len(verbose) > 1 else set()
+    notes = hidden_skip_notes(hidden)
+    if repeated := hidden and _skips_in_repeats(verbose, hidden):
+        problems.append(
+            f"The log's pytest sessions repeat each other, and {len(repeated):,} test(s) or module(s) ran in one and "
+            f"were skipped in another, such as {min(repeated):.200}; import each under its own --env or --label."
+        )
+        notes = []
     if unnamed_modules:
         notes.append(
             f"pytest skipped {unnamed_modules:,} module(s) in collection that the log doesn't name; "
             "run it with -rs --no-fold-skipped, or import its JUnit XML."
         )
     return Account(merge_results(results, ()), problems, notes=notes)
+
+
+def _hidden_skips(results: list[Result]) -> set[str]:
+    """The tests and modules that were skipped, and also ran."""
+    ran = {result.id for result in results if result.outcome in PASSING}
+    holders = {holder for function in {test.partition("[")[0] for test in ran} for holder in collectors_over(function)}
+    return {result.id for result in results if result.outcome is Outcome.SKIPPED} & (ran | holders)
+
+
+def _skips_in_repeats(sessions: list[list[Result]], hidden: set[str]) -> set[str]:
+    """Shards may skip each other's tests, but then each runs tests that no other does, and only those."""
+    failed = {result.id for found in sessions for result in found if result.outcome in FAILING}
+    ran = [{result.id for result in found if result.outcome in PASSING} - failed for found in sessions]
+    times = Counter(test for tests in ran for test in tests)
+    return {
+        result.id
+        for found, its_own in zip(sessions, ran, strict=True)
+        if any(times[test] > 1 for test in its_own) or not any(it.outcome in EXECUTED for it in found)
+        for result in found
+        if result.outcome is Outcome.SKIPPED and result.id in hidden and result.id not in failed
+    }
 
 
 def _unnamed_skips(counts: dict[str, int], progress: Progress, results: list[Result]) -> int:
