@@ -83,9 +83,11 @@ def import_a_report(
     branch: Annotated[str | None, Form()] = None,
     partial: Annotated[bool, Form()] = False,
     time: Annotated[datetime | None, Form()] = None,
+    commit: Annotated[str | None, Form()] = None,
+    url: Annotated[str | None, Form()] = None,
 ) -> ImportDocument:
     """Store a report, as `farm import` does. Answers with the run."""
-    to = Destination(suite, env, label, branch, partial, time and time.replace(tzinfo=time.tzinfo or UTC))
+    to = Destination(suite, env, label, branch, partial, time and time.replace(tzinfo=time.tzinfo or UTC), commit, url)
     with _upload_lock, tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         facts_file = _saved(facts, folder / "facts") if facts else None

@@ -6,17 +6,18 @@ from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import Difference
 from orchestrator.model.job import Lock
+from orchestrator.model.origins import NO_ORIGIN, Origin, same_commit
 
 PACKAGES = "packages."
 _PLAIN = ("os", "wsl", "arch", "python", "simulator", "driver", "driver_cuda")
 # Lists that are complete, so that a name missing from one is absent and not unknown.
 _COMPLETE = (PACKAGES, "conda.")
-_FIRST = ("revision", "source", "driver", "env.", PACKAGES)
+_FIRST = ("revision", "source", "uncommitted_changes", "driver", "env.", PACKAGES)
 _DIGEST_SHOWN = 12
 
 
-def flatten(facts: Facts, lock: Lock | None = None) -> FlatFacts:
-    named = [*(_of_lock(lock, facts) if lock else ()), *_of_probe(facts)]
+def flatten(facts: Facts, lock: Lock | None = None, origin: Origin = NO_ORIGIN) -> FlatFacts:
+    named = [*(_of_lock(lock, facts) if lock else _of_import(origin)), *_of_probe(facts)]
     return {name: _text(value) for name, value in named}
 
 
@@ -29,6 +30,8 @@ def differences(before: FlatFacts, after: FlatFacts) -> tuple[Difference, ...]:
     """Of what both know, the likeliest causes first."""
     names = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
     names = {name for name in names if is_known(name, before) and is_known(name, after)}
+    if "revision" in names and same_commit(before["revision"] or "", after["revision"] or ""):
+        names.discard("revision")
     if "revision" in names:
         names.discard("source")
     ordered = sorted(names, key=lambda name: ([not name.startswith(first) for first in _FIRST], name))
@@ -61,6 +64,12 @@ def _of_lock(lock: Lock, facts: Facts) -> Iterator[tuple[str, object]]:
         yield "source", lock.source.digest[:_DIGEST_SHOWN]
     if lock.source and lock.source.revision:
         yield "revision", lock.source.revision
+
+
+def _of_import(origin: Origin) -> Iterator[tuple[str, object]]:
+    if origin.commit:
+        yield "revision", origin.commit
+        yield "uncommitted_changes", origin.dirty
 
 
 def _text(value: object) -> str | None:

@@ -6,7 +6,7 @@ import json
 import math
 import zlib
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -15,17 +15,24 @@ from typing import Any, cast
 from pydantic import TypeAdapter
 
 from orchestrator.ingest.text import storable
+from orchestrator.model.baselines import Definitions
 from orchestrator.model.facts import Facts
+from orchestrator.model.job import Checkout
+from orchestrator.model.origins import Origin, Tested
 from orchestrator.model.results import Account, Cause, Outcome, Result
 from pytest_cuda_farm.journal import (
     JOURNAL_FORMAT,
     JOURNAL_RECORDS,
+    CheckoutRecord,
     CollectedRecord,
+    DefinitionsRecord,
     EndRecord,
     FactsRecord,
     HeaderRecord,
+    HistoryRecord,
     LogRecord,
     NoteRecord,
+    OriginRecord,
     OutlineRecord,
     ProblemRecord,
     Record,
@@ -42,6 +49,11 @@ _BY_KIND = {record.kind: record for record in JOURNAL_RECORDS}
 @cache
 def _shape(kind: str) -> TypeAdapter[Record]:
     return TypeAdapter(_BY_KIND[kind])
+
+
+@cache
+def _definitions_shape() -> TypeAdapter[Definitions]:
+    return TypeAdapter(Definitions)
 
 
 def _parse(line: bytes) -> Record | None:
@@ -95,6 +107,7 @@ class JournalReader:
         self._outlines: dict[str, Outline] = {}
         self._problems: list[str] = []
         self._facts: dict[str, Any] = {}
+        self._tested = Tested()
         self._log: list[str] = []
         self._foreign = ""
         self._reports: dict[int, list[bytes]] = defaultdict(list)
@@ -128,7 +141,9 @@ class JournalReader:
         results = list((not_run | self._results).values())
         problems = self._all_problems(len(results) - len(self._results))
         return Journal(
-            account=Account(results, problems, self._started_at, outlines=list(self._outlines.values())),
+            account=Account(
+                results, problems, self._started_at, outlines=list(self._outlines.values()), tested=self._tested
+            ),
             facts=cast(Facts, self._facts),
             log="".join(self._log),
             reports=[report for chunks in self._reports.values() if (report := _unpack(chunks))],
@@ -172,6 +187,7 @@ class JournalReader:
             record = _parse(marker + rest)
             self._take_outcomes(record)
             self._take_context(record)
+            self._take_source(record)
         except (ValueError, TypeError, LookupError, OverflowError, OSError, RecursionError):
             self._log.append(storable(line.decode(errors="replace")))
             return
@@ -215,6 +231,17 @@ class JournalReader:
                 self._reports[record.round].append(binascii.a2b_base64(record.data))
             case EndRecord():
                 self._stopped = record.stopped
+
+    def _take_source(self, record: Record | None) -> None:
+        match record:
+            case OriginRecord():
+                self._tested = replace(self._tested, origin=Origin(**vars(record)))
+            case CheckoutRecord():
+                self._tested = replace(self._tested, checkout=Checkout(**vars(record)))
+            case HistoryRecord():
+                self._tested = replace(self._tested, commits=record.commits, codeowners=record.codeowners)
+            case DefinitionsRecord():
+                self._tested = replace(self._tested, definitions=_definitions_shape().validate_python(record.files))
 
 
 def _unpack(chunks: list[bytes]) -> bytes | None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, reduce
 from itertools import chain
 from pathlib import Path
 from typing import cast
@@ -22,6 +22,7 @@ from orchestrator.ingest.text import FACTS_BYTES, MIB, NotAReport, decode, parse
 from orchestrator.model.environment import environment_from_facts
 from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
+from orchestrator.model.origins import Tested
 from orchestrator.model.results import Account, Outcome, Result
 
 _FORMAT = 1
@@ -135,8 +136,10 @@ def _read(path: Path) -> Imported:
         raise BadInput("holds no pytest JSON report, JUnit XML or pytest -v log; write one with pytest --junitxml=FILE")
     # A facts file wins: `farm probe` brings the libraries that the plugin may have lacked.
     agreed = common_facts(facts or own_facts)
+    tested = reduce(Tested.joined, (account.tested for _, account in accounts))
     notes = check_shards((), shards.values()) if len(shards) > 1 else []
-    return Imported(_combine(accounts, notes), reports, agreed, [shards[report.content] for report in reports])
+    account = replace(_combine(accounts, notes), tested=tested)
+    return Imported(account, reports, agreed, [shards[report.content] for report in reports])
 
 
 def stored_shards(contents: Iterable[bytes]) -> Iterator[Shard]:

@@ -9,8 +9,9 @@ from pydantic import Field, JsonValue, model_validator
 from orchestrator.model.environment import ANY_GPU, Environment
 from orchestrator.model.suite import Suite
 from orchestrator.model.value import Value
+from pytest_cuda_farm.source import git
 
-COMMIT_LENGTH = 12
+COMMIT_LENGTH = git.COMMIT_LENGTH
 
 
 class Checkout(Value):
@@ -24,6 +25,10 @@ class Checkout(Value):
     """Tracked and not deleted, yet not there: empty submodules, what a sparse checkout omits, and dangling links."""
     root: Path | None = None
     """The user's folder, of which the source is a copy."""
+    dirty: bool = False
+    repository: str | None = None
+    folder: str | None = None
+    """These three are as in an `Origin`."""
 
 
 class Source(Value):

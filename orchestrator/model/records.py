@@ -8,6 +8,7 @@ from typing import Literal
 
 from orchestrator.model.environment import Environment
 from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.origins import NO_ORIGIN, Origin
 from orchestrator.model.results import Outcome
 
 MAIN = "main"
@@ -58,6 +59,7 @@ class Job:
     notes: list[str]
     seconds: float
     keyed_as: str | None = None
+    origin: Origin = NO_ORIGIN
 
     @property
     def key_name(self) -> str:
@@ -68,6 +70,11 @@ class Job:
 def total_counts(jobs: Sequence[Job]) -> dict[Outcome, int]:
     totals = {outcome: sum(job.counts.get(outcome, 0) for job in jobs) for outcome in Outcome}
     return {outcome: count for outcome, count in totals.items() if count}
+
+
+def tested_commits(jobs: Sequence[Job]) -> list[Origin]:
+    """One origin for each commit. A run has several where its suites come from different repositories or releases."""
+    return list({job.origin.title: job.origin for job in reversed(jobs) if job.origin.commit}.values())[::-1]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from orchestrator.model.facts import Facts
+from orchestrator.model.origins import Tested
 from pytest_cuda_farm.outline import Outline, Work
 
 
@@ -71,6 +72,7 @@ class Account:
     outlines: list[Outline] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What a reader should know of an import, although it leaves the account full."""
+    tested: Tested = field(default_factory=Tested)
 
 
 def count_outcomes(results: Iterable[Result]) -> dict[Outcome, int]:

@@ -11,16 +11,19 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import NotFound
 from orchestrator.model.facts import Facts
-from orchestrator.model.job import JobSpec, Lock, Status
+from orchestrator.model.job import Checkout, JobSpec, Lock, Status
+from orchestrator.model.origins import NO_ORIGIN, Origin
 from orchestrator.model.records import Job, Run, RunKind
 from orchestrator.model.results import Outcome
-from orchestrator.store.schema import jobs, series
+from orchestrator.store.origins import put_origin, reported_checkout
+from orchestrator.store.schema import jobs, origins, series
 
 SELECT_JOBS = select(
     *jobs.c["id", "run_id", "series_id"],
     type_coerce(jobs.c.environment, Text),
     *jobs.c["status", "detail", "partial", "counts", "collected", "notes", "seconds"],
     *series.c["suite", "keyed_as"],
+    select(origins.c.record).where(origins.c.job_id == jobs.c.id).correlate(jobs).scalar_subquery(),
 ).join_from(jobs, series)
 
 
@@ -88,6 +91,8 @@ def set_environment(connection: Connection, job_id: int, environment: Environmen
 
 def set_lock(connection: Connection, job_id: int, lock: Lock) -> None:
     connection.execute(update(jobs).where(jobs.c.id == job_id).values(lock=lock.model_dump_json()))
+    if lock.source:
+        put_origin(connection, job_id, Origin.of_job(spec_of(connection, job_id), lock.source))
 
 
 def get_job(connection: Connection, job_id: int) -> Job:
@@ -118,6 +123,11 @@ def lock_of(connection: Connection, job_id: int) -> Lock | None:
     return Lock.model_validate_json(stored) if stored else None
 
 
+def checkout_of(connection: Connection, job_id: int) -> Checkout:
+    lock = lock_of(connection, job_id)
+    return (lock.source and lock.source.checkout if lock else reported_checkout(connection, job_id)) or Checkout()
+
+
 def spec_of(connection: Connection, job_id: int) -> JobSpec | None:
     """None for an import."""
     stored = _column(connection, jobs.c.spec, job_id)
@@ -125,7 +135,8 @@ def spec_of(connection: Connection, job_id: int) -> JobSpec | None:
 
 
 def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
-    number, run_id, series_id, axes, status, detail, partial, counts, collected, notes, seconds, suite, keyed_as = row
+    number, run_id, series_id, axes, status, detail, partial, counts, collected, notes, seconds, *rest = row
+    suite, keyed_as, origin = rest
     return Job(
         id=number,
         run_id=run_id,
@@ -140,6 +151,7 @@ def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
         notes=notes,
         seconds=seconds,
         keyed_as=keyed_as,
+        origin=_origin(origin) if origin else NO_ORIGIN,
     )
 
 
@@ -147,6 +159,11 @@ def job_from_row(row: Row[*tuple[Any, ...]]) -> Job:
 def _environment(stored: str) -> Environment:
     """Shared, because a list of all runs names each one thousands of times."""
     return Environment.model_validate_json(stored)
+
+
+@lru_cache(maxsize=1024)
+def _origin(stored: str) -> Origin:
+    return Origin.model_validate_json(stored)
 
 
 def _column(connection: Connection, column: ColumnElement[Any], job_id: int) -> Any:

@@ -11,12 +11,13 @@ from sqlalchemy import ColumnElement, Connection, Select, and_, exists, func, li
 from orchestrator.model.baselines import runs_named
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import ACTIVE, COMMIT_LENGTH, Status
+from orchestrator.model.origins import COMMIT_SHOWN
 from orchestrator.model.records import MAIN, Job, RunKind
 from orchestrator.model.results import Outcome
 from orchestrator.store.audits import audit_of, inheritance_of
 from orchestrator.store.jobs import SELECT_JOBS, job_from_row
 from orchestrator.store.runs import get_run
-from orchestrator.store.schema import among, audits, jobs, runs, series
+from orchestrator.store.schema import among, audits, jobs, origins, runs, series
 
 RUNS_SEARCHED_FOR_BRANCHES = 50
 JOBS_SEARCHED_FOR_FORK = 200
@@ -194,11 +195,17 @@ def predecessor(connection: Connection, series_id: int, branch: str, before: Run
 
 def last_at(connection: Connection, series_id: int, commits: Collection[str], before: RunRef) -> Job | None:
     """Of main's recent jobs that count as history, the last that ran one of these commits."""
-    revision = func.substr(func.json_extract(jobs.c.lock, "$.source.revision"), 1, COMMIT_LENGTH)
+    revision = func.substr(
+        select(origins.c.revision).where(origins.c.job_id == jobs.c.id).correlate(jobs).scalar_subquery(),
+        1,
+        COMMIT_LENGTH,
+    )
     recent = _line(series_id, MAIN).where(_place(before) > _PLACE).with_only_columns(jobs.c.id)
     query = _line(series_id, MAIN).join(audits, audits.c.job_id == jobs.c.id).where(audits.c.is_history)
     searched = jobs.c.id.in_(recent.limit(JOBS_SEARCHED_FOR_FORK).correlate(None))
-    return _first(connection, query.where(searched, among(revision, commits)))
+    # An import may have been given a shortened commit.
+    spellings = (commit[:length] for commit in commits for length in range(COMMIT_SHOWN, COMMIT_LENGTH + 1))
+    return _first(connection, query.where(searched, among(revision, spellings)))
 
 
 def silent_series(connection: Connection, run: RunRef, branch: str) -> list[tuple[Job, RunRef]]:

@@ -147,6 +147,41 @@ shards = Table(
     Column("durations", LargeBinary),
 )
 
+# Apart from its job, whose row ends in columns that are too long to read past.
+origins = Table(
+    "origins",
+    metadata,
+    part_of("job_id", "jobs", primary_key=True),
+    Column("revision", Text),
+    Column("record", Text, nullable=False),
+    Column("checkout", Text),
+)
+
+commits = Table(
+    "commits",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("has_files", Boolean, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+)
+
+codeowners = Table(
+    "codeowners",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),
+)
+
+# No key to a run: a finding can stay open for longer than its runs are kept.
+attachments = Table(
+    "attachments",
+    metadata,
+    Column("key", Text, primary_key=True),
+    Column("kind", Text, primary_key=True),
+    Column("branch", Text, primary_key=True),
+    Column("record", LargeBinary, nullable=False),
+)
+
 attempts = Table(
     "attempts",
     metadata,

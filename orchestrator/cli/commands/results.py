@@ -123,9 +123,15 @@ def import_(
     time: Annotated[
         str | None, typer.Option(metavar="ISO8601", help="When it ran, to file it among older runs. Default zone: UTC.")
     ] = None,
+    commit: Annotated[
+        str | None, typer.Option(metavar="SHA", help="The commit that was tested. Default: what the plugin found.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="The CI job's page. Default: what the plugin found.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    destination = Destination(suite, environment, label, branch, partial, _moment(time) if time else None)
+    destination = Destination(suite, environment, label, branch, partial, _moment(time) if time else None, commit, url)
     farm = farm_of(context)
     stored = import_report(farm, file, facts, destination)
     # The report is stored, so a bad suite file is for the command that reads the audit to complain of.
@@ -135,7 +141,8 @@ def import_(
         print_json(run_document(farm, stored.run))
         return
     verb = "Stored" if stored.changed else "Already stored"
-    say(f"{verb} in {stored.run.title}: {suite} in {environment}, {describe_counts(stored.job.counts) or 'no tests'}")
+    tested = f"{suite} in {environment}{stored.job.origin.title and f' at {stored.job.origin.title}'}"
+    say(f"{verb} in {stored.run.title}: {tested}, {describe_counts(stored.job.counts) or 'no tests'}")
     if stored.job.detail:
         say(styled(stored.job.status, "bold red"), f" {stored.job.detail}")
     for note in stored.job.notes:

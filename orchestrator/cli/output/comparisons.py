@@ -37,13 +37,16 @@ def print_history(history: History) -> None:
             str(seen.run.id),
             seen.run.label or "",
             seen.run.branch,
+            seen.job.origin.title,
             f"{seen.run.started_at.astimezone():%Y-%m-%d}",
             names[seen.job.environment.name],
             *_outcome_and_reason(seen, history),
         )
         for seen in history.sightings
     ]
-    print_table(["run", "label", "branch", "day", "environment", "outcome", "reason or work"], rows, right=["run"])
+    print_table(
+        ["run", "label", "branch", "commit", "day", "environment", "outcome", "reason or work"], rows, right=["run"]
+    )
 
 
 def _print_job_diff(diff: JobDiff, limit: int | None) -> None:

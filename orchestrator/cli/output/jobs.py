@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 
 from orchestrator.cli.output.terminal import Cell, counted, print_table, say, shortened, styled
 from orchestrator.cli.output.wording import known_failures
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import Status
-from orchestrator.model.records import Job, Run, overall_status, total_counts
+from orchestrator.model.records import Job, Run, overall_status, tested_commits, total_counts
 from orchestrator.model.results import FAILING, PASSING, Outcome, Result
 
 MAX_FAILURES_SHOWN = 10
@@ -48,6 +49,7 @@ def print_jobs(run: Run, jobs: Sequence[Job]) -> None:
     names = short_names([job.environment for job in jobs])
     outcomes = [o for o in Outcome if o in _ALWAYS_SHOWN or any(job.counts.get(o) for job in jobs)]
     say(styled(f"R{run.title[1:]}", "bold"), f" on {run.branch}, {_local_time(run)}")
+    _print_origins(jobs, names)
     rows = [
         [
             job.suite,
@@ -113,6 +115,7 @@ def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:
             str(run.id),
             run.label or "",
             run.branch,
+            _commits(jobs),
             _local_time(run),
             str(len(jobs)),
             styled(overall_status(jobs), STATUS_STYLES[overall_status(jobs)]),
@@ -120,7 +123,25 @@ def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:
         )
         for run, jobs in listed
     ]
-    print_table(["id", "label", "branch", "started", "jobs", "status", "tests"], rows, right=["id", "jobs"])
+    print_table(["id", "label", "branch", "commit", "started", "jobs", "status", "tests"], rows, right=["id", "jobs"])
+
+
+def _commits(jobs: Sequence[Job]) -> str:
+    titles = [origin.title for origin in tested_commits(jobs)]
+    return f"{len(titles)} commits" if len(titles) > 1 else "".join(titles)
+
+
+def _print_origins(jobs: Sequence[Job], names: Mapping[str, str]) -> None:
+    for label, text_of in (("commit", attrgetter("origin.description")), ("CI job", attrgetter("origin.url"))):
+        for text in filter(None, dict.fromkeys(map(text_of, jobs))):
+            alike = [job for job in jobs if text_of(job) == text]
+            say(styled(label, "dim"), f" {text}", "" if len(alike) == len(jobs) else f" for {_which(alike, names)}")
+
+
+def _which(jobs: Sequence[Job], names: Mapping[str, str]) -> str:
+    if len(jobs) > MAX_JOBS_NAMED:
+        return f"{counted(len(jobs), 'job')} of {', '.join(dict.fromkeys(job.suite for job in jobs))}"
+    return ", ".join(f"{job.suite} in {names[job.environment.name]}" for job in jobs)
 
 
 def _local_time(run: Run) -> str:
@@ -141,9 +162,6 @@ def _print_remarks(run: Run, jobs: Sequence[Job], names: Mapping[str, str]) -> N
     if details or notes:
         say()
     for (status, detail), alike in details.items():
-        which = ", ".join(f"{job.suite} in {names[job.environment.name]}" for job in alike)
-        if len(alike) > MAX_JOBS_NAMED:
-            which = f"{counted(len(alike), 'job')} of {', '.join(dict.fromkeys(job.suite for job in alike))}"
-        say(styled(status, STATUS_STYLES[status]), f" {which}: {detail}")
+        say(styled(status, STATUS_STYLES[status]), f" {_which(alike, names)}: {detail}")
     for note in notes:
         say(styled("note", "dim"), f" {note}")

@@ -20,6 +20,8 @@ from orchestrator.environments.tools import redact
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.job import Source
 from orchestrator.model.suite import SourceTable, Suite
+from pytest_cuda_farm.source.definitions import CLUTTER, MARKS_OF_CLUTTER
+from pytest_cuda_farm.source.git import is_dirty
 
 Files = dict[str, Path]
 """Where each file is now, by its path in the copy. An empty folder counts as a file."""
@@ -27,10 +29,6 @@ Files = dict[str, Path]
 MAX_FILES = 200_000
 MAX_BYTES = 4 * 2**30
 
-_CLUTTER = frozenset(
-    {".git", ".hg", ".svn", ".tox", ".nox", ".pixi", ".hypothesis", ".pytest_cache", "__pycache__", "node_modules"}
-)
-_MARKS_OF_CLUTTER = frozenset({"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG"})
 SUPPORT_FOLDER = ".farm-support"
 SOURCE_PLACEHOLDER = "{source}"
 
@@ -58,14 +56,14 @@ def list_files(folder: Path, home: Home) -> Files:
 
 def _walk(folder: Path, prefix: str, barred: frozenset[Path]) -> Iterator[tuple[str, Path]]:
     names = sorted(os.listdir(folder))
-    if prefix and _MARKS_OF_CLUTTER.intersection(names):
+    if prefix and MARKS_OF_CLUTTER.intersection(names):
         return
     if prefix and not names:
         yield prefix, folder
     barred |= {folder, *folder.parents}
     for name in names:
         path = Path(os.path.realpath(folder / name)) if (folder / name).is_symlink() else folder / name
-        if name in _CLUTTER or path in barred:
+        if name in CLUTTER or path in barred:
             continue
         if os.path.isdir(path):
             yield from _walk(path, f"{prefix}{name}/", barred)
@@ -192,12 +190,7 @@ def _is_tracked(folder: Path) -> bool:
 
 
 def is_experiment(folder: Path) -> bool:
-    """Of untracked files only Python ones count, so that a report saved in the checkout doesn't."""
-    if not _is_tracked(folder):
-        return False
-    if ask(folder, "status", "--porcelain", "--untracked-files=no"):
-        return True
-    return bool(ask(folder, "ls-files", "--others", "--exclude-standard", "*.py")) or not _on_default_branch(folder)
+    return _is_tracked(folder) and (is_dirty(folder) or not _on_default_branch(folder))
 
 
 def _on_default_branch(folder: Path) -> bool:

@@ -17,17 +17,19 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
 from orchestrator.model.job import ACTIVE, Checkout, JobSpec, Lock, Status
 from orchestrator.model.names import checked_label, checked_name
+from orchestrator.model.origins import NO_ORIGIN, Origin, Tested
 from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Cause, Result
 from orchestrator.model.value import FORMAT_VERSION, known_fields
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits, source_key
-from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST
-from orchestrator.store import attempts, audits, jobs, lineage, results, runs
+from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST, store_tested
+from orchestrator.store import attempts, audits, jobs, lineage, origins, results, runs
 from orchestrator.store.database import Connection
 from orchestrator.store.work import outlines_of, put_outlines
-from pytest_cuda_farm.journal import as_plain
+from pytest_cuda_farm.journal import LoggedCommit, as_plain
 from pytest_cuda_farm.outline import Outline
+from pytest_cuda_farm.source.git import COMMITS_RECORDED
 
 MANIFEST = "run.json"
 MAX_JOBS = 2000
@@ -73,6 +75,9 @@ class PackedJob(BaseModel):
     files: Annotated[list[PackedFile], Field(max_length=MAX_FILES)]
     results: list[Annotated[Result, BeforeValidator(_known_result)]]
     outlines: list[Outline] = []
+    origin: Origin = NO_ORIGIN
+    commits: Annotated[list[LoggedCommit], Field(max_length=COMMITS_RECORDED)] = []
+    codeowners: tuple[str, str] | None = None
 
 
 class Manifest(BaseModel):
@@ -117,7 +122,8 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         bundle.writestr(member, attempts.artifact_content(connection, artifact.id))
         files.append(PackedFile(member=member, kind=artifact.kind, name=artifact.name, attempt=artifact.attempt))
     spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
-    source = source_key(spec, lock)
+    origin = job.origin
+    source = source_key(spec, lock) or origin.definitions
     definitions = audits.definitions_of(connection, source) if source else None
     packed = PackedJob(
         **{
@@ -129,7 +135,10 @@ def _job(connection: Connection, job: Job, bundle: ZipFile) -> str:
         lock=lock,
         definitions=None,
         full_definitions=definitions,
-        checkout=lock.source.checkout if lock and lock.source else None,
+        checkout=lock.source.checkout if lock and lock.source else origins.reported_checkout(connection, job.id),
+        origin=origin,
+        commits=origins.ancestors(connection, origin.commit, COMMITS_RECORDED) if origin.commit else [],
+        codeowners=origins.codeowners_of(connection, origin.codeowners) if origin.codeowners else None,
         files=files,
         results=[],
         outlines=list(outlines_of(connection, job.id).values()),
@@ -228,7 +237,7 @@ def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -
             attempts.add_artifacts(connection, job.id, file.attempt, [content])
             has_new_files = True
     if not (is_new or has_new_files or _has_changed(connection, job, packed)):
-        return False
+        return _store_tested(connection, job.id, packed)
     results.put_results(connection, job, packed.results)
     put_outlines(connection, job.id, packed.outlines)
     told = packed.model_dump(include={"status", "detail", "partial", "notes", "seconds", "facts"})
@@ -239,7 +248,16 @@ def _store_job(connection: Connection, run: Run, bundle: _Bundle, member: str) -
         jobs.set_lock(connection, job.id, packed.lock.model_copy(update={"source": tested}))
     if (source := source_key(packed.spec, packed.lock)) and packed.definitions is not None:
         audits.put_definitions(connection, source, packed.full_definitions or packed.definitions)
+    _store_tested(connection, job.id, packed)
     return True
+
+
+def _store_tested(connection: Connection, job_id: int, packed: PackedJob) -> bool:
+    """The keys in an origin are made anew, from what has arrived."""
+    origin = packed.origin.model_copy(update={"definitions": None, "codeowners": None})
+    checkout, definitions = (None, None) if packed.lock else (packed.checkout, packed.full_definitions)
+    tested = Tested(origin, checkout, definitions, packed.commits, packed.codeowners)
+    return store_tested(connection, jobs.get_job(connection, job_id), tested)
 
 
 def _check_job(member: str, packed: PackedJob) -> None:

@@ -1,5 +1,7 @@
 """Stores a report from another CI as a job."""
 
+import hashlib
+import json
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -13,10 +15,11 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
 from orchestrator.model.job import Status
 from orchestrator.model.names import checked_label, checked_name
+from orchestrator.model.origins import Origin, Tested, checked_commit, checked_link, same_commit
 from orchestrator.model.records import MAIN, ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Account, Result
 from orchestrator.service.farm import Farm
-from orchestrator.store import attempts, jobs, results, runs
+from orchestrator.store import attempts, audits, jobs, origins, results, runs
 from orchestrator.store.database import Connection
 from orchestrator.store.work import put_outlines
 
@@ -33,6 +36,8 @@ class Destination:
     branch: str | None = None
     partial: bool = False
     time: datetime | None = None
+    commit: str | None = None
+    url: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,13 +50,20 @@ class Stored:
 def import_report(farm: Farm, file: Path, facts_file: Path | None, to: Destination) -> Stored:
     """Different files for one label, suite and environment are shards of one job, unless they repeat each other."""
     _check(to)
+    commit = checked_commit("--commit", to.commit) if to.commit else None
+    url = checked_link("--url", to.url) if to.url else None
     given_facts = read_facts(facts_file) if facts_file else None
     imported = read_reports(file)
     facts = given_facts or imported.facts or Facts()
+    tested = _as_told(imported.account.tested, commit, url)
     files = [attempts.pack(ArtifactKind.REPORT, report.name, report.content) for report in imported.reports]
     with farm.database.write() as connection:
         run = _run_for(connection, to)
         job = _job_for(connection, run, to, facts)
+        try:
+            new_origin = store_tested(connection, job, tested)
+        except BadInput as error:
+            raise BadInput(describe((str(file), f"--label {to.label}"), error)) from None
         known = attempts.artifact_digests(connection, job.id)
         new_files = [file for file in files if file.digest not in known]
         if new_files:
@@ -69,7 +81,36 @@ def import_report(farm: Farm, file: Path, facts_file: Path | None, to: Destinati
         if new_facts:
             jobs.update_job(connection, job.id, facts=facts)
             jobs.set_environment(connection, job.id, environment_from_facts(to.environment, facts))
-        return Stored(run, jobs.get_job(connection, job.id), changed=bool(new_files) or new_facts)
+        return Stored(run, jobs.get_job(connection, job.id), changed=bool(new_files) or new_facts or new_origin)
+
+
+def store_tested(connection: Connection, job: Job, tested: Tested) -> bool:
+    """Adds to what the job's other reports have told. Whether that was anything new."""
+    origin = job.origin.joined(tested.origin)
+    origins.put_commits(connection, tested.commits)
+    if tested.codeowners and not origin.codeowners:
+        origin = origin.model_copy(update={"codeowners": origins.put_codeowners(connection, tested.codeowners)})
+    if tested.definitions:
+        earlier = audits.definitions_of(connection, job.origin.definitions) if job.origin.definitions else None
+        found = dict(sorted((tested.definitions | (earlier or {})).items()))
+        key = hashlib.sha256(json.dumps(found).encode()).hexdigest()
+        audits.put_definitions(connection, key, found)
+        origin = origin.model_copy(update={"definitions": key})
+    checkout = None if origins.reported_checkout(connection, job.id) else tested.checkout
+    if origin == job.origin and not checkout:
+        return False
+    origins.put_origin(connection, job.id, origin, checkout)
+    jobs.mark_for_audit(connection, job.id)
+    return True
+
+
+def _as_told(tested: Tested, commit: str | None, url: str | None) -> Tested:
+    """The options outrank the report."""
+    found = tested.origin
+    told: dict[str, str | None] = {"url": url or found.url}
+    if commit and not (found.commit and same_commit(commit, found.commit)):
+        told |= {"commit": commit, "head": None}
+    return replace(tested, origin=Origin(**found.model_dump() | told))
 
 
 def _check(to: Destination) -> None:

@@ -128,6 +128,9 @@ class PastResult:
     """Null where the test was absent."""
     reason: str | None
     duration: float | None
+    commit: str | None
+    commit_url: str | None
+    dirty: bool
 
 
 @dataclass(frozen=True)
@@ -229,7 +232,16 @@ def _work_detail(connection: Connection, job: Job, result: Result, *, raw: bool)
 def _seen(sighting: Appearance) -> PastResult:
     job, result = sighting.job, sighting.result
     shown = (result.outcome, result.reason, result.duration) if result else (None, None, None)
-    return PastResult(job.id, job.run_id, job.environment.name, job.status, *shown)
+    return PastResult(
+        job.id,
+        job.run_id,
+        job.environment.name,
+        job.status,
+        *shown,
+        job.origin.commit,
+        job.origin.commit_url,
+        job.origin.dirty,
+    )
 
 
 def _changes(sightings: list[Appearance]) -> list[ResultChange]:

@@ -7,7 +7,8 @@ from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.errors import NotFound
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import ACTIVE, Status
-from orchestrator.model.records import Artifact, Run, overall_status, total_counts
+from orchestrator.model.origins import Origin
+from orchestrator.model.records import Artifact, Run, overall_status, tested_commits, total_counts
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
@@ -33,6 +34,7 @@ class RunRow:
     jobs: int
     suites: list[str]
     counts: dict[Outcome, int]
+    origins: list[Origin]
 
 
 @dataclass(frozen=True)
@@ -67,7 +69,14 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
         its_jobs = lineage.jobs_by_run(connection, [run.id for run in listed[:RUNS_ON_A_PAGE]])
         branches = lineage.recent_branches(connection)
     rows = [
-        RunRow(run, overall_status(jobs), len(jobs), sorted({job.suite for job in jobs}), total_counts(jobs))
+        RunRow(
+            run,
+            overall_status(jobs),
+            len(jobs),
+            sorted({job.suite for job in jobs}),
+            total_counts(jobs),
+            tested_commits(jobs),
+        )
         for run, jobs in zip(listed, its_jobs.values(), strict=False)
     ]
     return RunsView(rows, branches, Paging(query.page, RUNS_ON_A_PAGE, more=len(listed) > RUNS_ON_A_PAGE))

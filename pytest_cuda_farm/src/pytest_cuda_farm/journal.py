@@ -80,6 +80,56 @@ class FactsRecord(Record):
 
 
 @dataclass(frozen=True)
+class OriginRecord(Record):
+    """The farm's `Origin` has these fields, and says what they mean."""
+
+    kind = "origin"
+    commit: str | None = None
+    dirty: bool = False
+    head: str | None = None
+    repository: str | None = None
+    forge: str | None = None
+    url: str | None = None
+    folder: str = "."
+
+
+@dataclass(frozen=True)
+class CheckoutRecord(Record):
+    """As for the farm's `Checkout`."""
+
+    kind = "checkout"
+    commits: tuple[str, ...] = ()
+    touched: tuple[str, ...] | None = None
+    withheld: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class LoggedCommit:
+    id: str
+    parents: tuple[str, ...]
+    time: int
+    """When it was committed, as Unix time."""
+    author: str
+    subject: str
+    files: tuple[str, ...] | None = None
+    """Those that it changed, from the repository's root, and none for a merge. None if unknown or too many."""
+
+
+@dataclass(frozen=True)
+class HistoryRecord(Record):
+    kind = "history"
+    commits: list[LoggedCommit]
+    codeowners: tuple[str, str] | None = None
+    """The file's place and its text."""
+
+
+@dataclass(frozen=True)
+class DefinitionsRecord(Record):
+    kind = "definitions"
+    files: dict[str, Any]
+
+
+@dataclass(frozen=True)
 class CollectedRecord(Record):
     kind = "collected"
     ids: list[str]
@@ -155,6 +205,7 @@ class EndRecord(Record):
 
 JOURNAL_RECORDS: tuple[type[Record], ...] = (
     *(HeaderRecord, FactsRecord, CollectedRecord, ResultRecord, OutlineRecord, VoidRecord),
+    *(OriginRecord, CheckoutRecord, HistoryRecord, DefinitionsRecord),
     *(ProblemRecord, NoteRecord, LogRecord, ReportRecord, EndRecord),
 )
 

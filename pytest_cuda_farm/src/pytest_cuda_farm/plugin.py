@@ -9,10 +9,11 @@ from types import ModuleType
 
 import pytest
 
-from .probe.facts import append_facts_from_child
+from .probe.facts import append_facts, call_in_child
 from .record.recorder import Recorder
 from .record.report import ReportWriter, ResultSender
 from .session import SESSION, FarmSession
+from .source.origin import append_source
 from .work.tracker import work_tracker
 
 _NAME = "pytest_cuda_farm"
@@ -50,7 +51,9 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if not hasattr(config, "workerinput"):
         path = _absolute(config, file)
         plugins.register(writer := ReportWriter(farm, path))
-        append_facts_from_child(path)
+        call_in_child(append_facts, file=str(path), env={})
+        start, source, installed = str(farm.files.start), str(farm.files.source), bool(config.getoption("pyargs"))
+        call_in_child(append_source, file=str(path), start=start, source=source, installed=installed)
     if not plugins.has_plugin("dsession"):
         recorder = Recorder(farm, work_tracker(config))
         plugins.register(ResultSender(config, farm, recorder, writer))

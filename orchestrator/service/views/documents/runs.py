@@ -10,6 +10,7 @@ from orchestrator.model.environment import Environment, Mode
 from orchestrator.model.expectations import KnownFailureUse, why_by_test
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import Lock, Status
+from orchestrator.model.origins import Origin
 from orchestrator.model.records import AttemptRecord, Job, Run, RunKind, overall_status, total_counts
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.value import FORMAT_VERSION
@@ -33,7 +34,30 @@ class BranchRunReference(RunReference):
     branch: str
 
 
-class JobReference(TypedDict):
+class OriginKeys(TypedDict):
+    """Each is null where it is unknown."""
+
+    commit: str | None
+    commit_url: str | None
+    dirty: bool
+    """The files that were tested differed from the commit's."""
+    pull_request_head: str | None
+    """Where `commit` is the merge that the forge made of a pull request."""
+    url: str | None
+    """The CI job."""
+
+
+def origin_keys(origin: Origin) -> OriginKeys:
+    return {
+        "commit": origin.commit,
+        "commit_url": origin.commit_url,
+        "dirty": origin.dirty,
+        "pull_request_head": origin.head,
+        "url": origin.url,
+    }
+
+
+class JobReference(OriginKeys):
     suite: str
     environment: str
     status: Status
@@ -50,7 +74,13 @@ def branch_run_reference(run: Run) -> BranchRunReference:
 
 
 def job_reference(job: Job) -> JobReference:
-    return {"suite": job.suite, "environment": job.environment.name, "status": job.status, "partial": job.partial}
+    return {
+        "suite": job.suite,
+        "environment": job.environment.name,
+        "status": job.status,
+        "partial": job.partial,
+        **origin_keys(job.origin),
+    }
 
 
 class CauseEntry(TypedDict):
@@ -179,7 +209,7 @@ class ListedTests(TypedDict, total=False):
     tests: SkipValidation[list[JobResultEntry]]
 
 
-class JobEntry(ListedTests, EnvironmentKeys):
+class JobEntry(ListedTests, EnvironmentKeys, OriginKeys):
     id: int
     suite: str
     status: Status
@@ -202,6 +232,7 @@ def _job(connection: Connection, job: Job, tests: Collection[Outcome], known: Se
         "id": job.id,
         "suite": job.suite,
         **environment_keys(job.environment),
+        **origin_keys(job.origin),
         "status": job.status,
         "detail": job.detail,
         "partial": job.partial,
@@ -256,6 +287,8 @@ class RunKeys(TypedDict):
     branch: str
     kind: RunKind
     started_at: str
+    commits: list[str]
+    """Those that its jobs tested."""
 
 
 class RunEntry(RunKeys):
@@ -274,7 +307,7 @@ class RunDocument(RunKeys, Document):
 
 def runs_document(listed: Iterable[tuple[Run, list[Job]]]) -> RunsDocument:
     entries: list[RunEntry] = [
-        {**_run_keys(run), "status": overall_status(its_jobs), "counts": total_counts(its_jobs)}
+        {**_run_keys(run, its_jobs), "status": overall_status(its_jobs), "counts": total_counts(its_jobs)}
         for run, its_jobs in listed
     ]
     return {"format": FORMAT_VERSION, "runs": entries}
@@ -288,9 +321,17 @@ def run_document(
         known = KnownFailures(farm, connection)
         chosen = only or jobs.jobs_of(connection, run.id)
         entries = [_job(connection, job, tests, known.to_show(job)) for job in chosen]
-    return {"format": FORMAT_VERSION, **_run_keys(run), "notes": run.notes, "jobs": entries}
+    return {"format": FORMAT_VERSION, **_run_keys(run, chosen), "notes": run.notes, "jobs": entries}
 
 
-def _run_keys(run: Run) -> RunKeys:
+def _run_keys(run: Run, its_jobs: Sequence[Job]) -> RunKeys:
     started_at = run.started_at.isoformat(timespec="seconds")
-    return {"id": run.id, "label": run.label, "branch": run.branch, "kind": run.kind, "started_at": started_at}
+    commits = list(dict.fromkeys(job.origin.commit for job in its_jobs if job.origin.commit))
+    return {
+        "id": run.id,
+        "label": run.label,
+        "branch": run.branch,
+        "kind": run.kind,
+        "started_at": started_at,
+        "commits": commits,
+    }

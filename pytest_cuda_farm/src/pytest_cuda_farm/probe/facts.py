@@ -49,29 +49,28 @@ _VERSION_FUNCTIONS = {
     "nvvm": None,  # nvvmVersion gives the interface's version (2.0), which claims would take for the toolkit's
     "nvfatbin": "nvFatbinVersion",
 }
-_CHILD = f"""
-import pathlib, sys
+_CHILD = """
+import ast, importlib, sys
 sys.path[:] = [sys.argv[1], *filter(None, sys.path)]
-from {__name__} import append_facts
-append_facts(pathlib.Path(sys.argv[2]), {{}})
+getattr(importlib.import_module(sys.argv[2]), sys.argv[3])(**ast.literal_eval(sys.argv[4]))
 """
 
 
-def append_facts_from_child(file: Path) -> None:
+def call_in_child(function: Callable[..., None], **literals: object) -> None:
     """Waits for the child, so that no test meets it. What it doesn't find in time stays unknown."""
-    command = [sys.executable, "-c", _CHILD, str(Path(__file__).parents[2]), str(file)]
+    words = str(Path(__file__).parents[2]), function.__module__, function.__name__, ascii(literals)
     nowhere = subprocess.DEVNULL
     with suppress(OSError):
-        child = subprocess.Popen(command, stdin=nowhere, stdout=nowhere, stderr=nowhere)
+        child = subprocess.Popen([sys.executable, "-c", _CHILD, *words], stdin=nowhere, stdout=nowhere, stderr=nowhere)
         try:
             child.wait(PROBE_LIMIT)
         except subprocess.TimeoutExpired:
             child.kill()  # without waiting: a process that is stuck in the driver never ends
 
 
-def append_facts(file: Path, env: Mapping[str, str], *, simulator: bool = False, gpus_only: bool = False) -> None:
+def append_facts(file: Path | str, env: Mapping[str, str], *, simulator: bool = False, gpus_only: bool = False) -> None:
     """Each group is written at once, in case the next one crashes. `env` is what the suite sets, as it spells it."""
-    records = RecordWriter(file)
+    records = RecordWriter(Path(file))
     groups: list[Callable[[], dict[str, Any]]] = [gpu_facts]
     if not gpus_only:
         groups = [partial(_interpreter_facts, env, simulator), _package_facts, gpu_facts, driver_facts, _library_facts]

@@ -1,0 +1,1 @@
+"""What is being tested: the commit, the checkout, and the tests that its files define."""
