@@ -22,7 +22,7 @@ OnlySuite = Annotated[str | None, typer.Option("--suite", metavar="NAME", help="
 OnlyEnvironment = Annotated[str | None, typer.Option("--env", metavar="NAME", help="Only this environment.")]
 Format = Annotated[
     str | None,
-    typer.Option("--format", metavar="FORMAT", parser=str.lower, help="For CI: markdown, github, junit or csv."),
+    typer.Option("--format", metavar="FORMAT", parser=str.lower, help="For CI: markdown, github, sarif, junit or csv."),
 ]
 ExplainSeconds = Annotated[
     int | None,

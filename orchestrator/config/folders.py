@@ -1,4 +1,4 @@
-"""The farm's own folders: its home, the data that ships with it, and the starter files among that data."""
+"""The farm's own folders: its home, and the data that ships with it."""
 
 import os
 from dataclasses import dataclass
@@ -6,14 +6,11 @@ from pathlib import Path
 
 import platformdirs
 
-from orchestrator.model.errors import BadInput
-
 _PACKAGE = Path(__file__).resolve().parent.parent
 _ROOT = _PACKAGE if (_PACKAGE / "suites").is_dir() else _PACKAGE.parent
 
 IMAGES = _ROOT / "images"
 SUITES = _ROOT / "suites"
-STARTERS = Path(__file__).with_name("starters")
 
 
 @dataclass(frozen=True)
@@ -46,18 +43,3 @@ class Home:
 
 def _absolute(folder: str | Path) -> Path:
     return Path(os.path.expanduser(folder)).absolute()
-
-
-def write_starters(folder: Path) -> dict[Path, bool]:
-    """Says of each file whether it was written. One that exists is kept."""
-    written = {}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for starter in sorted(STARTERS.iterdir()):
-            target = folder / starter.name
-            written[target] = not target.exists()
-            if written[target]:
-                target.write_bytes(starter.read_bytes())
-    except OSError as error:
-        raise BadInput(f"{folder}: {error.strerror}; choose a folder that you can write to") from error
-    return written

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.environments.sources.git import ask, git
-from orchestrator.model.errors import BadInput
+from orchestrator.environments.sources.git import ask, checkout_of, git
+from orchestrator.model.errors import BadInput, Unavailable
 
 _COPY_SECONDS = 900
 _SUBMODULE = "160000 commit "
@@ -24,11 +24,6 @@ class Base:
         return self.folder / path.relative_to(self.checkout) if path.is_relative_to(self.checkout) else None
 
 
-def checkout_of(folder: Path) -> Path | None:
-    root = ask(folder, "rev-parse", "--show-toplevel")
-    return Path(root).resolve() if root else None
-
-
 def changed_checkout(here: Path, inputs: Sequence[Path]) -> Path:
     """Of the checkouts that the jobs read, the one that the command runs in, or else the first."""
     checkouts = list(filter(None, map(checkout_of, inputs)))
@@ -42,12 +37,20 @@ def changed_checkout(here: Path, inputs: Sequence[Path]) -> Path:
 
 
 def copy_base(checkout: Path, ref: str, folder: Path) -> Base:
-    tip = ask(checkout, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
-    if not tip:
-        raise BadInput(f"--base {ref}: no such branch or commit in {checkout}; fetch it, or try origin/{ref}")
-    commit = ask(checkout, "merge-base", tip, "HEAD")
-    if not commit:
-        raise BadInput(f"--base {ref}: shares no history with HEAD; in a shallow clone, run git fetch --unshallow")
+    is_shallow = git(checkout, "rev-parse", "--is-shallow-repository") == "true"
+    deepen = "this clone is shallow, so fetch the whole history (git fetch --unshallow, or fetch-depth: 0 on GitHub)"
+    try:
+        tip = git(checkout, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    except Unavailable as error:
+        known = ask(checkout, "rev-parse", "--verify", "--quiet", f"refs/remotes/origin/{ref}")
+        fix = f"try origin/{ref}" if known else f"{deepen} and that branch" if is_shallow else "fetch it"
+        raise BadInput(f"--base {ref}: no such branch or commit in {checkout} (git: {error}); {fix}") from error
+    try:
+        commit = git(checkout, "merge-base", tip, "HEAD")
+    except Unavailable as error:
+        said = f" (git: {error})" if str(error) else ""
+        fix = deepen if is_shallow else "name the branch that the change started from"
+        raise BadInput(f"--base {ref}: shares no history with HEAD{said}; {fix}") from error
     _copy(checkout, commit, folder)
     return Base(checkout, commit, folder.resolve())
 

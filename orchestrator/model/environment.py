@@ -24,6 +24,7 @@ class Mode(StrEnum):
 TOOLKIT_MODES = tuple(mode for mode in Mode if mode is not Mode.NONE)
 CUDA_MAJORS = ("12", "13")
 PLATFORMS = ("linux-64", "linux-aarch64", "win-64")
+DEFAULT_PYTHON = "3.12"
 NO_DEVICE = "none"
 ANY_GPU = "gpu"
 SIMULATOR = "simulator"

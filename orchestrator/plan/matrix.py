@@ -10,6 +10,7 @@ from orchestrator.config.choices import Choices
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import (
     ANY_GPU,
+    DEFAULT_PYTHON,
     EARLIEST,
     EVERY_DRIVER,
     LATEST,
@@ -33,7 +34,6 @@ _HARMLESS_ALONE = re.compile(
 )
 DEFAULT_MODE = Mode.WHEEL
 DEFAULT_CUDA = "13"
-DEFAULT_PYTHON = "3.12"
 DEFAULT_PLATFORM = "linux-64"
 NO_VARIANT = "plain"
 

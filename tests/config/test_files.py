@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrator.config.files import MAX_FILE_BYTES
-from orchestrator.config.folders import write_starters
 from orchestrator.config.settings import load_config
+from orchestrator.config.starter import Project, write_starters
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import matches
@@ -69,7 +69,7 @@ def test_built_in_suites_load_under_their_own_names(tmp_path, name):
 
 
 def test_starters_load_as_they_are_and_with_every_setting_switched_on(tmp_path):
-    write_starters(tmp_path)
+    write_starters(tmp_path, Project("sample"))
     assert not load_config(tmp_path / "farm.toml").settings.host
     assert load_suite("suite.toml", tmp_path).pytest.workers is None
     for path in tmp_path.iterdir():
@@ -80,7 +80,7 @@ def test_starters_load_as_they_are_and_with_every_setting_switched_on(tmp_path):
 
 def test_starters_never_overwrite(tmp_path):
     (tmp_path / "farm.toml").write_text("# mine")
-    assert write_starters(tmp_path) == {tmp_path / "farm.toml": False, tmp_path / "suite.toml": True}
+    assert write_starters(tmp_path, Project("sample")) == {tmp_path / "farm.toml": False, tmp_path / "suite.toml": True}
     assert (tmp_path / "farm.toml").read_text() == "# mine"
 
 

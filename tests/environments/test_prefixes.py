@@ -125,3 +125,26 @@ def test_the_wheel_recipes_resolve_for_other_platforms(platform, cuda, minor, tm
     pins = resolve_wheels(target.toolkit_wheels, target, Indexes.of(config_in(tmp_path)))
     versions = {name.removesuffix("-cu12"): version for name, version in pins.items()}
     assert all(versions[f"nvidia-{name}"].startswith(minor) for name in ("cuda-nvrtc", "nvjitlink", "nvfatbin"))
+
+
+def test_a_lock_like_another_differs_only_by_what_its_requirements_change(tmp_path, monkeypatch):
+    mirror = Mirror(tmp_path, tls=False)
+    for name, version in [("unrelated", "1"), ("capped", "1"), ("capped", "2"), ("dropped", "1")]:
+        mirror.publish(name, version)
+    monkeypatch.setenv("UV_INDEX", f"{mirror.url}/simple")
+    base, change = (
+        spec_for("none", None, suite={"install": {"packages": packages}})
+        for packages in (["unrelated", "capped", "dropped"], ["unrelated", "capped<2"])
+    )
+    lock, config = resolve(change, tmp_path), config_in(tmp_path)
+    mirror.publish("unrelated", "2")
+
+    def like(spec):
+        return Resolver(spec, Target.of(spec.environment), Indexes.of(config), config.home, quiet).lock_like(
+            change, lock
+        )
+
+    assert like(base).packages == lock.packages | {"capped": "2", "dropped": "1"}
+    mirror.close()
+    assert like(change) == lock
+    assert not [name for name in (*lock.packages, *lock.conda) if name.startswith(("nvidia-cuda", "cuda-nvrtc"))]

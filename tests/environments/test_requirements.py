@@ -18,7 +18,12 @@ name = "My_Project"
 version = "1"
 dependencies = ["needed>=2"]
 
+[project.optional-dependencies]
+Fast_IO = ["lz4", "my-project[test]"]
+test = ["My.Project[fast-io]; os_name == 'nt'", "mock"]
+
 [dependency-groups]
+own = ["my-project[fast_io]"]
 base = ["pinned==1"]
 Test_All = [{ include-group = "base" }, "other"]
 circle = [{ include-group = "circle" }]
@@ -85,3 +90,19 @@ def test_a_conda_prefix_on_windows():
     assert str(layout.python) == r"C:\p\python.exe"
     assert variables["PATH"] == r"C:\p;C:\p\Library\bin;C:\p\Scripts;C:\Windows"
     assert variables["CUDA_PATH"] == r"C:\p\Library"
+
+
+def test_extras_of_a_local_package_are_followed_through_each_other(wish):
+    on_windows = {"needed>=2", "mock", 'lz4; os_name == "nt"'}
+    assert wish({"packages": ["{source}[test]"]})[0] == wish({}, "{source}/.[Test]")[0] == on_windows
+    assert {"lz4", "mock"} <= wish({"packages": ["{source}"], "groups": ["own"]})[0]
+    with pytest.raises(Unavailable, match="no extra tests; it has fast-io, test"):
+        wish({"packages": ["{source}[test, tests]"]})
+
+
+def test_requirement_files_are_read_with_those_that_they_include(wish, tmp_path):
+    (tmp_path / "base.txt").write_text("a==1 \\\n  --hash=sha256:0\n-r test.txt\n", encoding="utf-16")
+    (tmp_path / "test.txt").write_text("\ufeff-r base.txt\n# no\n--pre\nb  # why\n-e .\n", newline="\r\n")
+    assert wish({"requirements": ["test.txt"]})[0] == {"a==1", "b", "needed>=2"}
+    with pytest.raises(Unavailable, match=r"the source has no other\.txt"):
+        wish({"requirements": ["other.txt"]})

@@ -133,3 +133,14 @@ def test_arguments_that_may_narrow(arguments):
 @pytest.mark.parametrize("arguments", ["", "-W error", "-vv --tb=short", "-n 4 -rs"])
 def test_arguments_that_do_not_narrow(arguments):
     assert not narrows(arguments.split())
+
+
+def test_mode_none_is_apart_from_all_and_has_no_cuda_version():
+    names = [job.spec.environment.name for job in plan([ON_CPU], host(), mode="all,none", cu="all").jobs]
+    assert (len(names), names[-1]) == (9, "none/linux-64/py3.12/none")
+
+
+def test_a_suite_can_choose_its_mode():
+    jobs = plan([ON_CPU, Suite(name="plain", gpus=0, mode="None")], host(), mode="wheel,conda").jobs
+    chosen = [(job.spec.suite.name, job.spec.environment.mode) for job in jobs]
+    assert chosen == [("paths", Mode.WHEEL), ("paths", Mode.CONDA), ("plain", Mode.NONE)]

@@ -1,6 +1,7 @@
 """`farm hosts`, `gc`, `backup`, `init` and `doctor`."""
 
 import os
+import shlex
 from collections import Counter
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -12,7 +13,8 @@ from rich.filesize import decimal
 
 from orchestrator.cli.options import Json, config_of, farm_of
 from orchestrator.cli.output.terminal import Cell, counted, print_json, print_table, say, styled
-from orchestrator.config.folders import Home, write_starters
+from orchestrator.config.folders import Home
+from orchestrator.config.starter import SUITE_FILE, Project, read_project, write_starters
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.service.admin.doctor import examine
 from orchestrator.service.admin.hosts import HostReport, forget_host, report_hosts, set_drained
@@ -139,9 +141,33 @@ def backup(
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Default: here.")] = Path()) -> None:
-    for path, written in write_starters(folder).items():
-        say(f"Wrote {path}" if written else f"Kept {path}, which was already there")
-    say(f"Describe your tests in {folder / 'suite.toml'}, then: farm run --suite {folder / 'suite.toml'}")
+    project, suite = read_project(folder), folder / SUITE_FILE
+    written = write_starters(folder, project)
+    for path, is_new in written.items():
+        say(f"Wrote {path}" if is_new else f"Kept {path}, which was already there")
+    if written[suite]:
+        _print_project(project)
+    choices = shlex.join(["--suite", str(suite), *(project.options if written[suite] else ())])
+    say()
+    say(f"Run it:          farm run {choices}")
+    say(f"Check a change:  farm check --base main {choices}")
+
+
+def _print_project(project: Project) -> None:
+    installs = [
+        *(["the project"] if project.installable else []),
+        *(f"its extra {name}" for name in project.extras),
+        *(f"the group {name}" for name in project.groups),
+        *project.files,
+        *project.packages,
+    ]
+    needs = (
+        f"a CUDA toolkit but no GPU, because of {project.toolkit}" if project.toolkit else "no CUDA toolkit and no GPU"
+    )
+    say(f"  suite     {project.name}")
+    say(f"  installs  {', '.join(installs) or 'only pytest and its plugins'}")
+    say(f"  tests     {', '.join(project.testpaths or project.args) or 'whatever pytest finds; name them in args'}")
+    say(f"  needs     {f'a CUDA toolkit and a GPU, because of {project.gpu}' if project.gpu else needs}")
 
 
 def doctor(context: typer.Context, as_json: Json = False) -> None:

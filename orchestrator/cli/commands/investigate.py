@@ -18,11 +18,12 @@ from orchestrator.cli.options import (
     with_choices,
 )
 from orchestrator.cli.output.audit import print_audit
-from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.cli.output.ci_formats import of_check
 from orchestrator.cli.output.investigations import print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
+from orchestrator.environments.sources.git import GitRefusal, checkout_of
 from orchestrator.investigate.lint import LintFinding, LintReport, lint_paths
 from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.audits import Audit
@@ -31,7 +32,7 @@ from orchestrator.model.investigations import Challenge, TrialVerdict
 from orchestrator.model.records import total_counts
 from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs
-from orchestrator.service.investigations.check import Check, audit_check, check_exit_code, run_check
+from orchestrator.service.investigations.check import Check, annotated_check, audit_check, check_exit_code, run_check
 from orchestrator.service.investigations.explain import explain_new_skips, explain_skip, find_skipped
 from orchestrator.service.lookup import failures_of, find_jobs, find_run
 from orchestrator.service.runs.planning import Request
@@ -133,7 +134,7 @@ def check(
     explain_seconds: ExplainSeconds = None,
     as_json: Json = False,
 ) -> None:
-    """Runs the working tree and its merge base in one environment. It needs no history and moves no baseline.
+    """Runs the working tree and its merge base side by side. It needs no history and moves no baseline.
 
     Arguments after -- go to pytest.
     """
@@ -147,7 +148,7 @@ def check(
     if as_json:
         print_json(check_document(done, audit, base))
     elif form:
-        print(FORMATS[form](audit), end="")
+        print(of_check(form, *annotated_check(done, audit), done.notes), end="")
     else:
         _print_check(farm, done, audit, base, everything=everything)
     for finding in done.lint:
@@ -181,12 +182,20 @@ def lint(
         raise BadInput("--json and --sarif are two formats; choose one")
     report = lint_paths(paths)
     if as_json or sarif:
-        print_json(sarif_document(report) if sarif else lint_document(report))
+        print_json(sarif_document(report, _checkout_here()) if sarif else lint_document(report))
     else:
         _print(report)
     for problem in report.problems:
         say(f"farm: {problem}", stderr=True)
     raise typer.Exit(BadInput.exit_code if report.problems else int(bool(report.findings)))
+
+
+def _checkout_here() -> Path | None:
+    try:
+        return checkout_of(Path.cwd())
+    except GitRefusal as error:
+        say(f"Paths stay as they were given, since {error}", stderr=True)
+        return None
 
 
 def _print_lint_finding(finding: LintFinding, *, stderr: bool = False) -> None:

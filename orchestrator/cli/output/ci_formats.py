@@ -1,17 +1,22 @@
-"""An audit as Markdown, GitHub workflow commands, JUnit XML or CSV. In each, users' text stays text."""
+"""An audit as Markdown, GitHub workflow commands, SARIF, JUnit XML or CSV. In each, users' text stays text."""
 
 import csv
 import io
+import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 
 from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.terminal import shortened, visible
+from orchestrator.investigate.lint import LintFinding
+from orchestrator.investigate.lint.rules import RULES as LINT_RULES
+from orchestrator.investigate.lint.sarif import lint_result, sarif_log, sarif_result
 from orchestrator.model.audits import Audit, AuditedJob, Closure, Way
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Finding, Problem, Severity, State
 from orchestrator.service.findings.audits import fold, headline
+from pytest_cuda_farm.nodeids import file_of
 
 MAX_TESTS = 10
 MAX_TEXT_LENGTH = 300
@@ -19,6 +24,7 @@ MAX_MARKDOWN_LENGTH = 60_000
 """A comment on GitHub holds 65,536 characters."""
 
 _ANNOTATIONS = {Severity.HIGH: "error", Severity.MEDIUM: "warning", Severity.INFO: "notice"}
+_LEVELS = {Severity.HIGH: "error", Severity.MEDIUM: "warning", Severity.INFO: "note"}
 _COLUMNS = ("key", "rule", "severity", "state", "waived", "suite", "environment", "reason", "test")
 
 
@@ -44,12 +50,29 @@ def markdown(audit: Audit) -> str:
 
 def github(audit: Audit) -> str:
     names = words.environment_names(audit)
-    shown = (problem for problem in fold(audit.findings) if not problem.lead.waived and not words.is_routine(problem))
-    lines = [_annotation(problem, names) for problem in shown]
+    lines = [_annotation(problem, names) for problem in _to_annotate(audit)]
     lines += map(_known_annotation, words.known_failures(audit.known, names))
     lines += [f"::notice title={way} {key}::{_command_data(text)}" for way, key, text in words.closures(audit)]
     lines += [f"::notice title=farm audit::{_command_data(caveat)}" for caveat in words.caveats(audit)]
     return "".join(f"{line}\n" for line in lines)
+
+
+def sarif(audit: Audit, lint: Sequence[LintFinding] = ()) -> str:
+    """A result needs a file, so what concerns a whole job is a notification."""
+    names, results, notifications = words.environment_names(audit), [], []
+    rules = {it.rule: LINT_RULES[it.rule].summary for it in lint}
+    for problem in _to_annotate(audit):
+        lead = problem.lead
+        text = "\n".join(map(visible, [f"In {words.where(problem, names)}:", *_message(problem)]))
+        if lead.about_job or not lead.tests:
+            notifications.append(text)
+            continue
+        file, line = _place(lead) or (file_of(lead.tests[0]), "1")
+        rules.setdefault(lead.rule, lead.rule)
+        result = sarif_result(lead.rule, _LEVELS[lead.severity], text, file, max(1, int(line)))
+        results.append(result | {"partialFingerprints": {"problem/v1": problem.key}})
+    results += [lint_result(finding, "error") for finding in lint]
+    return json.dumps(sarif_log("farm audit", rules, results, notifications), indent=2) + "\n"
 
 
 def junit(audit: Audit) -> str:
@@ -83,7 +106,42 @@ def as_csv(audit: Audit) -> str:
     return text.getvalue()
 
 
-FORMATS: dict[str, Callable[[Audit], str]] = {"markdown": markdown, "github": github, "junit": junit, "csv": as_csv}
+FORMATS: dict[str, Callable[[Audit], str]] = {
+    "markdown": markdown,
+    "github": github,
+    "sarif": sarif,
+    "junit": junit,
+    "csv": as_csv,
+}
+
+
+def of_check(form: str, audit: Audit, lint: Sequence[LintFinding], notes: Sequence[str]) -> str:
+    """With what only a check knows, as far as the format has room for it."""
+    if form == "sarif":
+        return sarif(audit, lint)
+    lines = []
+    if form == "github":
+        places = (f"file={_command_property(it.file)},line={it.line},title={it.rule}" for it in lint)
+        lines = [f"::error {place}::{_command_data(it.message)}" for place, it in zip(places, lint, strict=True)]
+        lines += [f"::notice title=farm check::{_command_data(note)}" for note in notes]
+    elif form == "markdown":
+        lines = [f"\n**{it.rule}** at {_code(f'{it.file}:{it.line}')}: {_prose(it.message)}" for it in lint[:MAX_TESTS]]
+        lines += [f"\n> {_prose(shortened(note, MAX_TEXT_LENGTH))}" for note in notes[:MAX_TESTS]]
+    return FORMATS[form](audit) + "".join(f"{line}\n" for line in lines)
+
+
+def _to_annotate(audit: Audit) -> Iterator[Problem]:
+    return (problem for problem in fold(audit.findings) if not problem.lead.waived and not words.is_routine(problem))
+
+
+def _place(finding: Finding) -> tuple[str, str] | None:
+    file, _, line = (finding.evidence.location or "").rpartition(":")
+    return (file, line) if file and line.isdecimal() else None
+
+
+def _message(problem: Problem) -> list[str]:
+    lines = [f"{finding.summary} [{key}]" for key, finding in words.by_rule(problem.grave)]
+    return [*lines, *_evidence_and_tests(problem, MAX_TESTS)]
 
 
 def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
@@ -128,13 +186,10 @@ def _prose(text: str) -> str:
 
 def _annotation(problem: Problem, names: Mapping[str, str]) -> str:
     lead = problem.lead
-    file, _, line = (lead.evidence.location or "").rpartition(":")
-    properties = {"file": file, "line": line} if file and line.isdecimal() else {}
+    properties = {"file": place[0], "line": place[1]} if (place := _place(lead)) else {}
     properties["title"] = f"{lead.rule}: {words.where(problem, names)}"
     spelled = ",".join(f"{name}={_command_property(value)}" for name, value in properties.items())
-    lines = [f"{finding.summary} [{key}]" for key, finding in words.by_rule(problem.grave)]
-    lines += [*_evidence_and_tests(problem, MAX_TESTS)]
-    return f"::{_ANNOTATIONS[lead.severity]} {spelled}::{'%0A'.join(map(_command_data, lines))}"
+    return f"::{_ANNOTATIONS[lead.severity]} {spelled}::{'%0A'.join(map(_command_data, _message(problem)))}"
 
 
 def _known_annotation(known: words.KnownEntry) -> str:
@@ -181,6 +236,8 @@ def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
 def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
     name = f"{finding.rule} {finding.key}" + (f" (waiver {finding.waiver})" if finding.waived else "")
     case = ElementTree.Element("testcase", classname=suite, name=name)
+    if place := _place(finding):
+        case.attrib |= {"file": _xml(place[0]), "line": place[1]}
     details = "\n".join(map(_xml, [finding.summary, *_evidence_and_tests(Problem((finding,)))]))
     if finding.alarming or finding.waived:
         tag = "skipped" if finding.waived else "error" if finding.about_job else "failure"

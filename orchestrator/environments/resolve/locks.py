@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from packaging.utils import canonicalize_name
@@ -79,6 +79,48 @@ class Resolver:
         if own_toolkit and mode == Mode.SYSTEM and (release := self.target.release):
             notes.append(f"the toolkit is the site's own: its minor is checked, but not that it is release {release}")
         return keyed(lock.model_copy(update={"notes": tuple(notes)}), self.target)
+
+    def lock_like(self, other: JobSpec, lock: Lock) -> Lock:
+        """The job's own lock, as close to the `other` job's as their requirements allow.
+
+        Where they ask for the same, no index is asked. The base image and the toolkit are the other's.
+        """
+        spec, source = self.spec, self.spec.source or lock.source
+        own, others = (wishes_of(*it, ()) for it in ((spec, self.target, source), (other, self.target, lock.source)))
+        packages = {name: it for name, it in lock.packages.items() if not _tells_version(others, name)}
+        if own.requirements != others.requirements:
+            held = {name: it for name, it in packages.items() if name == self._tested or name in lock.toolkit_wheels}
+            own = wishes_of(spec, self.target, source, pin_lines(held))
+            packages = self._packages_like(own, wishes_of(other, self.target, lock.source, pin_lines(held)), packages)
+        versions = {name: package.version for name, package in own.local.items() if package.version}
+        system = {*lock.system} - {*other.suite.install.system} | {*spec.suite.install.system}
+        update = {
+            "source": source,
+            "packages": self._without(packages | versions),
+            "local": {name: package.path for name, package in own.local.items() if name not in self._unwanted},
+            "extras": own.extras,
+            "system": tuple(sorted(system)) if lock.base_image else (),
+        }
+        if self.target.mode == Mode.CONDA and set(spec.suite.install.conda) != set(other.suite.install.conda):
+            update["conda"] = self._conda_like(other, lock.conda)
+        return keyed(lock.model_copy(update=update), self.target)
+
+    def _packages_like(self, own: Wishes, others: Wishes, locked: Pins) -> Pins:
+        """Both are resolved at one moment, so what differs is down to their requirements and not to a new release."""
+        fresh = replace(self, spec=self.spec.model_copy(update={"refresh": True}))
+        ours, theirs = fresh._packages(own), fresh._packages(others)
+        kept = ours | {name: it for name, it in locked.items() if name in ours and ours[name] == theirs.get(name)}
+        if kept == ours:
+            return ours
+        bindings = [BINDINGS] if BINDINGS in ours and BINDINGS not in own.local else []
+        return resolve_wheels([*own.requirements, *bindings], self.target, self.indexes, keep=pin_lines(kept))
+
+    def _conda_like(self, other: JobSpec, locked: Pins) -> Pins:
+        python, wanted = self.target.python_conda, self.spec.suite.install.conda
+        fresh = replace(self, spec=self.spec.model_copy(update={"refresh": True}))
+        ours, theirs = (fresh._toolkit_conda(python, *specs) for specs in (wanted, other.suite.install.conda))
+        kept = ours | {name: it for name, it in locked.items() if name in ours and ours[name] == theirs.get(name)}
+        return self._without(self._conda([f"{name}={pin}" for name, pin in kept.items()]) if kept != ours else ours)
 
     @property
     def _tested(self) -> str | None:
@@ -194,6 +236,10 @@ class Resolver:
                     f"built {name} against the headers of CUDA {against.minor}, from which its {BINDINGS} were made;"
                     f" it runs on CUDA {self.target.release or self.target.cuda}"
                 )
+
+
+def _tells_version(wishes: Wishes, name: str) -> bool:
+    return name in wishes.local and wishes.local[name].version is not None
 
 
 def _version_note(package: str, version: str, release: str | None) -> str:

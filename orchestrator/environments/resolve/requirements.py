@@ -80,7 +80,7 @@ def _check_extras(chosen: set[tuple[str, str]], local: Mapping[str, LocalPackage
 
 def _of_extra(local: Mapping[str, LocalPackage], name: str, extra: str, trail: _Trail) -> Iterator[str]:
     for entry in () if (name, extra) in trail else (local[name].extras or {}).get(extra, ()):
-        yield entry
+        yield from () if name_of(entry) == name else [entry]
         yield from _through_extras(entry, local, (*trail, (name, extra)))
 
 

@@ -1,6 +1,7 @@
 """Python packages through uv: from requirements to pins."""
 
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -26,14 +27,21 @@ def pin_lines(pins: Mapping[str, str]) -> list[str]:
 
 
 def resolve_wheels(
-    requirements: Sequence[str], target: Target, indexes: Indexes, *, oldest: bool = False
+    requirements: Sequence[str], target: Target, indexes: Indexes, *, oldest: bool = False, keep: Sequence[str] = ()
 ) -> dict[str, str]:
+    """The pins in `keep` hold wherever the requirements allow them."""
     # uv has no option for free-threaded wheels. It chooses them when the interpreter that it is given is so.
     python = python_of_this_machine(target.python_conda, indexes) if target.is_free_threaded else sys.executable
     words = ["pip", "compile", "-", "--no-header", "--no-annotate", "--refresh", *_for_target(target, python)]
     words += ["--resolution=lowest"] if oldest else []
     task = f"resolve Python packages for {target.platform} and Python {target.python}"
-    listing = run_tool(task, [find_uv_bin(), *UV_OPTIONS, *words], indexes.local_variables(), "\n".join(requirements))
+    with tempfile.TemporaryDirectory() as scratch:
+        # uv prefers the versions that its output file holds already.
+        output = Path(scratch, "pins.txt")
+        output.write_text("\n".join(keep), encoding="utf-8")
+        command = [find_uv_bin(), *UV_OPTIONS, *words, f"--output-file={output}"]
+        run_tool(task, command, indexes.local_variables(), "\n".join(requirements))
+        listing = output.read_text(encoding="utf-8")
     return {name: version for name, _, version in (line.partition("==") for line in listing.split())}
 
 

@@ -26,6 +26,10 @@ class NoAnswer(Unavailable):
     """Git ran out of time."""
 
 
+class GitRefusal(Unavailable):
+    """Git won't read a checkout that is there."""
+
+
 def git(folder: Path, *words: str, seconds: float = 60) -> str:
     variables = {name: value for name, value in os.environ.items() if name not in _BOUND_TO_A_REPOSITORY}
     variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
@@ -53,6 +57,17 @@ def ask(folder: Path, *words: str) -> str | None:
     try:
         return git(folder, *words)
     except Unavailable:
+        return None
+
+
+def checkout_of(folder: Path) -> Path | None:
+    """None outside a checkout. Where git refuses one, as for dubious ownership, raises its own words."""
+    try:
+        return Path(git(folder, "rev-parse", "--show-toplevel")).resolve()
+    except Unavailable as error:
+        marks = (outer / ".git" for outer in (folder.resolve(), *folder.resolve().parents))
+        if os.path.isdir(folder) and any(os.path.isfile(it) or os.path.isfile(it / "HEAD") for it in marks):
+            raise GitRefusal(f"git can't read {folder}: {error}") from error
         return None
 
 

@@ -10,10 +10,8 @@ from packaging.version import Version
 
 from orchestrator.config.folders import IMAGES
 from orchestrator.environments.cache import digest
-from orchestrator.model.environment import PLATFORMS, Environment, Mode
+from orchestrator.model.environment import DEFAULT_PYTHON, PLATFORMS, Environment, Mode
 from orchestrator.model.errors import Unavailable
-
-DEFAULT_PYTHON = "3.12"
 
 
 class _Part(NamedTuple):

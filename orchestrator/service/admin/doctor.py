@@ -20,9 +20,9 @@ from orchestrator.environments.indexes import Indexes
 from orchestrator.environments.resolve.conda import solve_conda
 from orchestrator.environments.resolve.wheels import resolve_wheels
 from orchestrator.environments.sources.checkouts import advertised
-from orchestrator.environments.toolkit.recipes import DEFAULT_PYTHON, Target
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.tools import redact
-from orchestrator.model.environment import Mode
+from orchestrator.model.environment import DEFAULT_PYTHON, Mode
 from orchestrator.model.errors import Unavailable
 
 MIN_FREE_GIB = 10

@@ -1,12 +1,14 @@
-"""Runs a change and its merge base in one environment, and audits the one against the other."""
+"""Runs a change and its merge base in like environments, and audits the one against the other."""
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.audit.definitions import read_definitions
+from orchestrator.audit.facts import PACKAGES, differences, flatten
 from orchestrator.audit.keys import finding_key
 from orchestrator.audit.rules import LEFT_OUT_RULE, summarised
 from orchestrator.config.files import path_from
@@ -14,22 +16,31 @@ from orchestrator.config.folders import SUITES
 from orchestrator.config.settings import load_settings
 from orchestrator.config.suites import Changes, built_in_suites
 from orchestrator.dispatch.dispatcher import Watcher
-from orchestrator.environments.resolve.locks import keyed
+from orchestrator.environments.indexes import Indexes
+from orchestrator.environments.resolve.locks import Resolver, keyed
 from orchestrator.environments.resolve.requirements import wishes_of
-from orchestrator.environments.sources.git import ask
+from orchestrator.environments.sources.checkouts import majors_of
+from orchestrator.environments.sources.git import GitRefusal, ask, checkout_of
 from orchestrator.environments.sources.package_folders import is_package, package_folders
-from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER, is_project, left_out_paths, locate
+from orchestrator.environments.sources.snapshots import (
+    SOURCE_PLACEHOLDER,
+    is_project,
+    left_out_paths,
+    locate,
+    split_extras,
+)
 from orchestrator.environments.toolkit.recipes import Target
-from orchestrator.investigate.check import Base, changed_checkout, checkout_of, copy_base
+from orchestrator.investigate.annotations import Change
+from orchestrator.investigate.check import Base, changed_checkout, copy_base
 from orchestrator.investigate.lint import LintFinding
 from orchestrator.investigate.lint.changes import new_findings
 from orchestrator.investigate.lint.rules import RULES
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline, as_bodies
-from orchestrator.model.environment import CUDA_MAJORS
-from orchestrator.model.errors import BadInput, FarmError
-from orchestrator.model.findings import Evidence, Finding, Severity, State
-from orchestrator.model.job import JobSpec, Lock, Status
+from orchestrator.model.environment import CUDA_MAJORS, Mode
+from orchestrator.model.errors import BadInput, FarmError, Unavailable
+from orchestrator.model.findings import Difference, Evidence, Finding, Severity, State
+from orchestrator.model.job import JobSpec, Lock, Source, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import PASSING
 from orchestrator.model.suite import LeaveOut, Suite
@@ -37,11 +48,13 @@ from orchestrator.plan.matrix import Plan
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run, read_waivers
 from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.investigations.annotations import Folders, annotated
 from orchestrator.service.investigations.scratch import run_scratch, run_scratch_plan, was_stopped
-from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.store import jobs
 from pytest_cuda_farm.nodeids import parts_of
+
+MAX_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -55,18 +68,51 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
+class Dependencies:
+    """How those of a job differ from the base's."""
+
+    job: Job
+    removed: tuple[str, ...]
+    """Requirements that only the base has."""
+    added: tuple[str, ...]
+    installed: tuple[Difference, ...]
+    failure: str | None
+    """Why the base doesn't tell its own, and got the change's."""
+
+    @property
+    def note(self) -> str:
+        if self.failure:
+            return f"The base got the change's dependencies for {self.job.suite}, since there {self.failure}."
+        asked = [f"{verb} {_some(it)}" for verb, it in (("drops", self.removed), ("adds", self.added)) if it]
+        versions = [
+            f"{it.fact.removeprefix(PACKAGES)} {it.before or 'absent'} -> {it.after or 'absent'}"
+            for it in self.installed
+        ]
+        cause = f": the change {' and '.join(asked)}" if asked else ""
+        effect = f"Installed: {_some(versions)}" if versions else "The same Python packages were installed"
+        return f"Each side of {self.job.suite} had its own dependencies{cause}. {effect}."
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:MAX_NAMED]) + (f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else "")
+
+
+@dataclass(frozen=True)
 class Check:
     commit: str
     """The merge base."""
+    checkout: Path
+    starts: Folders
     change: Run
-    base: Run | None
+    base: Run | None = None
     """None where no job of the change got far enough to be compared."""
-    baselines: list[Baseline]
-    problems: list[str]
+    baselines: list[Baseline] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
     """Why the base can't vouch for the change, a sentence each."""
     left_out: list[LeftOut] = field(default_factory=list)
     lint: list[LintFinding] = field(default_factory=list)
     """What the change brings to the suites' test code, of the rules that gate it."""
+    dependencies: list[Dependencies] = field(default_factory=list)
 
     @property
     def notes(self) -> list[str]:
@@ -74,45 +120,86 @@ class Check:
             f"The change leaves {it.entry.title} out of {it.job.suite} ({it.entry.why}), so neither side ran it."
             for it in self.left_out
         )
-        return list(dict.fromkeys(notes))
+        return list(dict.fromkeys([*(it.note for it in self.dependencies), *notes]))
+
+
+class _Pair(NamedTuple):
+    """A job of the change, and what the base runs beside it."""
+
+    job: Job
+    lock: Lock
+    base_spec: JobSpec
+    base_lock: Lock
+    removed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
+    failure: str | None = None
+    problem: str | None = None
 
 
 def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check:
-    """The change goes first, since its lock is the one that both sides get."""
+    """The change goes first, since the base's lock follows its lock."""
     read_waivers(farm)
-    request = _with_sources_here(farm, request)
+    try:
+        request = _with_sources_here(farm, request)
+        base, base_plan, earlier_suites = _plan_base(farm, request, ref)
+    except GitRefusal as error:
+        raise BadInput(str(error)) from error
     change_plan = plan_request(farm, request)
-    commit, base_plan, earlier_suites = _plan_base(farm, request, ref)
+    sources = source_folders(request, chosen_suites(farm, request))
+    specs = {_series(job.spec): job.spec for job in change_plan.jobs}
+    starts = {series: [_start(spec, sources[series[0]])] for series, spec in specs.items() if series[0] in sources}
     change = run_scratch_plan(farm, change_plan, watcher)
     if was_stopped(farm, change, watcher):
         raise FarmError("stopped before the base had run")
-    arguments = {job.spec.suite.name: job.spec.pytest_args for job in change_plan.jobs}
-    base_specs = {(job.spec.suite.name, job.spec.environment.name): job.spec for job in base_plan.jobs}
+    base_specs = {_series(job.spec): job.spec for job in base_plan.jobs}
     with farm.database.read() as connection:
-        paired = [
-            (job, spec.model_copy(update={"pytest_args": arguments[job.suite]}), _on_base(lock, spec))
-            for job in jobs.jobs_of(connection, change.id)
-            if job.counts
-            and (spec := base_specs.get((job.suite, job.environment.name)))
-            and (lock := jobs.lock_of(connection, job.id))
-        ]
-        sources = {job.id: lock.source for job, _, _ in paired if (lock := jobs.lock_of(connection, job.id))}
-    if not paired:
-        return Check(commit, change, None, [], [])
-    left_out = [it for job, spec, lock in paired for it in _newly_left_out(job, spec, lock, earlier_suites[job.suite])]
-    base = run_scratch(farm, [(spec, lock) for _, spec, lock in paired], watcher)
+        locks = [(job, jobs.lock_of(connection, job.id)) for job in jobs.jobs_of(connection, change.id) if job.counts]
+    pairs = [
+        _pair(farm, job, specs[series], lock, base_specs[series])
+        for job, lock in locks
+        if lock and (series := (job.suite, job.environment.name)) in base_specs
+    ]
+    check = Check(base.commit, base.checkout, starts, change)
+    return _compared(farm, check, pairs, earlier_suites, watcher) if pairs else check
+
+
+def _compared(farm: Farm, check: Check, pairs: list[_Pair], earlier: dict[str, Suite], watcher: Watcher) -> Check:
+    left_out = [
+        each for it in pairs for each in _newly_left_out(it.job, it.base_spec, it.base_lock, earlier[it.job.suite])
+    ]
+    base = run_scratch(farm, [(it.base_spec, it.base_lock) for it in pairs], watcher)
     with farm.database.write() as connection:
-        for job in (*jobs.jobs_of(connection, change.id), *jobs.jobs_of(connection, base.id)):
+        base_jobs = jobs.jobs_of(connection, base.id)
+        for job in (*jobs.jobs_of(connection, check.change.id), *base_jobs):
             # Both sides are narrowed alike, so here an absent test does mean something.
             jobs.update_job(connection, job.id, partial=False)
-    problems = list(filter(None, map(_base_problem, find_jobs(farm, base))))
-    folders = dict.fromkeys(
-        (lock.source.folder / _subdir(spec.suite), source.folder / _subdir(spec.suite))
-        for job, spec, lock in paired
-        if lock.source and (source := sources[job.id])
-    )
+    folders = {
+        (before.folder / _subdir(it.base_spec.suite), after.folder / _subdir(it.base_spec.suite)): None
+        for it in pairs
+        if (before := it.base_lock.source) and (after := it.lock.source)
+    }
     lint = dict.fromkeys(it for pair in folders for it in new_findings(*pair) if RULES[it.rule].gates)
-    return Check(commit, change, base, run_baselines(farm, base), problems, left_out, list(lint))
+    dependencies = (_dependencies(farm, pair, job) for pair, job in zip(pairs, base_jobs, strict=True))
+    return replace(
+        check,
+        base=base,
+        baselines=run_baselines(farm, base),
+        problems=list(filter(None, [*(it.problem for it in pairs), *map(_base_problem, base_jobs)])),
+        left_out=left_out,
+        lint=list(lint),
+        dependencies=[it for it in dependencies if it.removed or it.added or it.installed or it.failure],
+    )
+
+
+def _series(spec: JobSpec) -> tuple[str, str]:
+    return spec.suite.name, spec.environment.name
+
+
+def annotated_check(check: Check, audit: Audit) -> tuple[Audit, list[LintFinding]]:
+    """The findings on their changed lines, with paths from the checkout's root."""
+    change, starts = Change(check.checkout, None), [start for each in check.starts.values() for start in each]
+    lint = [it._replace(file=Path(change.folder_of(it.file, starts) or ".", it.file).as_posix()) for it in check.lint]
+    return annotated(audit, check.checkout, check.starts, check.commit), lint
 
 
 def audit_check(farm: Farm, check: Check) -> Audit:
@@ -148,14 +235,14 @@ def _comes_from(root: Path, suite: Suite) -> bool:
     return has_subdir or bool(package_folders(root, suite))
 
 
-def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan, dict[str, Suite]]:
+def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[Base, Plan, dict[str, Suite]]:
     """The merge base, its jobs, and its suites as it has them."""
     suites = chosen_suites(farm, request)
     sources = {name: path for name, path in source_folders(request, suites).items() if not path.is_relative_to(SUITES)}
     # The base may keep a package in another folder, which is found from the root.
     movable = [suite for suite in suites if suite.name in sources and is_package(sources[suite.name], suite)]
     sources |= {suite.name: locate(sources[suite.name], suite)[0] for suite in movable}
-    paths = {entry: path_from(request.folder, entry) for entry in request.choices.with_}
+    paths = {entry: path_from(request.folder, split_extras(entry)[0]) for entry in request.choices.with_}
     projects = {entry: path for entry, path in paths.items() if is_project(path)}
     checkout = changed_checkout(request.folder, [*sources.values(), *projects.values()])
     # Planning freezes what it takes from the base, so the clone needn't outlast it.
@@ -165,12 +252,15 @@ def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[str, Plan, dict[
             "args": (),  # Their paths lie in the working tree, so the base takes them from the change's jobs.
             "suites": _suite_files(farm, request, base),
             "source": request.choices.source | {name: _folder_at(base, path) for name, path in sources.items()},
-            "with_": tuple(_folder_at(base, projects[it]) if it in projects else it for it in request.choices.with_),
+            "with_": tuple(
+                _folder_at(base, projects[it]) + it.removeprefix(split_extras(it)[0]) if it in projects else it
+                for it in request.choices.with_
+            ),
         }
         earlier = Request(request.choices.model_copy(update=at_base), request.folder, _suite_changes(farm, base))
         own = {suite.name: suite for suite in chosen_suites(farm, earlier)}
         comparable = [_comparable(own[suite.name], suite) for suite in suites if suite.name in own]
-        return base.commit, plan_request(farm, earlier, comparable), own
+        return base, plan_request(farm, earlier, comparable), own
 
 
 def _comparable(earlier: Suite, changed: Suite) -> Suite:
@@ -181,6 +271,7 @@ def _comparable(earlier: Suite, changed: Suite) -> Suite:
         "variants": changed.variants | earlier.variants,
         "no_gpu": earlier.no_gpu or changed.no_gpu,
         "gpus": changed.gpus,
+        "mode": changed.mode,
     }
     return earlier.model_copy(update=taken)
 
@@ -222,7 +313,7 @@ def _suite_changes(farm: Farm, base: Base) -> Changes:
         return changes._replace(tables=load_settings(earlier).suite)
     if not earlier or ask(base.checkout, "check-ignore", "--", str(changes.file.resolve())):
         return changes
-    # The base too has to find its tests, and both sides share what is installed.
+    # The base too has to find its tests, and what they need.
     shared = {name: {key: it[key] for key in it.keys() & {"source", "install"}} for name, it in changes.tables.items()}
     return changes._replace(tables=shared)
 
@@ -247,15 +338,62 @@ def _folder_at(base: Base, folder: Path) -> str:
     return str(earlier)
 
 
-def _on_base(lock: Lock, spec: JobSpec) -> Lock:
-    """The same published packages, with the base's tests and its own builds of the local ones."""
-    lock = lock.model_copy(update={"source": spec.source or lock.source})
-    if not lock.local:
-        return lock
+def _pair(farm: Farm, job: Job, changed: JobSpec, lock: Lock, spec: JobSpec) -> _Pair:
+    """`spec` is the base's. Where it lacks an extra, group or file that the suite names, it gets the change's."""
+    spec = spec.model_copy(update={"pytest_args": changed.pytest_args})
+    source = spec.source or lock.source
+    if spec.interpreter:
+        return _Pair(job, lock, spec, lock.model_copy(update={"source": source}))
     target = Target.of(spec.environment)
-    built = wishes_of(spec, target, lock.source, ()).local
-    local = {name: built[name].path if name in built else path for name, path in lock.local.items()}
-    return keyed(lock.model_copy(update={"local": local}), target)
+    try:
+        before, after = _asked(spec, target, source), _asked(changed, target, lock.source)
+    except Unavailable as error:
+        return _Pair(job, lock, spec, _borrowed(changed, lock, spec), failure=str(error))
+    resolver = Resolver(spec, target, Indexes.of(farm.config), farm.config.home, lambda _: None)
+    pair = _Pair(job, lock, spec, lock, tuple(sorted(before - after)), tuple(sorted(after - before)))
+    try:
+        return pair._replace(base_lock=resolver.lock_like(changed, lock))
+    except Unavailable as error:
+        problem = f"At the base, {job.suite} in {job.environment.name} can't have its own dependencies: {error}"
+        return _Pair(job, lock, spec, _borrowed(changed, lock, spec), problem=problem)
+
+
+def _borrowed(changed: JobSpec, lock: Lock, spec: JobSpec) -> Lock:
+    """The change's published packages, with the base's tests and its own builds of the local ones."""
+    source = spec.source or lock.source
+    paths = zip(changed.with_packages, spec.with_packages, strict=True)
+    moved = {Path(split_extras(new)[0]): Path(split_extras(old)[0]) for new, old in paths}
+    local = {name: _at_base(path, moved, lock.source, source) for name, path in lock.local.items()}
+    return keyed(lock.model_copy(update={"source": source, "local": local}), Target.of(spec.environment))
+
+
+def _at_base(path: Path, moved: Mapping[Path, Path], changed: Source | None, base: Source | None) -> Path:
+    """The base's copy of a local package, if it has one."""
+    if changed and base and path.is_relative_to(changed.folder.resolve()):
+        earlier = base.folder / path.relative_to(changed.folder.resolve())
+        return earlier if earlier.is_file() or is_project(earlier) else path
+    return moved.get(path, path)
+
+
+def _asked(spec: JobSpec, target: Target, source: Source | None) -> set[str]:
+    install = spec.suite.install
+    conda = (f"{name} (conda)" for name in install.conda if target.mode is Mode.CONDA)
+    return {*wishes_of(spec, target, source, ()).requirements, *conda, *(f"{it} (system)" for it in install.system)}
+
+
+def _dependencies(farm: Farm, pair: _Pair, base: Job) -> Dependencies:
+    """The facts also show what a build installed, which no lock holds."""
+    with farm.database.read() as connection:
+        before, after = (flatten(jobs.facts_of(connection, job.id)) for job in (base, pair.job))
+    local = {PACKAGES + name for name in (*pair.lock.local, *pair.base_lock.local)}
+    installed = (it for it in differences(before, after) if it.fact.startswith(PACKAGES) and it.fact not in local)
+    return Dependencies(pair.job, pair.removed, pair.added, tuple(installed), pair.failure)
+
+
+def _start(spec: JobSpec, folder: Path) -> Path:
+    """Where pytest would start in the user's own folder."""
+    root, found = locate(folder, spec.suite, majors_of(spec, None))
+    return root / found.path
 
 
 def _base_problem(job: Job) -> str | None:

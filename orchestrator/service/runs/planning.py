@@ -15,15 +15,16 @@ from orchestrator.audit.claims import check_meanings
 from orchestrator.backends.registry import automatic
 from orchestrator.config.choices import AUTO, Choices
 from orchestrator.config.files import path_from, suggest
-from orchestrator.config.folders import Home
+from orchestrator.config.folders import SUITES, Home
 from orchestrator.config.suites import Changes, built_in_suites, load_suite
 from orchestrator.dispatch.health import remembered_pool
 from orchestrator.environments.resolve.requirements import check_wishes
 from orchestrator.environments.sources.arguments import arguments_for_job
 from orchestrator.environments.sources.checkouts import majors_of
+from orchestrator.environments.sources.git import checkout_of
 from orchestrator.environments.sources.snapshots import freeze_requirement, snapshot
 from orchestrator.model.environment import CUDA_MAJORS
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.job import JobSpec
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import MAJOR_PLACEHOLDER, Suite
@@ -67,7 +68,17 @@ def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None
     for job in plan.jobs:
         check_wishes(job.spec, _origin(farm, job.spec.suite))
     jobs = _with_local_sources(plan.jobs, folders, request, home)
-    return replace(plan, jobs=jobs)
+    return replace(plan, jobs=jobs, left_out=[*plan.left_out, *filter(None, map(_git_refusal, folders.values()))])
+
+
+def _git_refusal(folder: Path) -> str | None:
+    """The tests can run all the same, but an experiment would pass for a run of main."""
+    try:
+        if not folder.is_relative_to(SUITES):
+            checkout_of(folder)
+    except Unavailable as error:
+        return f"The source's commit and branch are unknown, since {error}"
+    return None
 
 
 def plan_again(farm: Farm, specs: Sequence[JobSpec]) -> list[PlannedJob]:

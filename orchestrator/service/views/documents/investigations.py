@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from typing_extensions import TypedDict
 
+from orchestrator.audit.facts import PACKAGES
 from orchestrator.investigate.lint import LintFinding, LintReport
 from orchestrator.model.audits import Audit
 from orchestrator.model.investigations import Caught, Challenge, Explanation, StaleSkip, Trial, TrialVerdict
 from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
-from orchestrator.service.investigations.check import Check, check_exit_code
+from orchestrator.service.investigations.check import Check, Dependencies, check_exit_code
 from orchestrator.service.views.documents.audits import AuditDocument, audit_document
 from orchestrator.service.views.documents.runs import Document, RunReference, run_reference
 
@@ -170,7 +171,23 @@ class LintFindingEntry(TypedDict):
     message: str
 
 
+class PackageChangeEntry(TypedDict):
+    name: str
+    before: str | None
+    after: str | None
+
+
+class DependenciesEntry(TypedDict):
+    suite: str
+    environment: str
+    removed: list[str]
+    added: list[str]
+    installed: list[PackageChangeEntry]
+    failure: str | None
+
+
 class CheckDocument(AuditDocument):
+    dependencies: list[DependenciesEntry]
     base: MergeBaseEntry
     lint: list[LintFindingEntry]
 
@@ -182,6 +199,20 @@ def check_document(check: Check, audit: Audit, ref: str) -> CheckDocument:
         "exit_code": check_exit_code(check, audit),
         "base": {"ref": ref, "commit": check.commit, "run": base_run, "problems": check.problems},
         "lint": list(map(_lint_finding, check.lint)),
+        "dependencies": list(map(_dependencies, check.dependencies)),
+    }
+
+
+def _dependencies(own: Dependencies) -> DependenciesEntry:
+    return {
+        "suite": own.job.suite,
+        "environment": own.job.environment.name,
+        "removed": list(own.removed),
+        "added": list(own.added),
+        "installed": [
+            {"name": it.fact.removeprefix(PACKAGES), "before": it.before, "after": it.after} for it in own.installed
+        ],
+        "failure": own.failure,
     }
 
 
