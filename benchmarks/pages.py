@@ -43,7 +43,7 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
     test = {"suite": SUITE, "id": skip.tests[0]}
     return {
         **dict.fromkeys(("/", "/api/overview", "/metrics", "/badge.svg", "/trends"), lines),
-        **dict.fromkeys(("/healthz", "/docs", "/openapi.json", "/sign-in"), _PLAIN),
+        **dict.fromkeys(("/healthz", "/docs", "/openapi.json", "/sign-in", "/hosts", "/api/hosts"), _PLAIN),
         "/findings": searches | {"filtered": {"severity": "high", "rule": "new-skip", "waived": False}},
         "/findings/{key}": {
             "": {"key": skip.key},

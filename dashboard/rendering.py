@@ -82,6 +82,13 @@ def age(value: datetime | str) -> str:
     return next((f"{seconds // size:.0f} {unit} ago" for unit, least, size in _UNITS if seconds >= least), "just now")
 
 
+def ahead(value: datetime) -> str:
+    seconds = (value - datetime.now(UTC)).total_seconds()
+    if seconds < 45:
+        return "any moment"
+    return f"in about {seconds / 60:.0f} min" if seconds < 7200 else f"in about {seconds / 3600:.1f} h"
+
+
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
@@ -105,6 +112,7 @@ _templates.filters |= {
     "counted": counted,
     "moment": moment,
     "age": age,
+    "ahead": ahead,
     "duration": duration,
 }
 _templates.globals |= {

@@ -15,6 +15,7 @@ from orchestrator.service.views import (
     environments,
     finding,
     grids,
+    hosts,
     overview,
     problems,
     results,
@@ -111,6 +112,12 @@ def list_toolkits(farm: TheFarm, query: Annotated[Scope, Query()]) -> environmen
 def list_trends(farm: TheFarm, query: Annotated[environments.TrendsQuery, Query()]) -> environments.TrendsView:
     """Each environment's counts over time."""
     return environments.trends_view(farm, query)
+
+
+@page("/hosts", "hosts.html")
+def list_hosts(farm: TheFarm) -> hosts.HostsView:
+    """Each host and GPU as last seen, what it runs, what waits and why, and when the runs should end."""
+    return hosts.hosts_view(farm)
 
 
 @router.get("/docs", include_in_schema=False)

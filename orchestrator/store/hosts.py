@@ -2,15 +2,30 @@
 
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
-from sqlalchemy import JSON, Boolean, Column, Connection, Integer, Table, Text, UniqueConstraint, delete, select, update
+from sqlalchemy import (
+    JSON,
+    Boolean,
+    Column,
+    Connection,
+    Integer,
+    Row,
+    Table,
+    Text,
+    UniqueConstraint,
+    delete,
+    func,
+    select,
+    update,
+)
 from sqlalchemy.dialects.sqlite import insert
 
 from orchestrator.model.hosts import Host, HostRecord, Wait
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import RunKind
 from orchestrator.store.jobs import series_for
-from orchestrator.store.schema import Moment, jobs, metadata, part_of, runs
+from orchestrator.store.schema import Moment, jobs, metadata, part_of, runs, shards
 
 hosts = Table(
     "hosts",
@@ -39,8 +54,14 @@ waits = Table(
 
 def get_host(connection: Connection, backend: str, name: str) -> HostRecord:
     row = connection.execute(select(hosts).where(hosts.c.backend == backend, hosts.c.name == name)).first()
-    if row is None:
-        return HostRecord(backend, name)
+    return HostRecord(backend, name) if row is None else _host(row)
+
+
+def list_hosts(connection: Connection) -> list[HostRecord]:
+    return [_host(row) for row in connection.execute(select(hosts).order_by(hosts.c.name, hosts.c.backend))]
+
+
+def _host(row: Row[*tuple[Any, ...]]) -> HostRecord:
     return replace(HostRecord(**row._asdict()), survey=Host.model_validate_json(row.survey) if row.survey else None)
 
 
@@ -51,12 +72,22 @@ def put_host(connection: Connection, record: HostRecord) -> None:
 
 def waiting_line(connection: Connection) -> list[Wait]:
     """Oldest first."""
+    return [wait for _, wait in lines_by_host(connection)]
+
+
+def lines_by_host(connection: Connection) -> list[tuple[str, Wait]]:
+    """The same line, with the host of each place."""
     query = (
-        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard"])
+        select(waits.c.host, waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard"])
         .select_from(waits.join(jobs).join(runs))
         .where(jobs.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
     )
-    return [Wait(*row) for row in connection.execute(query.order_by(waits.c.id))]
+    return [(host, Wait(*rest)) for host, *rest in connection.execute(query.order_by(waits.c.id))]
+
+
+def queued_shards(connection: Connection, job_id: int) -> int:
+    queued = shards.c.job_id == job_id, shards.c.status == Status.QUEUED
+    return connection.execute(select(func.count()).select_from(shards).where(*queued)).scalar_one()
 
 
 def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:

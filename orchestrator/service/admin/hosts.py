@@ -10,7 +10,7 @@ from orchestrator.backends.registry import clusters
 from orchestrator.config.choices import AUTO
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import clear_leftovers
-from orchestrator.dispatch.health import cleared, remembered_pool, update_host
+from orchestrator.dispatch.health import cleared, drained_reason, remembered_pool, update_host
 from orchestrator.model.errors import BadInput, HostLost
 from orchestrator.model.hosts import Host, HostRecord
 from orchestrator.model.records import AttemptRecord, Job
@@ -105,6 +105,11 @@ def _reports(farm: Farm, backend: str) -> Iterator[HostReport]:
             holders = [Lease(it, jobs.get_job(connection, it.job_id)) for it in attempts.lease_holders(connection)]
         leases = {gpu: lease for lease in holders for gpu in lease.attempt.gpus}
         yield HostReport(record, answering.get(name) or record.survey, *_health(record, pool.down.get(name)), leases)
+
+
+def recorded_health(record: HostRecord) -> tuple[Health, str]:
+    """Without asking the host."""
+    return _health(record, drained_reason(record))
 
 
 def _health(record: HostRecord, why_down: str | None) -> tuple[Health, str]:

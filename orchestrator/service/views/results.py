@@ -1,18 +1,21 @@
 """The tests that a count links to, and one test's history."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
 
 from orchestrator.audit.keys import shapes_of
 from orchestrator.audit.outlines import Code
+from orchestrator.dispatch.attempts.records import attempt_of
+from orchestrator.ingest.journal import JournalReader
+from orchestrator.ingest.merge import merge_results
 from orchestrator.model.audits import Appearance
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import why_by_test
 from orchestrator.model.findings import Handled
-from orchestrator.model.job import Status
+from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import FAILING, PASSING, Outcome, Result
 from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
@@ -31,7 +34,7 @@ from orchestrator.service.views.parts import (
     page_of,
 )
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
-from orchestrator.store import jobs, outcomes, results
+from orchestrator.store import attempts, jobs, outcomes, results
 from orchestrator.store.database import Connection
 from orchestrator.store.work import outlines_of
 
@@ -83,7 +86,7 @@ def tests_view(farm: Farm, query: TestsQuery) -> TestsView:
             count = sum(job.counts.get(outcome, 0) for outcome in query.outcomes)
             # A job's stored counts say whether it reaches this page, unless text has to be matched.
             if count and (query.q or query.reason or (total < end and start < total + count)):
-                found = list(_matching(connection, job, query))
+                found = list(_matching(farm, connection, job, query))
                 count = len(found)
                 shown = found[max(start - total, 0) : max(end - total, 0)]
                 whys = why_by_test(known.to_show(job) if any(it.outcome in FAILING for it in shown) else ())
@@ -93,8 +96,21 @@ def tests_view(farm: Farm, query: TestsQuery) -> TestsView:
         return TestsView(scoped, job_briefs(connection, chosen), listed, paging)
 
 
-def _matching(connection: Connection, job: Job, query: TestsQuery) -> Iterator[Result]:
+def live_results(farm: Farm, connection: Connection, job: Job) -> dict[str, Result]:
+    """What a running job's counts include, and the database has only once an attempt ends."""
+    running = attempts.attempts_of(connection, job.id) if job.status in ACTIVE else []
+    journals = [JournalReader(attempt_of(farm, it).journal).finish() for it in running if it.ended_at is None]
+    settled = set(results.settled_ids(connection, job.id)) if journals else set()
+    every = (it for journal in journals for it in journal.account.results if it.outcome is not Outcome.NOT_RUN)
+    return {it.id: it for it in merge_results([], every) if it.id not in settled}
+
+
+def _matching(farm: Farm, connection: Connection, job: Job, query: TestsQuery) -> Iterator[Result]:
     found = outcomes.results_having(connection, job.id, query.outcomes)
+    if job.status in ACTIVE:
+        # While an attempt runs, the counts leave out what an earlier one didn't get to.
+        every = {it.id: it for it in found if it.outcome in job.counts} | live_results(farm, connection, job)
+        found = [it for _, it in sorted(every.items()) if it.outcome in query.outcomes]
     shapes = shapes_of(found) if query.reason else {}
     for result in found:
         if query.reason in (None, shapes.get(result.id) or NO_REASON) and query.finds(result.id, result.reason):
@@ -125,7 +141,7 @@ class PastResult:
     environment: str
     status: Status
     outcome: Outcome | None
-    """Null where the test was absent."""
+    """Null where the test was absent, or its job is under way and hasn't got to it."""
     reason: str | None
     duration: float | None
     commit: str | None
@@ -188,12 +204,14 @@ class HistoryView(View):
 def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
     """A traceback can hold secrets, so it is given only with `raw`."""
     history = history_of(farm, query.suite, query.id, environment=query.env, branch=query.branch, limit=query.runs)
-    sightings = history.sightings
-    chosen = next((it for it in sightings if it.result and query.job in (None, it.job.id)), None)
     with farm.database.read() as connection:
+        sightings = [_as_of_now(farm, connection, it, history.ids) for it in history.sightings]
+        chosen = next((it for it in sightings if it.result and query.job in (None, it.job.id)), None)
         job = chosen.job if chosen else jobs.get_job(connection, query.job) if query.job else None
         test = chosen.result.id if chosen and chosen.result else query.id
         result = next(iter(results.results_of(connection, job.id, test=test)), None) if job else None
+        if job and job.status in ACTIVE and (not result or result.outcome is Outcome.NOT_RUN):
+            result = chosen.result if chosen else None
         work = _work_detail(connection, job, result, raw=raw) if job and result else None
     changes, paging = page_of(_changes(sightings), query.page)
     return HistoryView(
@@ -211,6 +229,13 @@ def history_view(farm: Farm, query: HistoryQuery, *, raw: bool) -> HistoryView:
         traceback_withheld=bool(result and result.traceback and not raw),
         work=work,
     )
+
+
+def _as_of_now(farm: Farm, connection: Connection, sighting: Appearance, ids: list[str]) -> Appearance:
+    if sighting.job.status not in ACTIVE or (sighting.result and sighting.result.outcome is not Outcome.NOT_RUN):
+        return sighting
+    live = live_results(farm, connection, sighting.job)
+    return replace(sighting, result=next((live[test] for test in ids if test in live), None))
 
 
 def _work_detail(connection: Connection, job: Job, result: Result, *, raw: bool) -> WorkDetail | None:

@@ -1,6 +1,7 @@
 """The list of runs, one run, and one job with its attempts, facts and files."""
 
 from dataclasses import dataclass
+from heapq import nlargest
 
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import FlatFacts
@@ -8,19 +9,21 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.origins import Origin
-from orchestrator.model.records import Artifact, Run, overall_status, tested_commits, total_counts
+from orchestrator.model.records import Artifact, ArtifactKind, Run, overall_status, tested_commits, total_counts
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
 from orchestrator.service.findings.refresh import flat_facts_of
-from orchestrator.service.lookup import logs_of
+from orchestrator.service.lookup import files_of, logs_of
 from orchestrator.service.views.documents.runs import JobEntry, run_document
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, RunBrief, View, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
-from orchestrator.store import attempts, jobs, lineage, runs
+from orchestrator.service.views.timeline import WorkerTimeline, timeline_of
+from orchestrator.store import attempts, jobs, lineage, results, runs
 
 RUNS_ON_A_PAGE = 20
 LOG_TAIL_CHARS = 12_000
+SLOWEST_SHOWN = 10
 
 
 class RunsQuery(Paged):
@@ -102,6 +105,12 @@ def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
 
 
 @dataclass(frozen=True)
+class SlowTest:
+    id: str
+    seconds: float
+
+
+@dataclass(frozen=True)
 class JobView(View):
     run: RunBrief
     job: JobEntry
@@ -112,6 +121,11 @@ class JobView(View):
     files: list[Artifact]
     log_tail: str | None
     """The end of its last log. Null where it has none, or the client may not see it."""
+    slowest: list[SlowTest]
+    test_seconds: float
+    """Of all its tests that ran, added up."""
+    timeline: WorkerTimeline | None
+    """Of its attempts that have ended."""
 
 
 def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
@@ -119,9 +133,22 @@ def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
         job = jobs.get_job(connection, job_id)
         run, files = runs.get_run(connection, job.run_id), attempts.artifacts_of(connection, job_id)
         facts, known = flat_facts_of(connection, job), KnownFailures(farm, connection).to_show(job)
+        took = results.durations_of(connection, job_id)
+    slowest = [SlowTest(test, took[test]) for test in nlargest(SLOWEST_SHOWN, took, key=took.__getitem__) if took[test]]
+    timeline = timeline_of((file.attempt, events) for file, events in files_of(farm, job, ArtifactKind.EVENTS))
     tails = [_tail(text) for _, text in logs_of(farm, job)] if raw else []
     (document,) = run_document(farm, run, [job])["jobs"]
-    return JobView(RunBrief.of(run), document, facts, known, files, tails[-1] if tails else None)
+    return JobView(
+        RunBrief.of(run),
+        document,
+        facts,
+        known,
+        files,
+        tails[-1] if tails else None,
+        slowest,
+        round(sum(took.values()), 3),
+        timeline,
+    )
 
 
 def job_log(farm: Farm, job_id: int) -> str:
