@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from orchestrator.model.findings import Severity
@@ -84,6 +84,11 @@ def finding_key(rule: str, severity: Severity, suite: str, environment: str, top
 @lru_cache(maxsize=4096)
 def key_ending(rule: str, severity: Severity, environment: str) -> str:
     return _digest(rule, severity, environment)[:5]
+
+
+def folded_key(keys: Sequence[str], *, waived: bool) -> str:
+    """The first finding's topic, then a digest of them all, so that it never names more than a reader saw under it."""
+    return f"{keys[0].partition('-')[0]}.{_digest(str(waived), *sorted(keys))[:5]}"
 
 
 def _digest(*parts: str) -> str:

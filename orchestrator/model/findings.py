@@ -87,6 +87,22 @@ class Culprit:
         return f"{self.kind} {self.name} {good} → {bad}"
 
 
+class CauseKind(StrEnum):
+    """The surest first."""
+
+    CULPRIT = "culprit"
+    EXCEPTION = "exception"
+    CHANGE = "change"
+    REASON = "reason"
+    """Nothing is known beyond the reason that the findings give."""
+
+
+@dataclass(frozen=True)
+class SharedCause:
+    kind: CauseKind
+    text: str
+
+
 @dataclass(frozen=True)
 class Evidence:
     """What the audit gathers for every rule, and the details that the rule itself adds."""
@@ -105,6 +121,10 @@ class Evidence:
     """The command that runs the tests with the baseline's versions of the changed packages."""
     location: str | None = None
     """`file:line` of the skip, the failure, or the branch that went round a check."""
+    other_locations: int = 0
+    """How many more its tests have. `location` is then the commonest."""
+    raised: Handled | None = None
+    """The exception that made every one of its tests fail, xfail or skip, where they share its type and place."""
     handled: tuple[Handled, ...] = ()
     """The skip's own cause, what the test's work recorded, and what an explanation of the finding added."""
     culprits: tuple[Culprit, ...] = ()
@@ -128,7 +148,7 @@ def _with_details(stored: Any) -> Any:
 @dataclass(frozen=True)
 class Finding:
     key: str
-    """`PROBLEM-SUFFIX`. The waived, the known and the open tests of a finding share it."""
+    """`TOPIC-SUFFIX`. The waived, the known and the open tests of a finding share it."""
     rule: str
     severity: Severity
     state: State
@@ -144,6 +164,10 @@ class Finding:
     """Why its tests fail, where the suite lists them as known failures. Its severity is then info."""
     job_status: Status | None = None
     """Set where the finding is about the job itself."""
+    folded_into: str | None = None
+    """The key of its problem, where that isn't just the findings on its topic."""
+    cause: SharedCause | None = None
+    """That of its problem. Both are worked out on reading."""
 
     @property
     def about_job(self) -> bool:
@@ -167,10 +191,15 @@ class Finding:
     def problem(self) -> str:
         return self.topic
 
+    @property
+    def names(self) -> set[str]:
+        """The keys by which a person can mean it."""
+        return {self.key, self.topic, self.problem}
+
 
 @dataclass(frozen=True)
 class Problem:
-    """The findings of one suite that share a reason, across rules and environments."""
+    """The findings that share a cause, across rules, suites and environments."""
 
     findings: tuple[Finding, ...]
     """The gravest first."""
@@ -194,6 +223,34 @@ class Problem:
         return State.NEW if any(finding.state is State.NEW for finding in self.grave) else State.ONGOING
 
     @property
+    def cause(self) -> SharedCause:
+        return self.lead.cause or SharedCause(CauseKind.REASON, self.lead.reason)
+
+    @property
+    def is_mixed(self) -> bool:
+        """Its gravest findings give several reasons, so that the lead's doesn't describe it."""
+        return len({finding.topic for finding in self.grave}) > 1
+
+    @property
+    def suites(self) -> list[str]:
+        return list(dict.fromkeys(finding.suite for finding in self.grave))
+
+    @property
+    def test_count(self) -> int:
+        return len({(finding.suite, test) for finding in self.grave for test in finding.tests})
+
+    @property
+    def summary(self) -> str:
+        if not self.is_mixed:
+            return self.lead.summary
+        return f"{self.headline}: {self.cause.text}"
+
+    @property
+    def headline(self) -> str:
+        """For one that is mixed."""
+        return f"{self.test_count:,} tests in {len(self.grave):,} findings share a cause"
+
+    @property
     def rules(self) -> list[str]:
         return list(dict.fromkeys(finding.rule for finding in self.findings))
 
@@ -213,8 +270,9 @@ class Problem:
         """What to say once it is fixed."""
         if self.lead.about_job:
             return "the job is complete again"
-        count, reason = len(self.tests), " ".join(self.lead.reason.split())[:MAX_REASON_RECALLED]
+        count, reason = self.test_count, " ".join(self.lead.reason.split())[:MAX_REASON_RECALLED]
         was = f"{self.lead.rule}: {reason}" if reason else self.lead.rule
+        was = self.cause.text if self.is_mixed else was
         return f"{count:,} {'test passes' if count == 1 else 'tests pass'} (was {was})"
 
     @property

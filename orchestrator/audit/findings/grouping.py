@@ -8,7 +8,7 @@ from dataclasses import replace
 from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.context import Subject
 from orchestrator.audit.facts import PACKAGES, differences
-from orchestrator.audit.keys import finding_key, shapes_of, steady, wording
+from orchestrator.audit.keys import MAX_LENGTH, finding_key, shapes_of, steady, wording
 from orchestrator.audit.rules import RULES, rule_named, summarised
 from orchestrator.audit.rules.rule import Case, Flag
 from orchestrator.audit.work import swallowed
@@ -140,9 +140,20 @@ def _evidence(case: Case, rule: str, flags: list[Flag], facts_at: FactsAt) -> Ev
         oldest_baseline_run=None if oldest == baseline else oldest,
         rerun=rerun_command(subject, [flag.test for flag in flags], changes),
         location=locations.most_common(1)[0][0] if locations else None,
+        other_locations=max(len(locations) - 1, 0),
+        raised=_raised(flags),
         handled=tuple(handled for handled, _ in causes.most_common(MAX_CAUSES)),
         details=dict(RULES[rule].merged(latest.details, [flag.details for flag in flags])),
     )
+
+
+def _raised(flags: Sequence[Flag]) -> Handled | None:
+    causes = [flag.reason.cause if isinstance(flag.reason, Result) else None for flag in flags]
+    if not (first := causes[0]) or any(
+        not it or (it.type, it.location) != (first.type, first.location) for it in causes
+    ):
+        return None
+    return _handled(first._replace(message=first.message.partition("\n")[0][:MAX_LENGTH]))
 
 
 def _wording(flag: Flag) -> str:
@@ -172,12 +183,19 @@ def by_gravity(findings: Iterable[Finding]) -> list[Finding]:
 
 
 def fold(findings: Iterable[Finding]) -> list[Problem]:
-    """Open before waived, then the gravest first, and new before ongoing."""
+    """By the problem that each finding names. Open before waived, the gravest first, then by what was lost."""
     groups: dict[tuple[str, bool], list[Finding]] = defaultdict(list)
     for finding in by_gravity(findings):
-        groups[finding.problem, finding.waived].append(finding)
+        groups[finding.folded_into or finding.topic, finding.waived].append(finding)
     problems = [Problem(tuple(group)) for group in groups.values()]
-    return sorted(problems, key=lambda problem: (*_rank(problem.lead)[:2], problem.state is State.ONGOING))
+    return sorted(problems, key=_weight)
+
+
+def _weight(problem: Problem) -> tuple[bool, int, bool, int, bool, int]:
+    """Tests that once ran weigh more than those that only give a false reason. A job may have lost any number."""
+    lead = problem.lead
+    lost = {(it.suite, test) for it in problem.grave if rule_named(it.rule).baseline for test in it.tests}
+    return *_rank(lead)[:2], not lead.about_job, -len(lost), problem.state is State.ONGOING, -problem.test_count
 
 
 def _rank(finding: Finding) -> tuple[bool, int, int, int, str]:

@@ -17,6 +17,7 @@ MAX_IN_FULL = 10
 MAX_LESSER = 8
 MAX_REASON_LENGTH = 300
 FEW_TESTS = 3
+FEW_REASONS = 4
 LINES_OF_TESTS = 10
 STYLES = {Severity.HIGH: "bold red", Severity.MEDIUM: "yellow", Severity.INFO: "cyan"}
 
@@ -62,12 +63,18 @@ def _print_closures(audit: Audit, *, everything: bool) -> None:
 def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int | None) -> None:
     """With that many lines for its tests, or with None all that there is to say."""
     lead, everything = problem.lead, lines is None
-    place = f", {lead.evidence.location}" if lead.evidence.location else ""
-    say(*_label(problem), f" {words.where(problem, names)}{place}")
-    if lead.reason:
+    place = words.location(problem)
+    say(*_label(problem), f" {words.where(problem, names)}", f", {place}" if place else "")
+    if problem.is_mixed:
+        say("  ", styled(problem.headline, "bold"))
+    elif lead.reason:
         say("  ", styled(f'"{lead.reason if everything else shortened(lead.reason, MAX_REASON_LENGTH)}"', "bold"))
-    for key, finding in words.by_rule(problem.findings if everything else problem.grave):
-        say("  ", styled(key, "cyan"), f" {finding.rule}: {headline(finding)}")
+    parts = list(words.by_rule(problem.findings if everything else problem.grave))
+    shown = parts if everything or not problem.is_mixed else parts[:FEW_REASONS]
+    for key, finding in shown:
+        say("  ", styled(key, "cyan"), f" {finding.rule}: {finding.summary if problem.is_mixed else headline(finding)}")
+    if rest := parts[len(shown) :]:
+        say(f"  and {len(rest):,} more under {', '.join(dict.fromkeys(finding.rule for _, finding in rest))}")
     for label, text in words.evidence_lines(problem):
         say("  ", styled(f"{label}:", "dim"), f" {text}")
     tests = problem.tests
@@ -98,7 +105,8 @@ def _by_file(tests: Sequence[str], lines: int) -> Iterator[str]:
 
 def _print_briefly(problem: Problem, names: Mapping[str, str]) -> None:
     key, lead = next(words.by_rule(problem.findings))
-    say(*_label(problem), " ", styled(key, "cyan"), f" {lead.rule}, {words.where(problem, names)}: {lead.summary}")
+    key = problem.key if problem.is_mixed else key
+    say(*_label(problem), " ", styled(key, "cyan"), f" {lead.rule}, {words.where(problem, names)}: {problem.summary}")
 
 
 def _print_lesser(audit: Audit, problems: Sequence[Problem], names: Mapping[str, str]) -> None:

@@ -147,13 +147,14 @@ def _message(problem: Problem) -> list[str]:
 def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
     lead = problem.lead
     label = "Waived" if lead.waived else f"{lead.severity.capitalize()}, {problem.state}"
-    yield f"### {label}: {_code(lead.reason) if lead.reason else lead.rule}"
+    title = problem.headline if problem.is_mixed else _code(lead.reason) if lead.reason else lead.rule
+    yield f"### {label}: {title}"
     yield ""
-    place = f", at {_code(lead.evidence.location)}" if lead.evidence.location else ""
+    place = f", at {_code(location)}" if (location := words.location(problem)) else ""
     yield f"In {_code(words.where(problem, names))}{place}"
     yield ""
     for key, finding in words.by_rule(problem.grave):
-        yield f"- **{finding.rule}** `{key}`: {_prose(headline(finding))}"
+        yield f"- **{finding.rule}** `{key}`: {_prose(finding.summary if problem.is_mixed else headline(finding))}"
     yield from (f"- {label}: {_code(text, whole=label == 'rerun')}" for label, text in words.evidence_lines(problem))
     yield from _markdown_tests(problem.tests)
 

@@ -10,7 +10,7 @@ from orchestrator.cli.output.terminal import counted, shortened
 from orchestrator.model.audits import Audit, WaiverStatus, Way
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
-from orchestrator.model.findings import Difference, Finding, Problem, Severity, State
+from orchestrator.model.findings import CauseKind, Difference, Finding, Problem, Severity, State
 from orchestrator.model.records import Job
 
 MAX_NAMED = 3
@@ -51,14 +51,23 @@ def compared_with(audit: Audit) -> str:
 
 
 def where(problem: Problem, names: Mapping[str, str]) -> str:
-    return _place(problem.lead.suite, [names[name] for name in problem.environments])
+    return _place(" and ".join(problem.suites), [names[name] for name in problem.environments])
 
 
 def by_rule(findings: Sequence[Finding]) -> Iterator[tuple[str, Finding]]:
-    """The largest finding of each rule, with the key that names it, or it and its like in other environments."""
-    for rule in dict.fromkeys(finding.rule for finding in findings):
-        first, *others = (finding for finding in findings if finding.rule == rule)
-        yield first.problem if others else first.key, first
+    """The largest finding of each rule and reason, with the key that names it, or it and its like elsewhere."""
+    alike: dict[tuple[str, str], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[finding.rule, finding.topic].append(finding)
+    for first, *others in alike.values():
+        yield first.problem if others and not first.folded_into else first.key, first
+
+
+def location(problem: Problem) -> str | None:
+    """Only where it is that of all the tests, since one test's decorator says nothing of the others."""
+    evidence = problem.lead.evidence
+    differ = problem.is_mixed and any(it.evidence.location != evidence.location for it in problem.grave)
+    return None if differ or evidence.other_locations else evidence.location
 
 
 def is_routine(problem: Problem) -> bool:
@@ -96,6 +105,8 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
     evidence = lead.evidence
     if lead.known:
         yield "known", lead.known
+    if lead.cause and (problem.is_mixed or (lead.cause.kind is CauseKind.CHANGE and len(evidence.differences) > 1)):
+        yield "cause", lead.cause.text
     yield from dict.fromkeys(line for _, it in by_rule(problem.grave) for line in rule_of(it).remarks(it))
     for handled in problem.handled[:MAX_NAMED]:
         place = f" at {handled.file}:{handled.line}" if handled.file and handled.line else ""

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
+from orchestrator.audit.findings.causes import with_problems
 from orchestrator.audit.findings.grouping import by_gravity, fold
 from orchestrator.audit.findings.waiver_file import Waiver, load_waivers, waivers_path
 from orchestrator.audit.findings.waivers import (
@@ -172,7 +173,7 @@ def _read_audit(
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
-            findings=by_gravity(_explained(connection, [finding for _, findings in read for finding in findings])),
+            findings=with_problems(by_gravity(_explained(connection, [it for _, findings in read for it in findings]))),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
             accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
             silent=_silent(connection, run, [job for job, _ in read]) if baselines is None else (),
@@ -182,7 +183,9 @@ def _read_audit(
 
 def _closed(connection: Connection, its_jobs: Sequence[Job]) -> tuple[Closure, ...]:
     ended = (job for job in its_jobs if job.status not in ACTIVE)
-    return tuple(closure for job in ended for closure in audits.closures_of(connection, job.id))
+    closures = {it.finding.key: it for job in ended for it in audits.closures_of(connection, job.id)}
+    findings = with_problems(by_gravity(_explained(connection, [it.finding for it in closures.values()])))
+    return tuple(replace(closures[finding.key], finding=finding) for finding in findings)
 
 
 def _silent(connection: Connection, run: Run, audited: Sequence[AuditedJob]) -> tuple[tuple[Job, RunRef], ...]:

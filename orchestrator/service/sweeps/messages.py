@@ -122,7 +122,7 @@ def _pointer(run: Run | None, dashboard: str | None) -> str:
 def _problem_line(problem: Problem, names: Mapping[str, str]) -> str:
     lead, where = problem.lead, _some_of([names[environment] for environment in problem.environments])
     caught = "".join(f" (caught {handled.type}: {handled.message})" for handled in problem.handled[:1])
-    return f"{lead.severity} {problem.key}, {lead.suite} in {where}: {lead.summary}{caught}"
+    return f"{lead.severity} {problem.key}, {' and '.join(problem.suites)} in {where}: {problem.summary}{caught}"
 
 
 def _recovery_lines(recoveries: Sequence[Announcement], names: Mapping[str, str]) -> Iterator[str]:

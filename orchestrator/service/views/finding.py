@@ -19,7 +19,7 @@ from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
-from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problem_briefs
+from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of
 from orchestrator.service.views.scope import Scope, Scoped
 from orchestrator.store import audits, jobs
 from orchestrator.store.database import Connection
@@ -85,6 +85,7 @@ class FindingPart:
 @dataclass(frozen=True)
 class FlaggedTest:
     id: str
+    suite: str
     job: int | None
     """That of its gravest finding. Null where that is closed."""
     rules: list[RuleName]
@@ -130,10 +131,10 @@ class FindingView(View):
 
 
 def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
-    """`key` is that of a finding, or its part before the dash for the whole problem."""
+    """`key` is that of a finding, of a problem, or of a topic: the part before the dash."""
     scoped, every = findings_in(farm, query)
     job_of = {(finding.key, finding.suite): job for job, finding in every}
-    problems = fold(finding for _, finding in every if key in (finding.key, finding.problem))
+    problems = _named(problems_of(every), key)
     if not problems:
         return _closed_view(farm, key, query, scoped)
     placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
@@ -141,22 +142,43 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
     with farm.database.read() as connection:
         briefs = job_briefs(connection, [job for job, _ in placed])
         excerpts = _excerpts(farm, connection, lead_job, [finding for job, finding in placed if job == lead_job])
-        # A problem's key would also settle the environments that the scope hides.
-        keys = " ".join(dict.fromkeys(finding.key for _, finding in placed)) if query.env else key
+        keys = _keys_to_settle(key, query, placed, every)
         commands = _commands(Subjects(farm, connection), keys, lead_job, lead)
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
     tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
-    return FindingView(scoped, key, problem_briefs(placed)[0], parts, problems[0].handled, excerpts, commands, *tests)
+    return FindingView(
+        scoped, key, briefs_of(problems, placed)[0], parts, problems[0].handled, excerpts, commands, *tests
+    )
+
+
+def _named(problems: Sequence[Problem], key: str) -> list[Problem]:
+    """A folded problem's key changes with its findings, so an old one leads to the problem of its first topic."""
+    topic, is_folded, _ = key.partition(".")
+    if found := fold(it for problem in problems for it in problem.findings if key in it.names):
+        return found
+    return [problem for problem in problems if is_folded and any(it.topic == topic for it in problem.findings)]
+
+
+def _keys_to_settle(key: str, query: FindingQuery, placed: Sequence[Placed], every: Sequence[Placed]) -> str:
+    """Within the lead's run, they name what the page shows and no more."""
+    run_id = placed[0][0].run_id
+    shown = [finding for job, finding in placed if job.run_id == run_id]
+    in_run = {finding.key for job, finding in every if job.run_id == run_id and key in finding.names}
+    is_exact = not (query.env or (query.suite and "." in key)) and in_run == {finding.key for finding in shown}
+    is_exact = is_exact and all(key in finding.names for finding in shown)
+    return key if is_exact else " ".join(dict.fromkeys(finding.key for finding in shown))
 
 
 def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped) -> FindingView:
     with farm.database.read() as connection:
-        closures = audits.last_closures(connection, key, scoped.branch)
+        closures = audits.last_closures(connection, key.partition(".")[0], scoped.branch)
     if not closures:
         where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
         raise NotFound(f"no open finding {key!r:.80} {where}, and none that has closed; it may belong to another run")
     problem = Problem(tuple(by_gravity(it.finding for it in closures)))
-    listed = [FlaggedTest(it, None, problem.rules, problem.environments, None) for it in problem.tests]
+    listed = [
+        FlaggedTest(it, problem.lead.suite, None, problem.rules, problem.environments, None) for it in problem.tests
+    ]
     tests = page_of([test for test in listed if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
     parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
     return FindingView(scoped, key, briefs_of([problem], [])[0], [], problem.handled, [], Commands(), *tests, parts)
@@ -170,15 +192,15 @@ def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:
 
 def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
     """Those of the gravest finding first."""
-    found: dict[str, tuple[int, dict[str, None], dict[str, None]]] = {}
+    found: dict[tuple[str, str], tuple[int, dict[str, None], dict[str, None]]] = {}
     for (_, finding), job in zip(placed, briefs, strict=True):
         for test in finding.tests:
-            _, rules, environments = found.setdefault(test, (job.id, {}, {}))
+            _, rules, environments = found.setdefault((finding.suite, test), (job.id, {}, {}))
             rules[finding.rule] = environments[job.short_environment] = None
     moves = {new: old for _, finding in placed for new, old in rule_of(finding).former_ids(finding).items()}
     return [
-        FlaggedTest(test, job_id, list(rules), list(names), moves.get(test))
-        for test, (job_id, rules, names) in found.items()
+        FlaggedTest(test, suite, job_id, list(rules), list(names), moves.get(test))
+        for (suite, test), (job_id, rules, names) in found.items()
     ]
 
 

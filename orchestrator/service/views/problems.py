@@ -4,10 +4,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from orchestrator.audit.findings.causes import with_problems
+from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.model.audits import AuditedJob
 from orchestrator.model.environment import short_names
-from orchestrator.model.findings import Finding, Handled, Problem, Severity, State
+from orchestrator.model.findings import Finding, Handled, Problem, Severity, SharedCause, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
@@ -48,6 +50,8 @@ class ProblemBrief:
     """The first of the exceptions that were caught on the way to the skip."""
     fact: str | None
     """What refutes the reason."""
+    cause: SharedCause
+    suites: list[str]
 
 
 @dataclass(frozen=True)
@@ -108,10 +112,10 @@ def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
 
 def findings_view(farm: Farm, query: FindingsQuery) -> FindingsView:
     scoped, placed = findings_in(farm, query)
-    named = {finding.problem for _, finding in placed if _is_named(finding, query)}
+    named = (it for it in problems_of(placed) if any(_is_named(finding, query) for finding in it.findings))
     chosen = [
         problem
-        for problem in problem_briefs([(job, finding) for job, finding in placed if finding.problem in named])
+        for problem in briefs_of(named, placed)
         if query.severity in (None, problem.severity)
         and query.state in (None, problem.state)
         and query.waived in (None, problem.waived)
@@ -120,7 +124,12 @@ def findings_view(farm: Farm, query: FindingsQuery) -> FindingsView:
 
 
 def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
-    return briefs_of(fold(finding for _, finding in placed), placed)
+    return briefs_of(problems_of(placed), placed)
+
+
+def problems_of(placed: Sequence[Placed]) -> list[Problem]:
+    """Folded anew, since a scope may hold part of a run, or jobs of several."""
+    return fold(with_problems(by_gravity(finding for _, finding in placed)))
 
 
 def briefs_of(problems: Iterable[Problem], placed: Sequence[Placed]) -> list[ProblemBrief]:
@@ -133,11 +142,13 @@ def briefs_of(problems: Iterable[Problem], placed: Sequence[Placed]) -> list[Pro
             waived=problem.lead.waived,
             known=problem.lead.known,
             suite=problem.lead.suite,
-            headline=headline(problem.lead),
+            headline=problem.summary if problem.is_mixed else headline(problem.lead),
             reason=problem.lead.reason,
             rules=problem.rules,
             environments=[short.get(name, name) for name in problem.environments],
-            test_count=len(problem.tests),
+            test_count=problem.test_count,
+            cause=problem.cause,
+            suites=problem.suites,
             first_run=_first_run(problem.grave),
             handled=next(iter(problem.handled), None),
             fact=next(filter(None, (rule_of(it).refutation(it) for it in problem.findings)), None),
@@ -152,4 +163,4 @@ def _first_run(findings: Iterable[Finding]) -> RunReference | None:
 
 
 def _is_named(finding: Finding, query: FindingsQuery) -> bool:
-    return query.rule in (None, finding.rule) and query.finds(finding.key, finding.summary, *finding.tests)
+    return query.rule in (None, finding.rule) and query.finds(*finding.names, finding.summary, *finding.tests)

@@ -8,7 +8,7 @@ from orchestrator.audit.findings.grouping import fold
 from orchestrator.audit.rules import RuleName
 from orchestrator.model.audits import Audit, AuditedJob, Closure, WaiverStatus, WaiverUse, Way
 from orchestrator.model.baselines import Acceptance
-from orchestrator.model.findings import Evidence, Finding, Problem, RunRef, Severity, State
+from orchestrator.model.findings import CauseKind, Evidence, Finding, Problem, RunRef, Severity, State
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.findings.audits import audit_exit_code
 from orchestrator.service.views.documents.runs import (
@@ -62,8 +62,15 @@ class ClosedEntry(FindingEntry):
     closure: ClosureEntry
 
 
+class CauseEntry(TypedDict):
+    kind: CauseKind
+    text: str
+
+
 class ProblemEntry(TypedDict):
     key: str
+    cause: CauseEntry
+    suites: list[str]
     severity: Severity
     state: State
     suite: str
@@ -203,14 +210,16 @@ def _problem(problem: Problem) -> ProblemEntry:
     lead = problem.lead
     return {
         "key": problem.key,
+        "cause": {"kind": problem.cause.kind, "text": problem.cause.text},
+        "suites": problem.suites,
         "severity": lead.severity,
         "state": problem.state,
         "suite": lead.suite,
         "reason": lead.reason,
-        "summary": lead.summary,
+        "summary": problem.summary,
         "rules": problem.rules,
         "environments": problem.environments,
-        "test_count": len(problem.tests),
+        "test_count": problem.test_count,
         "findings": [finding.key for finding in problem.findings],
         "waived": lead.waived,
         "known": lead.known,
