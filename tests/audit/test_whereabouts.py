@@ -34,6 +34,9 @@ def high(nights, run):
 FATES = {
     "another suffix": (["test_x"], {A: X}, {}, {f"{A}.off": X}, Fate.LOST),
     "hidden twice": (["test_x"], {A: X}, {}, {"a.off": X.replace("test_", "_test_")}, Fate.LOST),
+    "commented out": (["test_x"], {A: X}, {}, {A: "# " + X.replace("\n ", "\n# ")}, Fate.UNCLEAR),
+    "quoted out": (["test_x"], {A: X}, {}, {A: f'"""\n{X}"""'}, Fate.UNCLEAR),
+    "deleted beside an old comment": (["test_x"], {A: f"{X}# def test_x():"}, {}, {A: "# def test_x():"}, Fate.DELETED),
     "hidden and edited": (["test_x"], {A: X}, {}, {"tests/a.py": OTHER}, Fate.UNCLEAR),
     "hidden beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {"tests/a.py": X, B: OTHER}, Fate.LOST),
     "deleted beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {B: OTHER}, Fate.DELETED),

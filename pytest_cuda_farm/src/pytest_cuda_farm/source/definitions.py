@@ -37,6 +37,8 @@ _TEST = re.compile(rb"def \w*test|class \w*Test")
 _LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\b\d[\w.]*""")
 _SKIPS = re.compile(r"skip|xfail", re.IGNORECASE)
 _EXAMPLE = re.compile(r"^\s*>>> (.*)", re.MULTILINE)
+_COMMENTED_OUT = re.compile(r"^[ \t]*#[# \t]*(?:async )?def (test\w*)\(", re.MULTILINE)
+_QUOTED_OUT = re.compile(r"^[ \t]*(?:async )?def (test\w*)\(", re.MULTILINE)
 _SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.*?)/?"?\s*$', re.MULTILINE)
 
 
@@ -123,7 +125,9 @@ def _read(path: Path, file: str) -> Iterator[tuple[str, _Module | None]]:
 
 
 def _parse(code: bytes) -> _Module | None:
-    module = _Module({"": Definition("", _digest(code.decode(errors="replace")))})
+    text = code.decode(errors="replace")
+    module = _Module({"": Definition("", _digest(text))})
+    _add_switched_off(module, _COMMENTED_OUT.findall(text))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -156,8 +160,15 @@ def _scan(module: _Module, node: ast.AST, owner: str, *, in_function: bool = Fal
             _add_imports(module, child)
         elif isinstance(child, ast.Assign) and not owner:
             _add_made(module, child)
+        elif isinstance(child, ast.Expr) and isinstance(text := getattr(child.value, "value", None), str):
+            _add_switched_off(module, _QUOTED_OUT.findall(text))
         elif not isinstance(child, ast.expr):
             _scan(module, child, owner, in_function=in_function)
+
+
+def _add_switched_off(module: _Module, names: list[str]) -> None:
+    """A test in a comment or a bare string is known by its name alone, under one that no id can have."""
+    module.defined.update((f"#{name}", Definition(_digest(f"#{name}"))) for name in names)
 
 
 def _add_made(module: _Module, statement: ast.Assign) -> None:
