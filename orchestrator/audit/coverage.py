@@ -3,10 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 
+from orchestrator.audit.advice import advise
 from orchestrator.audit.context import Subject
 from orchestrator.audit.idle_checks import check_coverage
 from orchestrator.audit.keys import steady, wording
 from orchestrator.model.audits import Cover, Gap, GapKind, SuiteCoverage, Verdict
+from orchestrator.model.baselines import NO_PAST, Past, Pasts
 from orchestrator.model.results import Outcome, Result
 
 MAX_SEARCH_STEPS = 20_000
@@ -14,8 +16,8 @@ MAX_SEARCH_STEPS = 20_000
 _KINDS = list(GapKind)
 
 
-def suite_coverage(subjects: Sequence[Subject], remembered: Collection[str] = ()) -> SuiteCoverage:
-    """Of one suite's jobs in one run. `remembered` are ids from earlier runs, which a collector may hide now."""
+def suite_coverage(subjects: Sequence[Subject], pasts: Sequence[Pasts]) -> SuiteCoverage:
+    """Of one suite's jobs in one run, each with what earlier runs knew of its tests."""
     where: dict[str, set[str]] = defaultdict(set)
     for subject in subjects:
         for test in subject.executed:
@@ -24,7 +26,7 @@ def suite_coverage(subjects: Sequence[Subject], remembered: Collection[str] = ()
         suite=subjects[0].job.suite,
         environments=tuple(subject.job.environment.name for subject in subjects),
         executed=len(where),
-        gaps=_gaps(subjects, where.keys(), remembered),
+        gaps=_gaps(subjects, where.keys(), pasts),
         cover=smallest_cover({frozenset(environments) for environments in where.values()}),
         checks=check_coverage(subjects),
     )
@@ -55,13 +57,16 @@ def _greedy(needs: Collection[frozenset[str]]) -> tuple[str, ...]:
     return tuple(chosen)
 
 
-def _gaps(subjects: Sequence[Subject], executed: Collection[str], remembered: Collection[str]) -> list[Gap]:
+def _gaps(subjects: Sequence[Subject], executed: Collection[str], pasts: Sequence[Pasts]) -> list[Gap]:
     known = {test for subject in subjects for test, result in subject.results.items() if not result.collector}
+    known |= {test for its in pasts for test, past in its.items() if not past.gone}
     readings: dict[str, list[tuple[GapKind, str, str]]] = defaultdict(list)
-    for subject in subjects:
-        for test, result in subject.unfolded([*known, *remembered]).items():
+    for subject, its in zip(subjects, pasts, strict=True):
+        siblings = [other for other in subjects if other is not subject]
+        for test, result in subject.unfolded(known).items():
             if test not in executed and (result.outcome is not Outcome.DESELECTED or not subject.job.partial):
-                readings[test].append((*_reading(result, subject), wording(result)))
+                past = its.get(test, NO_PAST)
+                readings[test].append((*_reading(result, subject, past, siblings), wording(result)))
     groups: dict[tuple[GapKind, str], dict[str, str]] = defaultdict(dict)
     for test, its_readings in sorted(readings.items()):
         # Where environments give different reasons, the most useful reading stands.
@@ -74,14 +79,16 @@ def _gaps(subjects: Sequence[Subject], executed: Collection[str], remembered: Co
     return sorted(gaps, key=lambda gap: (_KINDS.index(gap.kind), -len(gap.tests), gap.title))
 
 
-def _reading(result: Result, subject: Subject) -> tuple[GapKind, str]:
+def _reading(result: Result, subject: Subject, past: Past, siblings: Sequence[Subject]) -> tuple[GapKind, str]:
     if result.outcome is Outcome.DESELECTED:
         return GapKind.UNKNOWN, "deselected"
     if result.outcome is not Outcome.SKIPPED:
         return GapKind.BROKEN, "a collection error" if result.collector else "left without an outcome"
-    judgement, reason = subject.judge(result), steady(wording(result)) or "no reason given"
+    judgement, reason = advise(result, subject, past, siblings), steady(wording(result)) or "no reason given"
     if judgement.inapplicable:
         return GapKind.INAPPLICABLE, judgement.claim or reason
     if judgement.verdict is Verdict.CONTRADICTED:
         return GapKind.CONTRADICTED, reason
+    if judgement.ran_in:
+        return GapKind.LOST, f"{reason} (ran in {judgement.ran_in.title})"
     return (GapKind.UNLOCKABLE, judgement.unlock) if judgement.unlock else (GapKind.UNKNOWN, reason)

@@ -30,6 +30,10 @@ class Judgement:
     """The suite file gave this reason its meaning."""
     inapplicable: bool = False
     """The suite declares that these tests aren't meant to run here."""
+    ran_in: RunRef | None = None
+    """The last run that executed the test in this environment. Then nothing is said to unlock it."""
+    in_vain: bool = False
+    """Other results show that what the reason asks for isn't enough."""
 
 
 class WaiverStatus(StrEnum):
@@ -190,6 +194,8 @@ class History:
 
 
 class GapKind(StrEnum):
+    LOST = "lost"
+    """They ran in one of these environments before."""
     UNLOCKABLE = "unlockable"
     CONTRADICTED = "contradicted"
     UNKNOWN = "unknown"
@@ -256,7 +262,15 @@ class SuiteCoverage:
 
     @property
     def never_executed(self) -> int:
-        return sum(len(gap.tests) for gap in self.gaps)
+        """Those that the audit counts as having run nowhere."""
+        return self.total - self.executed - self.count(GapKind.BROKEN) - self.count(GapKind.INAPPLICABLE)
+
+    @property
+    def total(self) -> int:
+        return self.executed + sum(len(gap.tests) for gap in self.gaps)
+
+    def count(self, kind: GapKind) -> int:
+        return sum(len(gap.tests) for gap in self.gaps if gap.kind is kind)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from orchestrator.audit.comparison import compare
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
 from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff, SuiteCoverage
+from orchestrator.model.baselines import Pasts
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
@@ -130,10 +131,9 @@ def coverage_among(subjects: Subjects, jobs: Sequence[Job], suite: str) -> Suite
     """None where none of the suite's jobs has results that count."""
     loaded = (subjects.load(job) for job in jobs if job.suite == suite)
     usable = [subject for subject in loaded if subject.is_history]
-    return suite_coverage(usable, _known_tests(subjects.connection, usable)) if usable else None
+    return suite_coverage(usable, [pasts_of(subjects.connection, it) for it in usable]) if usable else None
 
 
-def _known_tests(connection: Connection, subjects: list[Subject]) -> set[str]:
-    hiding = (subject for subject in subjects if subject.collectors)
-    every = (combined(audits.inheritance_of(connection, subject.job.id), subject) for subject in hiding)
-    return {test for pasts in every for test, past in pasts.items() if not past.gone}
+def pasts_of(connection: Connection, subject: Subject) -> Pasts:
+    """What its audit knew of the tests that didn't pass in it."""
+    return combined(audits.inheritance_of(connection, subject.job.id), subject)

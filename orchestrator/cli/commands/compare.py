@@ -8,7 +8,7 @@ import typer
 from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, RunName, farm_of
 from orchestrator.cli.output.comparisons import print_diff, print_history
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
-from orchestrator.model.audits import CheckCoverage, IdleKind, SuiteCoverage
+from orchestrator.model.audits import CheckCoverage, GapKind, IdleKind, SuiteCoverage
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Job
@@ -20,6 +20,7 @@ from orchestrator.service.views.documents.comparisons import coverage_document, 
 MAX_GAPS_OF_A_KIND = 15
 MAX_TITLE_LENGTH = 120
 _HEADINGS = {
+    "lost": "Ran in an earlier run",
     "unlockable": "What would unlock them",
     "contradicted": "Skipped for a reason that the facts refute",
     "unknown": "Skipped for a reason that the farm can't check",
@@ -78,8 +79,9 @@ def _print_checks(checks: CheckCoverage, *, everything: bool) -> None:
 
 
 def _print_suite(suite: SuiteCoverage, names: Mapping[str, str], *, with_tests: bool) -> None:
-    total, cover = suite.executed + suite.never_executed, suite.cover
-    say(styled(suite.suite, "bold"), f": {suite.executed:,} of {total:,} tests ran, {suite.never_executed:,} nowhere")
+    cover, ran = suite.cover, f"{suite.executed:,} of {suite.total:,} tests ran, {suite.never_executed:,} nowhere"
+    apart = ((kind, suite.count(kind)) for kind in (GapKind.BROKEN, GapKind.INAPPLICABLE))
+    say(styled(suite.suite, "bold"), f": {ran}", *(f", {count:,} {kind}" for kind, count in apart if count))
     if cover.environments:
         size = f"{len(cover.environments)} of {counted(len(suite.environments), 'environment')}"
         title = "Smallest set" if cover.smallest else "A small set"

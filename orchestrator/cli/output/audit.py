@@ -47,9 +47,11 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
     _print_closures(audit, everything=everything)
     for caveat in words.caveats(audit):
         say(caveat)
-    if audit.run.kind is not RunKind.SCRATCH and any(not problem.lead.about_job for problem in high):
-        run = audit.run.id
-        say(styled(f"Every test: farm audit {run} --all. If meant: farm accept KEY --run {run} --why ...", "dim"))
+    first = next((problem for problem in high if not problem.lead.about_job), None)
+    if first and audit.run.kind is not RunKind.SCRATCH:
+        run, which = audit.run.id, "it" if len(high) == 1 else "the first"
+        say(styled(f"Every test: farm audit {run} --all", "dim"))
+        say(styled(f"If {which} was meant: farm accept {first.key} --run {run} --why 'why this was meant'", "dim"))
 
 
 def _print_closures(audit: Audit, *, everything: bool) -> None:

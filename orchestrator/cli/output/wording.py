@@ -12,6 +12,7 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import CauseKind, Difference, Finding, Problem, Severity, State
 from orchestrator.model.records import Job
+from pytest_cuda_farm.nodeids import collectors_over
 
 MAX_NAMED = 3
 MAX_DIFFERENCES = 4
@@ -79,8 +80,15 @@ def tallies(audit: Audit) -> Iterator[tuple[Severity, str, str]]:
     """For each rule whose open findings are only counted: their severity, its name, and `3 tests ran nowhere`."""
     for name, rule in RULES.items():
         if rule.tally and (found := [it for it in audit.findings if it.rule == name and not it.waived]):
-            tests = {(finding.suite, test) for finding in found for test in finding.tests}
-            yield found[0].severity, name, f"{counted(len(tests), 'test')} {rule.tally}"
+            tests, every = _distinct(found), _distinct([it for it in audit.findings if it.rule == name])
+            waived = f" ({every:,} with the waived)" if every > tests else ""
+            yield found[0].severity, name, f"{counted(tests, 'test')} {rule.tally}{waived}"
+
+
+def _distinct(findings: Sequence[Finding]) -> int:
+    """A module doesn't count beside the tests in it."""
+    tests = {(finding.suite, test) for finding in findings for test in finding.tests}
+    return len(tests - {(suite, holder) for suite, test in tests for holder in collectors_over(test) if holder != test})
 
 
 def closures(audit: Audit) -> Iterator[tuple[Way, str, str]]:

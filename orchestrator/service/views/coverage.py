@@ -7,7 +7,7 @@ from orchestrator.model.audits import GapKind, IdleCheck, IdleKind
 from orchestrator.model.job import Status
 from orchestrator.service.comparisons import coverage_among
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import Subjects
+from orchestrator.service.findings.refresh import Subjects, audit_changes
 from orchestrator.service.views.parts import PAGE_SIZE, Paging, Searched, View, page_of
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
 
@@ -40,6 +40,8 @@ class CoverageView(View):
     """Whatever the search."""
     executed: int = 0
     never_executed: int = 0
+    """As the audit counts them: without those that are broken or inapplicable."""
+    total_tests: int = 0
     gaps: list[GapBrief] = field(default_factory=list)
     gap_count: int = 0
     not_full: int = 0
@@ -47,6 +49,7 @@ class CoverageView(View):
 
 
 def coverage_view(farm: Farm, query: CoverageQuery) -> CoverageView:
+    audit_changes(farm)
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, query)
         suite = query.suite or min((job.suite for job in chosen), default=None)
@@ -64,6 +67,7 @@ def coverage_view(farm: Farm, query: CoverageQuery) -> CoverageView:
         idle_checks=dict(Counter(it.kind for it in idle)),
         executed=found.executed,
         never_executed=found.never_executed,
+        total_tests=found.total,
         gaps=[GapBrief(it.kind, it.title, len(it.tests), it.tests[:TESTS_OF_A_GAP]) for it in gaps[:GAPS_SHOWN]],
         gap_count=len(gaps),
         not_full=sum(job.partial or job.status is not Status.COMPLETE for job in chosen if job.suite == suite),

@@ -5,18 +5,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from orchestrator.audit.advice import advise
+from orchestrator.audit.context import Subject
 from orchestrator.audit.keys import shapes_of
 from orchestrator.model.audits import Judgement, Verdict
+from orchestrator.model.baselines import NO_PAST
 from orchestrator.model.investigations import Challenge
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome
+from orchestrator.service.comparisons import pasts_of
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import Subjects
+from orchestrator.service.findings.refresh import Subjects, audit_changes
 from orchestrator.service.investigations.challenge import stale_skips
 from orchestrator.service.views.parts import Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.results import NO_REASON
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
 from orchestrator.store import results
+from orchestrator.store.database import Connection
+from pytest_cuda_farm.nodeids import collector_hiding
 
 REASONS_ON_A_PAGE = 50
 STALE_SKIPS_SHOWN = 50
@@ -38,6 +44,8 @@ class ReasonVerdict:
     inapplicable: bool
     environments: list[str]
     """By their short names."""
+    ran_before: int = 0
+    """How many of these skips are of tests that once ran in the same environment. `unlock` is for the others."""
 
 
 @dataclass(frozen=True)
@@ -83,11 +91,18 @@ class _Skip(NamedTuple):
 
 def skips_view(farm: Farm, query: SkipsQuery) -> SkipsView:
     groups: dict[tuple[str, str], list[_Skip]] = defaultdict(list)
+    audit_changes(farm)
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, query)
         subjects = Subjects(farm, connection)
+        loaded = {
+            job.id: subjects.load(job, results.results_of(connection, job.id, outcome=Outcome.SKIPPED))
+            for job in chosen
+            if Outcome.SKIPPED in job.counts
+        }
         for job, brief in zip(chosen, job_briefs(connection, chosen), strict=True):
-            for reason, judgement in _judged(subjects, job):
+            siblings = [it for it in loaded.values() if it.job.suite == job.suite and it.job.id != job.id]
+            for reason, judgement in _judged(connection, loaded[job.id], siblings) if job.id in loaded else ():
                 groups[job.suite, reason].append(_Skip(brief.short_environment, judgement))
     ranked = sorted(
         (RankedReason(suite, reason, len(skips), _readings(skips)) for (suite, reason), skips in groups.items()),
@@ -100,23 +115,31 @@ def skips_view(farm: Farm, query: SkipsQuery) -> SkipsView:
     return SkipsView(scoped, shown, paging, stale[:STALE_SKIPS_SHOWN], len(stale), contradicted)
 
 
-def _judged(subjects: Subjects, job: Job) -> Iterator[tuple[str, Judgement]]:
-    if Outcome.SKIPPED not in job.counts:
-        return
-    skipped = results.results_of(subjects.connection, job.id, outcome=Outcome.SKIPPED)
-    subject = subjects.load(job, skipped)
-    shapes = shapes_of(skipped)
-    yield from ((shapes.get(result.id) or NO_REASON, subject.judge(result)) for result in skipped)
+def _judged(connection: Connection, subject: Subject, siblings: Sequence[Subject]) -> Iterator[tuple[str, Judgement]]:
+    shapes, pasts = shapes_of(subject.results.values()), pasts_of(connection, subject)
+    # A skipped module has run if any test in it has.
+    ran = (test for test, past in pasts.items() if past.ran and not past.gone) if subject.collectors else ()
+    hidden = {it.id: pasts[test] for test in ran if (it := collector_hiding(test, subject.collectors))}
+    for test, result in subject.results.items():
+        past = hidden.get(test) or pasts.get(test, NO_PAST)
+        yield shapes.get(test) or NO_REASON, advise(result, subject, past, siblings)
 
 
 def _readings(skips: Sequence[_Skip]) -> list[ReasonVerdict]:
-    alike: dict[tuple[Verdict, str | None], ReasonVerdict] = {}
-    for environment, it in dict.fromkeys(skips):
-        first = ReasonVerdict(it.verdict, it.claim, it.fact, it.unlock, it.inapplicable, [])
-        environments = alike.setdefault((it.verdict, it.fact), first).environments
-        if environment not in environments:
-            environments.append(environment)
-    return sorted(alike.values(), key=lambda reading: _GRAVEST_FIRST.index(reading.verdict))
+    alike: dict[tuple[Verdict, str | None], list[_Skip]] = defaultdict(list)
+    for skip in skips:
+        alike[skip.judgement.verdict, skip.judgement.fact].append(skip)
+    return sorted(map(_reading, alike.values()), key=lambda reading: _GRAVEST_FIRST.index(reading.verdict))
+
+
+def _reading(skips: Sequence[_Skip]) -> ReasonVerdict:
+    it, every = skips[0].judgement, [skip.judgement for skip in skips]
+    ran_before = sum(bool(each.ran_in) for each in every)
+    # One test that ran here is enough to discredit a guess.
+    is_discredited = ran_before and it.verdict is not Verdict.CONFIRMED
+    unlock = None if is_discredited else next(filter(None, (each.unlock for each in every)), None)
+    environments = list(dict.fromkeys(skip.environment for skip in skips))
+    return ReasonVerdict(it.verdict, it.claim, it.fact, unlock, it.inapplicable, environments, ran_before)
 
 
 def _is_wanted(ranked: RankedReason, query: SkipsQuery) -> bool:
