@@ -42,6 +42,7 @@ GROUPS = {
         "doctor": Command("admin", "Check Docker, the GPU runtime, driver, disk and package indexes."),
     },
     "Find the cause": {
+        "bisect": Command("investigate", "Name the commit, release or variable that caused a finding."),
         "explain": Command("investigate", "Trace a skipped test, and show the exceptions behind its skip."),
         "logs": Command("results", "Print the build and pytest logs of a run's jobs."),
         "diff": Command("compare", "Compare the outcomes and facts of two runs or environments."),

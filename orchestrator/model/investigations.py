@@ -1,7 +1,7 @@
 """What an investigation found: the verdicts of a challenge, the explanation of a skip, and a bisection."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
@@ -113,6 +113,48 @@ class Explanation:
     """The nearest to the condition first."""
 
 
+class Scope(StrEnum):
+    """What a step of a bisection runs."""
+
+    TESTS = "a few tests"
+    FILES = "their files"
+    SUITE = "the whole suite"
+
+
+class StepVerdict(StrEnum):
+    GOOD = "good"
+    BAD = "bad"
+    UNTESTABLE = "untestable"
+    """It didn't build or collect, or its tests did neither what the baseline nor what the finding shows."""
+
+
+Point = dict[str, str | None]
+"""What is set otherwise than at the baseline, by axis. None is absent."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    point: Point
+    scope: Scope
+    repeat: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    probe: Probe
+    verdict: StepVerdict
+    why: str = ""
+    """Of an untestable one."""
+    packages: Point = field(default_factory=dict)
+    """Those that differed from the baseline's, by axis: one that is set may take others along."""
+    drift: str = ""
+    """At either end, the facts that are no longer as the original job saw them."""
+    title: str = ""
+    run: int | None = None
+    """The scratch run. None where it didn't get as far as a job."""
+    gpu_seconds: float = 0
+
+
 @dataclass(frozen=True)
 class Bisection:
     """The search for the cause of one finding."""
@@ -120,3 +162,11 @@ class Bisection:
     culprits: tuple[Culprit, ...] = ()
     detail: str = ""
     """Why there is no culprit, or which commits couldn't be told apart."""
+    finished: bool = True
+    steps: tuple[Step, ...] = ()
+    question: str = ""
+    """A digest of the jobs and tests that the steps are about."""
+
+    @property
+    def jobs(self) -> int:
+        return sum(step.run is not None for step in self.steps)

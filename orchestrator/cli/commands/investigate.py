@@ -1,4 +1,4 @@
-"""`farm challenge`, `explain`, `check` and `lint`."""
+"""`farm bisect`, `challenge`, `explain`, `check` and `lint`."""
 
 from collections import Counter
 from pathlib import Path
@@ -19,7 +19,7 @@ from orchestrator.cli.options import (
 )
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import of_check
-from orchestrator.cli.output.investigations import print_explanation
+from orchestrator.cli.output.investigations import print_bisection, print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
@@ -31,12 +31,14 @@ from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.investigations import Challenge, TrialVerdict
 from orchestrator.model.records import total_counts
 from orchestrator.service.farm import Farm
+from orchestrator.service.investigations.bisect import bisect_finding
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs
 from orchestrator.service.investigations.check import Check, annotated_check, audit_check, check_exit_code, run_check
 from orchestrator.service.investigations.explain import explain_new_skips, explain_skip, find_skipped
 from orchestrator.service.lookup import failures_of, find_jobs, find_run
 from orchestrator.service.runs.planning import Request
 from orchestrator.service.views.documents.investigations import (
+    bisection_document,
     challenge_document,
     check_document,
     explanation_document,
@@ -44,6 +46,24 @@ from orchestrator.service.views.documents.investigations import (
 )
 
 MAX_REASON_LENGTH = 120
+
+
+def bisect(
+    context: typer.Context,
+    key: Annotated[str, typer.Argument(metavar="KEY", help="Of a finding or a problem, as `farm audit` shows it.")],
+    run: Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest that has it.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Forget the earlier search and its steps.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Exits 0 with a culprit and 1 without one. A search that was interrupted goes on where it stopped."""
+    farm = farm_of(context)
+    with watching() as watcher:
+        finding, found = bisect_finding(farm, key, find_run(farm, run) if run else None, watcher, again=again)
+    if as_json:
+        print_json(bisection_document(finding, found))
+    else:
+        print_bisection(finding, found)
+    raise typer.Exit(int(not found.culprits) if found.finished else FarmError.exit_code)
 
 
 def challenge(

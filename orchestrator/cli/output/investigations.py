@@ -1,15 +1,27 @@
-"""An explanation, and the effect of a removed package, in the terminal."""
+"""A bisection, an explanation, and the effect of a removed package, in the terminal."""
 
 from collections.abc import Sequence
 
-from orchestrator.cli.output.terminal import say, shortened, styled
+from orchestrator.cli.output.terminal import counted, say, shortened, styled
 from orchestrator.investigate.removals import Removal
-from orchestrator.model.investigations import Caught, Excerpt, Explanation
+from orchestrator.model.findings import Finding
+from orchestrator.model.investigations import Bisection, Caught, Excerpt, Explanation
 from orchestrator.model.results import Outcome
 
 MAX_MESSAGE_LENGTH = 300
 MAX_BROKEN_SHOWN = 10
 MAX_REASON_LENGTH = 160
+
+
+def print_bisection(finding: Finding, found: Bisection) -> None:
+    say(styled(finding.key, "cyan"), f" {finding.suite} in {finding.environment}: {finding.summary}")
+    steps = counted(found.jobs, "step")
+    for culprit in found.culprits:
+        say(f"Culprit, after {steps}: " if found.jobs else "Culprit: ", styled(culprit.title, "bold"))
+    if found.finished and not found.culprits:
+        say(styled(f"No culprit after {steps}.", "bold"))
+    if found.detail:
+        say(found.detail)
 
 
 def print_explanation(explanation: Explanation) -> None:

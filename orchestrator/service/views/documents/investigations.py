@@ -1,4 +1,4 @@
-"""What `farm explain`, `challenge`, `check` and `lint` print."""
+"""What `farm bisect`, `explain`, `challenge`, `check` and `lint` print."""
 
 from collections.abc import Sequence
 
@@ -7,12 +7,76 @@ from typing_extensions import TypedDict
 from orchestrator.audit.facts import PACKAGES
 from orchestrator.investigate.lint import LintFinding, LintReport
 from orchestrator.model.audits import Audit
-from orchestrator.model.investigations import Caught, Challenge, Explanation, StaleSkip, Trial, TrialVerdict
+from orchestrator.model.findings import CulpritKind, Finding
+from orchestrator.model.investigations import (
+    Bisection,
+    Caught,
+    Challenge,
+    Explanation,
+    Scope,
+    StaleSkip,
+    StepVerdict,
+    Trial,
+    TrialVerdict,
+)
 from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.investigations.check import Check, Dependencies, check_exit_code
 from orchestrator.service.views.documents.audits import AuditDocument, audit_document
 from orchestrator.service.views.documents.runs import Document, RunReference, run_reference
+
+
+class CulpritEntry(TypedDict):
+    kind: CulpritKind
+    good: str | None
+    bad: str | None
+    name: str | None
+    author: str | None
+    subject: str | None
+
+
+class StepEntry(TypedDict):
+    title: str
+    ran: Scope
+    verdict: StepVerdict
+    why: str
+    run: int | None
+    """The scratch run, for `farm logs`. None where no job could be started."""
+
+
+class BisectionDocument(Document):
+    key: str
+    culprits: list[CulpritEntry]
+    steps: int
+    """The jobs that it took, before an interruption too."""
+    detail: str
+    finished: bool
+    trail: list[StepEntry]
+
+
+def bisection_document(finding: Finding, found: Bisection) -> BisectionDocument:
+    return {
+        "format": FORMAT_VERSION,
+        "key": finding.key,
+        "culprits": [
+            {
+                "kind": it.kind,
+                "good": it.good,
+                "bad": it.bad,
+                "name": it.name,
+                "author": it.author,
+                "subject": it.subject,
+            }
+            for it in found.culprits
+        ],
+        "steps": found.jobs,
+        "detail": found.detail,
+        "finished": found.finished,
+        "trail": [
+            {"title": it.title, "ran": it.probe.scope, "verdict": it.verdict, "why": it.why, "run": it.run}
+            for it in found.steps
+        ],
+    }
 
 
 class ExcerptEntry(TypedDict):

@@ -1,0 +1,1 @@
+"""From a finding to the commit, release or variable that caused it."""
