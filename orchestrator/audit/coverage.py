@@ -60,7 +60,7 @@ def _greedy(needs: Collection[frozenset[str]]) -> tuple[str, ...]:
 def _gaps(subjects: Sequence[Subject], executed: Collection[str], pasts: Sequence[Pasts]) -> list[Gap]:
     known = {test for subject in subjects for test, result in subject.results.items() if not result.collector}
     known |= {test for its in pasts for test, past in its.items() if not past.gone}
-    readings: dict[str, list[tuple[GapKind, str, str]]] = defaultdict(list)
+    readings: dict[str, list[tuple[GapKind, bool, str, str]]] = defaultdict(list)
     for subject, its in zip(subjects, pasts, strict=True):
         siblings = [other for other in subjects if other is not subject]
         for test, result in subject.unfolded(known).items():
@@ -70,7 +70,7 @@ def _gaps(subjects: Sequence[Subject], executed: Collection[str], pasts: Sequenc
     groups: dict[tuple[GapKind, str], dict[str, str]] = defaultdict(dict)
     for test, its_readings in sorted(readings.items()):
         # Where environments give different reasons, the most useful reading stands.
-        kind, title, reason = min(its_readings, key=lambda reading: (_KINDS.index(reading[0]), reading[1]))
+        kind, _, title, reason = min(its_readings, key=lambda reading: (_KINDS.index(reading[0]), *reading[1:3]))
         groups[kind, title][test] = reason
     gaps = [
         Gap(kind, title, tuple(dict.fromkeys(map(steady, filter(None, tests.values())))), tuple(tests))
@@ -79,16 +79,17 @@ def _gaps(subjects: Sequence[Subject], executed: Collection[str], pasts: Sequenc
     return sorted(gaps, key=lambda gap: (_KINDS.index(gap.kind), -len(gap.tests), gap.title))
 
 
-def _reading(result: Result, subject: Subject, past: Past, siblings: Sequence[Subject]) -> tuple[GapKind, str]:
+def _reading(result: Result, subject: Subject, past: Past, siblings: Sequence[Subject]) -> tuple[GapKind, bool, str]:
+    """The kind, whether other results show that this reason isn't the obstacle, and the title."""
     if result.outcome is Outcome.DESELECTED:
-        return GapKind.UNKNOWN, "deselected"
+        return GapKind.UNKNOWN, False, "deselected"
     if result.outcome is not Outcome.SKIPPED:
-        return GapKind.BROKEN, "a collection error" if result.collector else "left without an outcome"
-    judgement, reason = advise(result, subject, past, siblings), steady(wording(result)) or "no reason given"
-    if judgement.inapplicable:
-        return GapKind.INAPPLICABLE, judgement.claim or reason
-    if judgement.verdict is Verdict.CONTRADICTED:
-        return GapKind.CONTRADICTED, reason
-    if judgement.ran_in:
-        return GapKind.LOST, f"{reason} (ran in {judgement.ran_in.title})"
-    return (GapKind.UNLOCKABLE, judgement.unlock) if judgement.unlock else (GapKind.UNKNOWN, reason)
+        return GapKind.BROKEN, False, "a collection error" if result.collector else "left without an outcome"
+    advice, reason = advise(result, subject, past, siblings), steady(wording(result)) or "no reason given"
+    if advice.inapplicable:
+        return GapKind.INAPPLICABLE, False, advice.claim or reason
+    if advice.verdict is Verdict.CONTRADICTED:
+        return GapKind.CONTRADICTED, False, reason
+    if advice.ran_in:
+        return GapKind.LOST, False, f"{reason} (ran in {advice.ran_in.title})"
+    return (GapKind.UNLOCKABLE, False, advice.unlock) if advice.unlock else (GapKind.UNKNOWN, advice.in_vain, reason)
