@@ -65,6 +65,11 @@ def shapes_of(results: Iterable[Result]) -> dict[str, str]:
     return {test: folded.get(shape, shape) for test, shape in shapes.items()}
 
 
+def possible_shapes(result: Result) -> set[str]:
+    """Alone in its job, and among like reasons of other parameters."""
+    return {it for shape in shapes_of([result]).values() for it in (shape, _without_parameters(shape, result.id))}
+
+
 def _without_parameters(shape: str, test: str) -> str:
     parts = parts_of(test)
     parameters = parts.parameters[1:-1]

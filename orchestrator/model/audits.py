@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from enum import StrEnum
 
-from orchestrator.model.baselines import Acceptance
+from orchestrator.model.baselines import Acceptance, StaleAcceptance
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Difference, Finding, RunRef
 from orchestrator.model.records import Job, Run
@@ -135,6 +135,9 @@ class Audit:
     """The last job and run of each suite and environment that has stopped reporting on the branch."""
     closed: tuple[Closure, ...] = ()
     """The findings that this run closed, or that were accepted on it."""
+    stale: tuple[StaleAcceptance, ...] = ()
+    on_main: tuple[Finding, ...] | None = None
+    """Under `--only-new`, the high findings that main has too. They aren't among `findings`."""
 
     @property
     def fixed(self) -> list[Finding]:

@@ -1,6 +1,6 @@
 """What the audit remembers from job to job, so that it never has to scan history."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BeforeValidator, JsonValue, PlainSerializer
 
 from orchestrator.model.findings import RunRef
+from orchestrator.model.records import Job
 from orchestrator.model.value import FORMAT_VERSION, known_fields
 
 FlatFacts = dict[str, str | None]
@@ -177,6 +178,27 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
+class Application:
+    """A branch has seen the loss that an acceptance in waivers.toml is for, which then covers no later one."""
+
+    entry: str
+    run: RunRef
+    branch: str
+    tests: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StaleAcceptance:
+    """One in waivers.toml that closes nothing in a run."""
+
+    id: str
+    suite: str
+    why: str
+    applied: bool
+    """Main's history holds it."""
+
+
+@dataclass(frozen=True)
 class Baseline:
     """All that a branch knows of one suite in one environment. It serialises, so another farm can audit against it."""
 
@@ -191,6 +213,15 @@ class Baseline:
     format: int = FORMAT_VERSION
     family: str | None = None
     """The environment's name without the driver."""
+    applications: tuple[Application, ...] = ()
+    """Only for tests that have run since."""
+
+
+def baseline_for(job: Job, baselines: Sequence[Baseline]) -> Baseline | None:
+    """That of its environment, or else of one on another driver."""
+    own = [it for it in reversed(baselines) if it.suite == job.suite]
+    kin = (it for it in own if (it.family or it.environment) == job.environment.family)
+    return next((it for it in own if it.environment == job.environment.name), None) or next(kin, None)
 
 
 def runs_named(pasts: Pasts) -> set[RunRef]:

@@ -76,6 +76,12 @@ def list_runs(
     return [_run(row) for row in connection.execute(query.limit(limit).offset(offset))]
 
 
+def scratch_runs(connection: Connection, limit: int) -> list[Run]:
+    """Newest first."""
+    query = select(runs).where(runs.c.kind == RunKind.SCRATCH).order_by(runs.c.id.desc())
+    return [_run(row) for row in connection.execute(query.limit(limit))]
+
+
 def owned_runs(connection: Connection) -> list[Run]:
     # A range, unlike IS NOT NULL, always uses the index.
     return [_run(row) for row in connection.execute(select(runs).where(runs.c.owner >= ""))]

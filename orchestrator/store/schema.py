@@ -315,6 +315,17 @@ acceptances = Table(
     Index("ix_acceptances_key", "series_id", "key"),
 )
 
+# Of the acceptances in waivers.toml. These too outlive their runs.
+applications = Table(
+    "applications",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("series_id", Integer, ForeignKey("series.id"), nullable=False),
+    Column("branch", Text, nullable=False),
+    Column("record", LargeBinary, nullable=False),
+    Index("ix_applications_branch", "series_id", "branch"),
+)
+
 # The cache that holds a source can be pruned, so what the audit reads of it is kept here.
 definitions = Table(
     "definitions",

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from orchestrator.audit.findings.waiver_file import Waiver, append_waivers, load_waivers
+from orchestrator.audit.findings.waiver_file import Waiver, append_entries, load_waivers
 from orchestrator.model import names
 from orchestrator.model.errors import BadInput
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
@@ -105,7 +105,7 @@ def test_a_bad_waiver_is_refused_by_name(tmp_path, text, naming):
 def test_appending_leaves_the_users_text_alone(tmp_path, before):
     path = tmp_path / "waivers.toml"
     path.write_bytes(before)
-    append_waivers(path, [NEW, NEW])
+    append_entries(path, [NEW, NEW])
     assert path.read_bytes().startswith(before)
     assert load_waivers(path)[-2:] == (NEW, NEW)
 
@@ -114,7 +114,7 @@ def test_an_inline_list_is_not_appended_to(tmp_path):
     path = tmp_path / "waivers.toml"
     path.write_text("waiver = []\n")
     with pytest.raises(BadInput, match=r"\[\[waiver\]\]"):
-        append_waivers(path, [NEW])
+        append_entries(path, [NEW])
     assert path.read_text() == "waiver = []\n"
 
 
@@ -171,7 +171,7 @@ def test_a_waiver_that_does_not_fit_leaves_the_file_as_it_was(tmp_path, monkeypa
     resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
     try:
         with pytest.raises(BadInput, match=cause):
-            append_waivers(path, [NEW.model_copy(update={"tests": ("x" * length,)})])
+            append_entries(path, [NEW.model_copy(update={"tests": ("x" * length,)})])
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert (path.read_text() if path.exists() else None) == before

@@ -1,7 +1,8 @@
-"""waivers.toml: reviewed, expiring exceptions to findings."""
+"""waivers.toml: reviewed exceptions to findings, which expire, and acceptances, which don't."""
 
 import os
 import tomllib
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import date
 from pathlib import Path
@@ -53,8 +54,23 @@ class Waiver(Value):
     """The last day on which it holds."""
 
 
+class RepoAcceptance(Value):
+    """`environment` and `reason` are patterns. It names no key or run, since those differ from home to home."""
+
+    why: Text
+    suite: Text
+    environment: Text = "*"
+    rule: Annotated[RuleName, BeforeValidator(_waivable), ANY_CASE]
+    reason: str = "*"
+    tests: Patterns
+    """Whole ids."""
+    id: Text
+    """What a history remembers it by, so the rest can be edited."""
+
+
 class _WaiverFile(Value):
     waiver: tuple[Waiver, ...] = ()
+    accepted: tuple[RepoAcceptance, ...] = ()
 
 
 def waivers_path(config_folder: Path) -> Path:
@@ -67,7 +83,11 @@ def load_waivers(path: Path) -> tuple[Waiver, ...]:
     return load_toml(path, _WaiverFile).waiver if path.exists() else ()
 
 
-def append_waivers(path: Path, new: list[Waiver]) -> None:
+def load_acceptances(path: Path) -> tuple[RepoAcceptance, ...]:
+    return load_toml(path, _WaiverFile).accepted if path.exists() else ()
+
+
+def append_entries(path: Path, new: Sequence[Waiver | RepoAcceptance]) -> None:
     """Adds to the end of the file, so that the user's comments and layout stay as they are."""
     load_waivers(path)  # A fault in the file as it stands has a message of its own.
     try:
@@ -93,7 +113,8 @@ def _check_readable(path: Path, content: bytes) -> None:
         tomllib.loads(content.decode("utf-8-sig"))
     except tomllib.TOMLDecodeError:
         raise BadInput(
-            f"{path}: can't add to a list written as `waiver = [...]`; write each entry as [[waiver]]"
+            f"{path}: can't add to a list written as `waiver = [...]` or `accepted = [...]`; "
+            "write each entry as [[waiver]] or [[accepted]]"
         ) from None
 
 
@@ -112,7 +133,9 @@ def _append(path: Path, added: bytes) -> None:
         raise
 
 
-def _entry(waiver: Waiver) -> str:
+def _entry(waiver: Waiver | RepoAcceptance) -> str:
+    if isinstance(waiver, RepoAcceptance):
+        return f"[[accepted]]\n{tomli_w.dumps(waiver.model_dump(exclude_defaults=True))}"
     table = waiver.model_dump(exclude_defaults=True, exclude={"when"})
     if len(table.get("tests", ())) == 1:
         table["tests"] = waiver.tests[0]

@@ -29,6 +29,7 @@ class Places(TypedDict, total=False):
 
 class DeadTest(Rule[Places]):
     name = "dead-test"
+    about_uncollected = True
 
     def flags(self, case: Case) -> Iterator[Flag]:
         subject = case.subject

@@ -67,6 +67,8 @@ class Rule(Generic[Details]):
     """It has `job_findings` in place of `flags`, and no waiver can name it."""
     about_failures: ClassVar[bool] = False
     """Its reasons are failures' messages. Known failures apply to it, and its waivers also cover old failures."""
+    about_uncollected: ClassVar[bool] = False
+    """Its tests have no results, so a history knows them only while they are flagged."""
     stays_open: ClassVar[bool] = True
     """False for a notice of one run, which the next run needn't remember."""
     bars_recovery: ClassVar[bool] = False

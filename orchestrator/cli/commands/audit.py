@@ -13,26 +13,41 @@ from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
 from orchestrator.config.files import suggest, validate_options
+from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
+from orchestrator.model.records import Run
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.findings.gate import only_new
 from orchestrator.service.findings.refresh import rebuild_audits
-from orchestrator.service.findings.settlements import accept_findings, add_waivers, find_findings, waiver_scopes
+from orchestrator.service.findings.settlements import (
+    accept_findings,
+    accept_in_repo,
+    add_waivers,
+    find_findings,
+    waiver_scopes,
+)
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.remote.client import Remote
 from orchestrator.service.views.documents.audits import audit_document
 
 _KEYS_HELP = "Keys of findings, from `farm audit`. The part before the dash stands for all findings with that reason."
 InRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest run that has the keys.")]
+Against = Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this one run only.")]
+Server = Annotated[
+    str | None, typer.Option(metavar="URL", help="Compare with main on the `farm serve` at this address.")
+]
 
 
 def audit(
     context: typer.Context,
     run: RunName = None,
-    against: Annotated[str | None, typer.Option(metavar="RUN", help="Compare with this one run only.")] = None,
-    baseline: Annotated[
-        str | None, typer.Option(metavar="URL", help="Compare with main on the `farm serve` at this address.")
-    ] = None,
+    against: Against = None,
+    baseline: Server = None,
+    new_only: Annotated[
+        bool, typer.Option("--only-new", help="Exit 1 only for high findings that main's newest run doesn't have.")
+    ] = False,
     everything: Annotated[bool, typer.Option("--all", help="List every finding and every test.")] = False,
     form: Format = None,
     rebuild: Annotated[
@@ -41,19 +56,15 @@ def audit(
     as_json: Json = False,
 ) -> None:
     require_format(form, as_json=as_json)
-    if baseline is not None and against is not None:
-        raise BadInput("--against and --baseline both choose what to compare with; give one")
+    _require_one(against, baseline)
     farm = farm_of(context)
     audited = find_run(farm, run)
-    other = None if against is None else find_run(farm, against)
-    if other and other.id == audited.id:
-        raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")
+    baselines = _baselines(farm, audited, against, baseline)
     if rebuild:
         rebuild_audits(farm)
-    baselines = run_baselines(farm, other) if other else None
-    if baseline is not None:
-        baselines = Remote(baseline).baselines(find_jobs(farm, audited))
     found = audit_run(farm, audited, baselines)
+    if new_only:
+        found = only_new(farm, found, baselines, remote=baseline is not None)
     if as_json:
         print_json(audit_document(found))
     elif form:
@@ -61,6 +72,20 @@ def audit(
     else:
         print_audit(found, everything=everything)
     raise typer.Exit(audit_exit_code(found))
+
+
+def _require_one(against: str | None, server: str | None) -> None:
+    if server is not None and against is not None:
+        raise BadInput("--against and --baseline both choose what to compare with; give one")
+
+
+def _baselines(farm: Farm, audited: Run, against: str | None, server: str | None) -> list[Baseline] | None:
+    if against is None:
+        return None if server is None else Remote(server).baselines(find_jobs(farm, audited))
+    other = find_run(farm, against)
+    if other.id == audited.id:
+        raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")
+    return run_baselines(farm, other)
 
 
 def require_format(form: str | None, *, as_json: bool) -> None:
@@ -77,9 +102,30 @@ def accept(
     keys: Annotated[list[str], typer.Argument(metavar="KEY...", help=_KEYS_HELP)],
     why: Annotated[str, typer.Option(metavar="TEXT", help="Why the change was meant.")],
     run: InRun = None,
+    in_repo: Annotated[
+        bool, typer.Option("--in-repo", help="Write it into waivers.toml, to be reviewed and to hold in every home.")
+    ] = False,
+    environment: Annotated[
+        str | None, typer.Option("--env", metavar="PATTERN", help="With --in-repo: where it holds; only * is special.")
+    ] = None,
+    against: Against = None,
+    baseline: Server = None,
 ) -> None:
+    _require_one(against, baseline)
+    for option, value in {"--env": environment, "--against": against, "--baseline": baseline}.items():
+        if value is not None and not in_repo:
+            raise BadInput(f"{option} is only for an acceptance in waivers.toml; add --in-repo")
     farm = farm_of(context)
-    found, findings = find_findings(farm, keys, None if run is None else find_run(farm, run))
+    chosen = None if run is None and against is None and baseline is None else find_run(farm, run)
+    baselines = _baselines(farm, chosen, against, baseline) if chosen else None
+    found, findings = find_findings(farm, keys, chosen, baselines, checks=in_repo)
+    if in_repo:
+        path, entries = accept_in_repo(farm, found, findings, why, environment)
+        say(f"Added to {path}; commit it with the change:")
+        for entry in entries:
+            where = "every environment" if entry.environment == "*" else entry.environment
+            say(f"  {entry.rule}, {entry.suite} in {where}: {counted(len(entry.tests), 'test')}")
+        return
     accepted = accept_findings(farm, found, findings, why, _user())
     say(f"Accepted on {found.branch}, from {found.title} on:")
     for finding in accepted:

@@ -44,6 +44,7 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         _print_lesser(audit, problems[len(high) :], names)
     if not under_job_table:
         print_known(audit.run, audit.known, names, everything=everything)
+    _print_on_main(audit, everything=everything)
     _print_closures(audit, everything=everything)
     for caveat in words.caveats(audit):
         say(caveat)
@@ -52,6 +53,14 @@ def print_audit(audit: Audit, *, everything: bool = False, under_job_table: bool
         run, which = audit.run.id, "it" if len(high) == 1 else "the first"
         say(styled(f"Every test: farm audit {run} --all", "dim"))
         say(styled(f"If {which} was meant: farm accept {first.key} --run {run} --why 'why this was meant'", "dim"))
+
+
+def _print_on_main(audit: Audit, *, everything: bool) -> None:
+    shared = list(words.also_on_main(audit))
+    for key, text in shared if everything else shared[:MAX_LESSER]:
+        say(styled("also on main", "yellow"), " ", styled(key, "cyan"), f" {text}")
+    if len(shared) > MAX_LESSER and not everything:
+        say(f"and {len(shared) - MAX_LESSER:,} more on main: farm audit {audit.run.id} --all")
 
 
 def _print_closures(audit: Audit, *, everything: bool) -> None:

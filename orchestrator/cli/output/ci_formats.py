@@ -35,6 +35,8 @@ def markdown(audit: Audit) -> str:
     blocks += [f"> {_prose(caveat)}" for caveat in words.caveats(audit)]
     notable = [_markdown_problem(problem, names) for problem in problems if not words.is_routine(problem)]
     notable += map(_markdown_known, words.known_failures(audit.known, names))
+    if shared := [f"- `{key}`: {_code(text)}" for key, text in words.also_on_main(audit)]:
+        notable.append(iter(["### Also on main", "", *shared]))
     if closed := [f"- **{way}** `{key}`: {_code(text)}" for way, key, text in words.closures(audit)]:
         notable.append(iter(["### Closed", "", *closed]))
     for shown, lines in enumerate(notable):
@@ -52,6 +54,7 @@ def github(audit: Audit) -> str:
     names = words.environment_names(audit)
     lines = [_annotation(problem, names) for problem in _to_annotate(audit)]
     lines += map(_known_annotation, words.known_failures(audit.known, names))
+    lines += [f"::notice title=also on main {key}::{_command_data(text)}" for key, text in words.also_on_main(audit)]
     lines += [f"::notice title={way} {key}::{_command_data(text)}" for way, key, text in words.closures(audit)]
     lines += [f"::notice title=farm audit::{_command_data(caveat)}" for caveat in words.caveats(audit)]
     return "".join(f"{line}\n" for line in lines)
@@ -89,8 +92,8 @@ def as_csv(audit: Audit) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(_COLUMNS)
-    for found in audit.findings:
-        head = found.key, found.rule, found.severity, found.state, str(found.waived).lower()
+    for found, state in (*((it, it.state) for it in audit.findings), *((it, "on-main") for it in audit.on_main or ())):
+        head = found.key, found.rule, found.severity, state, str(found.waived).lower()
         for test in found.tests or [""]:
             writer.writerow([*head, *map(_cell, (found.suite, found.environment, found.reason, test))])
     for closure in _closed(audit):
@@ -225,6 +228,7 @@ def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
     if audited.compared_with is None:
         ElementTree.SubElement(history, "skipped", message="no history, so regressions can't be seen")
     suite.extend(_junit_case(found, name) for found in audit.findings if (found.suite, found.environment) == series)
+    suite.extend(_junit_on_main(it, name) for it in audit.on_main or () if (it.suite, it.environment) == series)
     suite.extend(case for use in audited.known for case in _junit_known(use, name))
     suite.extend(
         _junit_closed(it, name) for it in _closed(audit) if (it.finding.suite, it.finding.environment) == series
@@ -245,6 +249,12 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
         ElementTree.SubElement(case, tag, message=_xml(finding.summary)).text = details
     else:
         ElementTree.SubElement(case, "system-out").text = details
+    return case
+
+
+def _junit_on_main(finding: Finding, suite: str) -> ElementTree.Element:
+    case = ElementTree.Element("testcase", classname=suite, name=f"{finding.rule} {finding.key} (also on main)")
+    ElementTree.SubElement(case, "skipped", message=_xml(finding.summary)).text = "\n".join(map(_xml, finding.tests))
     return case
 
 

@@ -38,6 +38,9 @@ def environment_names(audit: Audit) -> dict[str, str]:
 
 def verdict(audit: Audit, problems: Sequence[Problem]) -> str:
     high = [problem for problem in problems if problem.lead.alarming]
+    if audit.on_main is not None and (high or audit.on_main):
+        own = f"{counted(len(high), 'high problem')} that main doesn't have" if high else "no new high findings"
+        return own + (f", {len(fold(audit.on_main)):,} also on main" if audit.on_main else "")
     if high:
         new = sum(problem.state is State.NEW for problem in high)
         return f"{counted(len(high), 'high problem')}, {new or 'none'} new"
@@ -105,6 +108,14 @@ def closures(audit: Audit) -> Iterator[tuple[Way, str, str]]:
         for problem in fold(findings):
             what = f"{counted(len(problem.tests), 'test')} of {where(problem, names)}"
             yield Way.ACCEPTED, problem.lead.key, f"{what}, by {by}: {why}"
+
+
+def also_on_main(audit: Audit) -> Iterator[tuple[str, str]]:
+    """For each problem that `--only-new` has set apart: its key, and users' text."""
+    names = environment_names(audit)
+    for problem in fold(audit.on_main or ()):
+        lead = problem.lead
+        yield lead.key, f"{lead.rule}, {where(problem, names)}: {lead.summary}"
 
 
 def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
@@ -183,6 +194,12 @@ def caveats(audit: Audit) -> Iterator[str]:
             yield f"{waiver} expired on {use.expires}; renew or remove it."
         elif use.status is WaiverStatus.UNUSED:
             yield f"{waiver} is unused: it covers nothing in this run."
+    for stale in audit.stale:
+        entry = f"Acceptance {stale.id} in waivers.toml ({stale.suite}: {shortened(stale.why, MAX_VALUE_LENGTH)})"
+        if stale.applied:
+            yield f"{entry} is in main's history; remove it once every farm has run the change."
+        else:
+            yield f"{entry} is unused: it covers nothing in this run."
 
 
 def _place(suite: str, environments: Sequence[str]) -> str:

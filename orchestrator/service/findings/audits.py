@@ -29,6 +29,7 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import LOCAL, MAIN, Job, Run, RunKind
 from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.acceptances import Accepting
 from orchestrator.service.findings.baselines import audits_against
 from orchestrator.service.findings.refresh import (
     Subjects,
@@ -164,20 +165,25 @@ def _read_audit(
         else:
             found = audits_against(farm, connection, its_jobs, baselines)
         known = KnownFailures(farm, connection)
+        accepting = Accepting(farm, connection, run, baselines)
         read = []
         for job in its_jobs:
             audit = found.get(job.id, _NOT_AUDITED)
             more = [finding for its_job, finding in added if its_job.id == job.id]
             audit = replace(audit, findings=[*audit.findings, *more, *known.changed(run, job, audit)])
-            read.append(_read(connection, run, job, audit, waiving, known.of(job)))
+            read.append(_read(connection, run, job, accepting.close(job, audit), waiving, known.of(job)))
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
             findings=with_problems(by_gravity(_explained(connection, [it for _, findings in read for it in findings]))),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
-            accepted=[each for job in its_jobs for each in audits.acceptances_made_on(connection, job)],
+            accepted=[
+                *(it for job in its_jobs for it in audits.acceptances_made_on(connection, job)),
+                *accepting.accepted,
+            ],
             silent=_silent(connection, run, [job for job, _ in read]) if baselines is None else (),
-            closed=_closed(connection, its_jobs) if baselines is None else (),
+            closed=(*(_closed(connection, its_jobs) if baselines is None else ()), *accepting.closed),
+            stale=accepting.stale,
         )
 
 

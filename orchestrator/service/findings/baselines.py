@@ -1,6 +1,6 @@
 """Baselines as data, and audits made on the fly against them."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,11 +8,23 @@ from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, wit
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.grouping import examine
-from orchestrator.model.baselines import Acceptance, Baseline, FlatFacts, Inheritance, runs_named
+from orchestrator.audit.rules import rule_named
+from orchestrator.model.baselines import (
+    NO_PAST,
+    Acceptance,
+    Application,
+    Baseline,
+    FlatFacts,
+    Inheritance,
+    Pasts,
+    baseline_for,
+    runs_named,
+)
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Job, Run
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.acceptances import applications_for
 from orchestrator.service.findings.refresh import Subjects, acceptances_for, facts_in_line, refresh_audits
 from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit
@@ -30,8 +42,30 @@ def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN
         run, pasts = subjects.memory_after(head)
         facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in runs_named(pasts)}
         rekeying = Rekeying(head.key_name, environment)
-        accepted = tuple(rekeying.acceptance(it) for it in acceptances_for(connection, head) if it.branch == branch)
-        return Baseline(suite, environment, run, rekeying.pasts(pasts), facts, accepted, family=head.environment.family)
+        on_branch = (it for it in acceptances_for(connection, head) if it.branch == branch)
+        accepted = tuple(map(rekeying.acceptance, _still_needed(on_branch, pasts)))
+        applied = tuple(_run_since(applications_for(connection, head, branch), pasts))
+        family = head.environment.family
+        return Baseline(
+            suite, environment, run, rekeying.pasts(pasts), facts, accepted, family=family, applications=applied
+        )
+
+
+def _still_needed(acceptances: Iterable[Acceptance], pasts: Pasts) -> Iterator[Acceptance]:
+    """One that resets a baseline has done so in `pasts`. The others count for as long as their tests exist."""
+    known = {name for test, past in pasts.items() if not past.gone for name in (test, *past.former_ids)}
+    for acceptance in acceptances:
+        rule = rule_named(acceptance.rule)
+        tests = () if rule.baseline else tuple(it for it in acceptance.tests if it in known or rule.about_uncollected)
+        if tests:
+            yield replace(acceptance, tests=tests)
+
+
+def _run_since(applications: Iterable[Application], pasts: Pasts) -> Iterator[Application]:
+    """The other tests can't be lost again yet."""
+    for it in applications:
+        if tests := tuple(test for test in it.tests if (ran := pasts.get(test, NO_PAST).ran) and ran >= it.run):
+            yield replace(it, tests=tests)
 
 
 def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
@@ -39,21 +73,18 @@ def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
     refresh_audits(farm)
     with farm.database.read() as connection:
         loaded = _comparable(Subjects(farm, connection), jobs.jobs_of(connection, run.id))
-    return [_baseline_from(subject, _siblings(subject, loaded)) for subject in loaded]
+        applied = [applications_for(connection, subject.job, subject.branch) for subject in loaded]
+    return [_baseline_from(it, _siblings(it, loaded), its) for it, its in zip(loaded, applied, strict=True)]
 
 
 def audits_against(
     farm: Farm, connection: Connection, its_jobs: Sequence[Job], baselines: Sequence[Baseline]
 ) -> dict[int, StoredAudit]:
-    by_series = {(baseline.suite, baseline.environment): baseline for baseline in baselines}
-    by_family = {(baseline.suite, baseline.family or baseline.environment): baseline for baseline in baselines}
     loaded = _comparable(Subjects(farm, connection), its_jobs)
     found = {}
     for subject in loaded:
         job = subject.job
-        baseline = by_series.get((job.suite, job.environment.name)) or by_family.get(
-            (job.suite, job.environment.family)
-        )
+        baseline = baseline_for(job, baselines)
         rekeying = Rekeying(baseline.environment if baseline else job.key_name, job.key_name)
         earlier = Inheritance(main=rekeying.pasts(baseline.pasts), main_run=baseline.run) if baseline else Inheritance()
         taken = with_resets(follow_moves(earlier, subject), subject, audits.acceptances_made_on(connection, job))
@@ -73,11 +104,12 @@ def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
     return [other for other in loaded if other is not subject and other.job.suite == subject.job.suite]
 
 
-def _baseline_from(subject: Subject, siblings: Sequence[Subject]) -> Baseline:
+def _baseline_from(subject: Subject, siblings: Sequence[Subject], applications: Sequence[Application]) -> Baseline:
     findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
     job, facts = subject.job, {subject.run.id: subject.flat_facts}
     pasts = Rekeying(job.key_name, job.environment.name).pasts(remember(subject, Inheritance(), findings))
-    return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=job.environment.family)
+    applied, family = tuple(_run_since(applications, pasts)), job.environment.family
+    return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=family, applications=applied)
 
 
 def _acceptances_and(

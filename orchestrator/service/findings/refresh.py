@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -20,6 +21,7 @@ from orchestrator.audit.context import Subject
 from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.facts import flatten
 from orchestrator.audit.findings.grouping import examine
+from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.environments.toolkit.verification import broken_promises
@@ -30,11 +32,12 @@ from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import ACTIVE, COMMIT_LENGTH, Checkout, JobSpec, Lock, Status
-from orchestrator.model.records import Job, RunKind
+from orchestrator.model.records import Job, Run, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
 from orchestrator.plan.matrix import narrows
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.acceptances import read_acceptances, take_in
 from orchestrator.service.findings.closures import close_findings
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
@@ -47,7 +50,7 @@ class Subjects:
 
     def __init__(self, farm: Farm, connection: Connection) -> None:
         self.connection = connection
-        self._config = farm.config
+        self._farm, self._config = farm, farm.config
         self._facts: dict[tuple[int, int], FlatFacts] = {}
 
     def load(self, job: Job, given: Iterable[Result] | None = None) -> Subject:
@@ -99,6 +102,13 @@ class Subjects:
         if name in built_in_suites():
             return name, load_suite(name, self._config.folder, self._config.suite_changes)
         return f"{name}.toml", None
+
+    @cached_property
+    def repo_acceptances(self) -> tuple[RepoAcceptance, ...]:
+        """A bad file mustn't keep results from being stored. Whoever reads the audit is told of it."""
+        with suppress(BadInput):
+            return read_acceptances(self._farm)
+        return ()
 
     @cached_property
     def _listed(self) -> dict[str, tuple[str, Suite]]:
@@ -207,6 +217,18 @@ def audit_next(farm: Farm, version: int) -> bool:
     return bool(due)
 
 
+def take_in_pushed(farm: Farm, run: Run, entries: Sequence[RepoAcceptance]) -> None:
+    """The acceptances that were in the repository of a run from another farm."""
+    refresh_audits(farm)
+    with farm.database.write() as connection:
+        subjects = Subjects(farm, connection)
+        for job in jobs.jobs_of(connection, run.id) if entries else ():
+            audit, taken = audits.audit_of(connection, job.id), audits.inheritance_of(connection, job.id)
+            if audit and audit.is_history and take_in(connection, subjects.load(job), audit.findings, taken, entries):
+                jobs.mark_for_audit(connection, job.id)
+    refresh_audits(farm)
+
+
 def has_outdated_audits(farm: Farm) -> bool:
     with farm.database.read() as connection:
         return lineage.has_outdated_job(connection, RULES_VERSION)
@@ -256,7 +278,14 @@ def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
         job = subject.job
         audit, taken = StoredAudit(is_history=False, compared_with=None, findings=[]), Inheritance()
         if subject.is_history and not is_scratch:
-            audit, taken = _audit(subjects, subject, [other for other in loaded if other is not subject])
+            others = [other for other in loaded if other is not subject]
+            audit, taken = _audit(subjects, subject, others)
+            # An old job that is only audited again mustn't use up an acceptance that was written for a later loss.
+            entries = subjects.repo_acceptances if lineage.has_changed(connection, job.id) else ()
+            if take_in(connection, subject, audit.findings, taken, entries):
+                # The closure of what was accepted is made from the stored finding.
+                audits.put_audit(connection, job, audit, taken, None)
+                audit, taken = _audit(subjects, subject, others)
         source = source_key(jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id))
         differs = audits.put_audit(connection, job, audit, taken, source)
         # A job that isn't history passes on whatever made it stale.

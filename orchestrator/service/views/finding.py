@@ -17,6 +17,7 @@ from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
+from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of
@@ -258,8 +259,6 @@ def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Command
         reproduce=shlex.join([*reproduce, *targets]),
         rerun=lead.evidence.rerun,
         explain=f"farm explain {shlex.quote(lead.tests[0])} {in_run}" if explainable else None,
-        accept=f"farm accept {keys} {in_run} --why 'why this was meant'",
-        waive=None
-        if lead.waived or lead.known
-        else f"farm waive {keys} {in_run} --expires 30d --why 'why this can wait'",
+        accept=f"farm accept {keys} {in_run} --why '{WHY_ACCEPTED}'",
+        waive=None if lead.waived or lead.known else f"farm waive {keys} {in_run} --expires 30d --why '{WHY_WAIVED}'",
     )

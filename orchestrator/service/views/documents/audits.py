@@ -1,6 +1,7 @@
 """Findings, problems, waivers and acceptances: `farm audit` and the routes that mirror it."""
 
 from dataclasses import asdict
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
@@ -43,6 +44,8 @@ class FindingKeys(TypedDict):
 
 class FindingEntry(FindingKeys):
     tests: list[str]
+    on_main: NotRequired[bool]
+    """Under `--only-new`: main has these tests in the same finding, so they fail nothing."""
 
 
 class ClosureEntry(TypedDict):
@@ -110,6 +113,14 @@ class AcceptanceEntry(TypedDict):
     at: str
 
 
+class StaleAcceptanceEntry(TypedDict):
+    id: str
+    suite: str
+    why: str
+    applied: bool
+    """Main's history holds it. Otherwise it has covered nothing."""
+
+
 class SilentEntry(TypedDict):
     suite: str
     environment: str
@@ -128,6 +139,7 @@ class AuditDocument(Document):
     """Those that closed in any other way."""
     waivers: list[WaiverEntry]
     accepted: list[AcceptanceEntry]
+    stale_acceptances: list[StaleAcceptanceEntry]
     silent: list[SilentEntry]
 
 
@@ -138,7 +150,7 @@ def audit_document(audit: Audit) -> AuditDocument:
         "exit_code": audit_exit_code(audit),
         "jobs": list(map(_audited_job, audit.jobs)),
         "problems": list(map(_problem, fold(audit.findings))),
-        "findings": list(map(finding_entry, audit.findings)),
+        "findings": _findings(audit),
         "fixed": list(map(finding_entry, audit.fixed)),
         "closed": [
             {**finding_entry(it.finding), "closure": closure_entry(it)}
@@ -147,6 +159,9 @@ def audit_document(audit: Audit) -> AuditDocument:
         ],
         "waivers": list(map(_waiver, audit.waivers)),
         "accepted": list(map(_acceptance, audit.accepted)),
+        "stale_acceptances": [
+            {"id": it.id, "suite": it.suite, "why": it.why, "applied": it.applied} for it in audit.stale
+        ],
         "silent": [
             {"suite": job.suite, "environment": job.environment.name, "last_run": run_reference(run)}
             for job, run in audit.silent
@@ -165,6 +180,13 @@ def closure_entry(closure: Closure) -> ClosureEntry:
         "why": closure.why,
         "at": closure.at.isoformat() if closure.at else None,
     }
+
+
+def _findings(audit: Audit) -> list[FindingEntry]:
+    if audit.on_main is None:
+        return list(map(finding_entry, audit.findings))
+    sides = (audit.findings, False), (audit.on_main, True)
+    return [{**finding_entry(it), "on_main": on_main} for findings, on_main in sides for it in findings]
 
 
 def finding_entry(finding: Finding) -> FindingEntry:
