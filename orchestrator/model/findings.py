@@ -189,7 +189,7 @@ class Finding:
 
     @property
     def problem(self) -> str:
-        return self.topic
+        return self.folded_into or self.topic
 
     @property
     def names(self) -> set[str]:

@@ -186,7 +186,7 @@ def fold(findings: Iterable[Finding]) -> list[Problem]:
     """By the problem that each finding names. Open before waived, the gravest first, then by what was lost."""
     groups: dict[tuple[str, bool], list[Finding]] = defaultdict(list)
     for finding in by_gravity(findings):
-        groups[finding.folded_into or finding.topic, finding.waived].append(finding)
+        groups[finding.problem, finding.waived].append(finding)
     problems = [Problem(tuple(group)) for group in groups.values()]
     return sorted(problems, key=_weight)
 

@@ -124,6 +124,8 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
     evidence = lead.evidence
     if lead.known:
         yield "known", lead.known
+    if lead.folded_into:
+        yield "problem", problem.key
     if lead.cause and (problem.is_mixed or (lead.cause.kind is CauseKind.CHANGE and len(evidence.differences) > 1)):
         yield "cause", lead.cause.text
     yield from dict.fromkeys(line for _, it in by_rule(problem.grave) for line in rule_of(it).remarks(it))

@@ -43,9 +43,9 @@ def find_findings(
     missing = set(keys)
     for candidate, against in _candidates(farm, run, baselines, checks=checks):
         findings = audit_run(farm, candidate, against).findings
-        named = {key: [finding for finding in findings if key in (finding.key, finding.problem)] for key in keys}
+        named = {key: [finding for finding in findings if key in finding.names] for key in keys}
         if all(named.values()):
-            return candidate, [finding for finding in findings if finding.key in keys or finding.problem in keys]
+            return candidate, [finding for finding in findings if not finding.names.isdisjoint(keys)]
         missing -= {key for key, found in named.items() if found}
     where = run.title if run else f"any one of the last {RUNS_SEARCHED} runs"
     raise NotFound(f"no open finding {', '.join(sorted(missing or keys))} in {where}; `farm audit` shows the keys")
@@ -159,5 +159,5 @@ def _settleable(findings: Sequence[Finding]) -> list[Finding]:
     """Where some of the tests are waived or known failures, the key stands for the others."""
     if any(finding.about_job for finding in findings):
         raise BadInput("an incomplete job can't be accepted or waived; fix its cause, then `farm resume` the run")
-    open_problems = {finding.problem for finding in findings if not (finding.waived or finding.known)}
-    return [it for it in findings if not (it.waived or it.known) or it.problem not in open_problems]
+    open_problems = {finding.topic for finding in findings if not (finding.waived or finding.known)}
+    return [it for it in findings if not (it.waived or it.known) or it.topic not in open_problems]
