@@ -70,7 +70,9 @@ def comparable(results):
 
 @pytest.fixture(scope="module")
 def job(tmp_path_factory):
-    return run_job(tmp_path_factory.mktemp("job"), SUITE, subdir="lib", args=[*ARGS, "--farm-report=unused"])
+    return run_job(
+        tmp_path_factory.mktemp("job"), SUITE, subdir="lib", python=sys.executable, args=[*ARGS, "--farm-report=unused"]
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 2])
