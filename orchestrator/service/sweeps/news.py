@@ -8,9 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from orchestrator.audit.baselines.inheritance import Rekeying
+from orchestrator.audit.findings.causes import with_problems
+from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.config.sweeps import Sweep
 from orchestrator.model.audits import Audit, Closure, Way
-from orchestrator.model.findings import Finding, Problem, RunRef, Severity
+from orchestrator.model.findings import Finding, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
@@ -107,7 +109,7 @@ def _compared(
     fresh = [finding for finding in notable if not known.get(finding.key, set()).issuperset(finding.tests)]
     untold = [each for each in news.known if not known.get(each.key, set()).issuperset(each.tests)]
     standing = {announcement.key: announcement for announcement in _announcements(news, notable)}
-    recoveries, accepted = [], []
+    recoveries, fixed, accepted = [], [], []
     for old in told:
         unchecked = _unchecked_tests(old, checks)
         if new := standing.get(old.key):
@@ -117,11 +119,20 @@ def _compared(
         elif not old.environment:
             recoveries.append(old)
         elif (closure := closed.get(old.key)) and closure.way is Way.FIXED:
-            recoveries.append(replace(old, recovery=f"fixed, {Problem((closure.finding,)).mended}"))
+            fixed.append(closure.finding)
         elif closure and closure.way is Way.ACCEPTED:
             accepted.append(replace(old, recovery=f"by {closure.by}: {closure.why}"))
-    news = replace(news, accepted=accepted)
+    news, recoveries = replace(news, accepted=accepted), [*_fixes(fixed), *recoveries]
     return replace(news, problems=fold(fresh), recoveries=recoveries, known=untold), list(standing.values())
+
+
+def _fixes(findings: Sequence[Finding]) -> Iterator[Announcement]:
+    """Under one key for each problem, so that it is told in one line."""
+    for problem in fold(with_problems(by_gravity(findings))):
+        for environment in problem.environments:
+            yield Announcement(
+                problem.lead.key, " and ".join(problem.suites), environment, f"fixed, {problem.mended}", []
+            )
 
 
 def _announcements(news: News, notable: Sequence[Finding]) -> Iterator[Announcement]:
