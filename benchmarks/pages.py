@@ -49,6 +49,7 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
             "": {"key": skip.key},
             "an old run": {"key": _finding(first, "never-runs").key, "run": old},
         },
+        "/api/findings/{key}/report": {"": {"key": skip.key}},
         "/tests": searches | {"failures": {"outcome": "failing"}, "a reason": {"reason": skip.reason}},
         "/history": {case: {**test, **given} for case, given in lines.items()}
         | {

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Annotated, TypeVar
 
 from fastapi import APIRouter, Depends, Query, Request
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, PlainTextResponse
 
 from dashboard.access import TheFarm
 from dashboard.auth import ShowsRaw
@@ -21,6 +21,7 @@ from orchestrator.service.views import (
     results,
     skips,
 )
+from orchestrator.service.views.bug_report import bug_report
 from orchestrator.service.views.parts import View
 from orchestrator.service.views.scope import BranchScope, Scope
 
@@ -58,6 +59,12 @@ def list_findings(farm: TheFarm, query: Annotated[problems.FindingsQuery, Query(
 def get_finding(farm: TheFarm, key: str, query: Annotated[finding.FindingQuery, Query()]) -> finding.FindingView:
     """One problem or finding: its tests, its evidence, and the commands that reproduce and settle it."""
     return finding.finding_view(farm, key, query)
+
+
+@router.get("/api/findings/{key}/report", response_class=PlainTextResponse)
+def get_bug_report(farm: TheFarm, key: str, query: Annotated[Scope, Query()]) -> str:
+    """A bug report in Markdown, as `farm issue` prints it."""
+    return bug_report(farm, key, query)
 
 
 @page("/tests", "tests.html")

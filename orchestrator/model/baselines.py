@@ -12,23 +12,11 @@ from pydantic import BeforeValidator, JsonValue, PlainSerializer
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import Job
 from orchestrator.model.value import FORMAT_VERSION, known_fields
+from pytest_cuda_farm.source.definitions import DOCTEST as DOCTEST
+from pytest_cuda_farm.source.definitions import Definition as Definition
 
 FlatFacts = dict[str, str | None]
 """A job's facts and lock by dotted name. None is absent; a missing name is unknown."""
-
-DOCTEST = ">>>"
-"""Starts the name of a doctest's definition."""
-
-
-class Definition(NamedTuple):
-    body: str
-    """A digest. Empty for a class, an assignment or a whole file, which may make tests without spelling them out."""
-    shape: str = ""
-    """Digests of some of its lines without their literals, which outlast a small edit."""
-    origin: str | None = None
-    """For a test that is inherited, imported or made, the name of what it comes from."""
-    axes: tuple[str, ...] = ()
-    """Digests of its `parametrize` marks."""
 
 
 def _read_definition(record: Any) -> Any:
@@ -199,6 +187,15 @@ class StaleAcceptance:
 
 
 @dataclass(frozen=True)
+class Fork:
+    """For a job that lacks main's newest commit: main's last job on a commit that it has. Empty if there is none."""
+
+    run: RunRef | None = None
+    pasts: Pasts = field(default_factory=dict)
+    definitions: Definitions | None = None
+
+
+@dataclass(frozen=True)
 class Baseline:
     """All that a branch knows of one suite in one environment. It serialises, so another farm can audit against it."""
 
@@ -215,6 +212,8 @@ class Baseline:
     """The environment's name without the driver."""
     applications: tuple[Application, ...] = ()
     """Only for tests that have run since."""
+    fork: Fork | None = None
+    """Where it was asked for by a job that is behind."""
 
 
 def baseline_for(job: Job, baselines: Sequence[Baseline]) -> Baseline | None:

@@ -6,10 +6,12 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator
 
+from orchestrator.model.changes import Attachment, Changes
 from orchestrator.model.job import COMMIT_LENGTH, Status
 from orchestrator.model.records import Run
 
 MAX_REASON_RECALLED = 120
+MAX_OWNERS_NAMED = 5
 
 
 class Severity(StrEnum):
@@ -131,6 +133,13 @@ class Evidence:
     """From a bisection. There are several only where changes fail together."""
     bisection: str | None = None
     """What that bisection had to say besides, such as why it found none."""
+    changes: Changes | None = None
+    """Where the two runs tested different commits."""
+    owners: tuple[str, ...] = ()
+    """Of its tests' files, by CODEOWNERS."""
+    issue: Attachment | None = None
+    assignee: Attachment | None = None
+    """These four are added on reading."""
     details: dict[str, Any] = field(default_factory=dict)
     """Of the type that the rule declares. In documents they stand beside the fields above."""
 
@@ -274,6 +283,34 @@ class Problem:
         was = f"{self.lead.rule}: {reason}" if reason else self.lead.rule
         was = self.cause.text if self.is_mixed else was
         return f"{count:,} {'test passes' if count == 1 else 'tests pass'} (was {was})"
+
+    @property
+    def changes(self) -> Changes | None:
+        return next((it.evidence.changes for it in self.grave if it.evidence.changes), None)
+
+    @property
+    def owners(self) -> list[str]:
+        return list(dict.fromkeys(owner for finding in self.grave for owner in finding.evidence.owners))
+
+    @property
+    def issues(self) -> list[str]:
+        return list(dict.fromkeys(it.evidence.issue.value for it in self.findings if it.evidence.issue))
+
+    @property
+    def assignees(self) -> list[str]:
+        return list(dict.fromkeys(it.evidence.assignee.value for it in self.findings if it.evidence.assignee))
+
+    @property
+    def pointers(self) -> list[tuple[str, str]]:
+        """Where to look and whom to ask, as labels and users' text. A culprit makes the list of commits needless."""
+        has_culprit = any(finding.evidence.culprits for finding in self.findings)
+        named = {
+            "commits": self.changes.summary if self.changes and not has_culprit else "",
+            "owners": " ".join(self.owners[:MAX_OWNERS_NAMED]),
+            "assignee": ", ".join(self.assignees),
+            "issue": " ".join(self.issues),
+        }
+        return [(label, text) for label, text in named.items() if text]
 
     @property
     def handled(self) -> list[Handled]:

@@ -17,6 +17,7 @@ COMMIT_SHOWN = 7
 MAX_URL_LENGTH = 2000
 _COMMIT = re.compile(r"[0-9a-fA-F]{7,64}")
 _COMMIT_PAGES = {GITLAB: "-/commit", "bitbucket": "commits"}
+_COMPARISONS = {GITLAB: "-/compare", "github": "compare"}
 
 
 def as_commit(text: str | None) -> str | None:
@@ -103,7 +104,13 @@ class Origin(Value):
         return self.link_to(self.commit) if self.commit else None
 
     def link_to(self, commit: str) -> str | None:
-        return self.repository and f"{self.repository}/{_COMMIT_PAGES.get(self.forge or '', 'commit')}/{commit}"
+        page = _COMMIT_PAGES.get(self.forge or "", "commit")
+        return f"{self.repository}/{page}/{commit}" if self.repository and as_commit(commit) else None
+
+    def link_between(self, earlier: str, later: str) -> str | None:
+        page = _COMPARISONS.get(self.forge or "")
+        is_known = self.repository and page and as_commit(earlier) and as_commit(later)
+        return f"{self.repository}/{page}/{earlier}...{later}" if is_known else None
 
     def joined(self, later: "Origin") -> "Origin":
         """Of two shards of one job. The later fills in what this one lacks."""

@@ -9,6 +9,7 @@ from orchestrator.plan.matrix import Plan
 from orchestrator.service.farm import Farm
 from orchestrator.service.investigations.explain import explain_new_skips
 from orchestrator.service.runs.execution import queued, resume_jobs
+from orchestrator.service.runs.history import record_history
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.store import runs
 
@@ -35,12 +36,14 @@ def run_plan(
     with queued(farm, plan, kind, label, branch) as run:
         watcher.stored(run)
         dispatch(farm, run.id, watcher)
+    record_history(farm, run, watcher)
     explain_new_skips(farm, run, watcher, explain_seconds)
     return run
 
 
 def resume_run(farm: Farm, run: Run, watcher: Watcher, explain_seconds: float | None = None) -> None:
     resume_jobs(farm, run, watcher)
+    record_history(farm, run, watcher)
     explain_new_skips(farm, run, watcher, explain_seconds)
 
 

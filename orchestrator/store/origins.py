@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 from sqlalchemy.dialects.sqlite import insert
 
 from orchestrator.model.job import Checkout
-from orchestrator.model.origins import Origin
+from orchestrator.model.origins import Origin, as_commit
 from orchestrator.store.schema import Packing, codeowners, commits, origins
 from pytest_cuda_farm.journal import LoggedCommit
 
@@ -30,7 +30,8 @@ def reported_checkout(connection: Connection, job_id: int) -> Checkout | None:
 
 def put_commits(connection: Connection, found: Iterable[LoggedCommit]) -> None:
     """Each is stored once. A deeper clone may show the files that a shallow one couldn't."""
-    rows = [{"id": it.id, "has_files": it.files is not None, "record": _COMMIT.pack(it)} for it in found]
+    valid = (it for it in found if all(as_commit(name) == name for name in (it.id, *it.parents)))
+    rows = [{"id": it.id, "has_files": it.files is not None, "record": _COMMIT.pack(it)} for it in valid]
     if rows:
         statement = insert(commits)
         better = {name: statement.excluded[name] for name in ("has_files", "record")}

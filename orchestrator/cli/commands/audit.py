@@ -14,11 +14,14 @@ from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
 from orchestrator.config.files import suggest, validate_options
 from orchestrator.model.baselines import Baseline
+from orchestrator.model.changes import AttachmentKind
 from orchestrator.model.errors import BadInput
+from orchestrator.model.origins import checked_link
 from orchestrator.model.records import Run
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.findings.changes import attach
 from orchestrator.service.findings.gate import only_new
 from orchestrator.service.findings.refresh import rebuild_audits
 from orchestrator.service.findings.settlements import (
@@ -30,7 +33,9 @@ from orchestrator.service.findings.settlements import (
 )
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.remote.client import Remote
+from orchestrator.service.views.bug_report import bug_report
 from orchestrator.service.views.documents.audits import audit_document
+from orchestrator.service.views.scope import Scope
 
 _KEYS_HELP = "Keys of findings, from `farm audit`. The part before the dash stands for all findings with that reason."
 InRun = Annotated[str | None, typer.Option("--run", metavar="RUN", help="Default: the newest run that has the keys.")]
@@ -162,6 +167,30 @@ def waive(
     distinct = [waiver for index, waiver in enumerate(waivers) if waiver not in waivers[:index]]
     path = add_waivers(farm, distinct)
     say(f"Added {counted(len(distinct), 'waiver')} to {path}, until {distinct[0].expires}.")
+
+
+def issue(
+    context: typer.Context,
+    key: Annotated[str, typer.Argument(metavar="KEY", help="The key of a finding or a problem, from `farm audit`.")],
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Link it to this issue for as long as it stays open.")
+    ] = None,
+    clear: Annotated[bool, typer.Option("--clear", help="Remove its link.")] = False,
+    by: Annotated[str | None, typer.Option(metavar="NAME", help="Who links it. Default: your user name.")] = None,
+    run: InRun = None,
+) -> None:
+    """Without --url or --clear, it prints the report in Markdown."""
+    if clear and url is not None:
+        raise BadInput("--url sets the link and --clear removes it; give one")
+    link = None if url is None else checked_link("--url", url)
+    farm = farm_of(context)
+    found, findings = find_findings(farm, [key], find_run(farm, run) if run else None)
+    if not (link or clear):
+        print(bug_report(farm, key, Scope(run=str(found.id))), end="")
+        return
+    attach(farm, found, findings, AttachmentKind.ISSUE, link, _user() if by is None else by)
+    which = f"{counted(len(findings), 'finding')} on {found.branch}"
+    say(f"Linked {which} to {link}" if link else f"Removed the link of {which}.")
 
 
 def _day(text: str) -> str:

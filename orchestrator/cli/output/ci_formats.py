@@ -15,6 +15,7 @@ from orchestrator.investigate.lint.sarif import lint_result, sarif_log, sarif_re
 from orchestrator.model.audits import Audit, AuditedJob, Closure, Way
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import Finding, Problem, Severity, State
+from orchestrator.model.markdown import code, prose
 from orchestrator.service.findings.audits import fold, headline
 from pytest_cuda_farm.nodeids import file_of
 
@@ -176,16 +177,11 @@ def _markdown_tests(tests: Sequence[str]) -> Iterator[str]:
 
 
 def _code(text: str, *, whole: bool = False) -> str:
-    """Inside a code span nothing is markup, a link or a mention. Its fence must be longer than any within."""
-    text = visible(text if whole else shortened(text, MAX_TEXT_LENGTH))
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    return code(visible(text if whole else shortened(text, MAX_TEXT_LENGTH)))
 
 
 def _prose(text: str) -> str:
-    """Words that could be read as markup, a link or a mention go in code spans."""
-    risky = re.compile(r"[\\`*\[\]<>&~|#@$]|://|www\.|:\w+:|(?<![^\W_])_|_(?![^\W_])")
-    return " ".join(_code(word) if risky.search(word) else word for word in visible(text).split(" "))
+    return prose(visible(text))
 
 
 def _annotation(problem: Problem, names: Mapping[str, str]) -> str:

@@ -138,6 +138,7 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "new", f"{len(evidence.joined):,} of these {len(lead.tests):,} tests"
     if evidence.differences:
         yield "changed", listed_differences(evidence.differences)
+    yield from problem.pointers
     if evidence.rerun:
         yield "rerun", evidence.rerun
 

@@ -3,23 +3,19 @@
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
 from orchestrator.environments.sources.package_folders import PackageFolder
 from orchestrator.environments.tools import complaint
 from orchestrator.model.errors import Unavailable
-from orchestrator.model.job import COMMIT_LENGTH, Checkout
+from orchestrator.model.job import Checkout
 from orchestrator.model.suite import SourceTable
-
-# A hook that calls the farm has these set for its own repository.
-_BOUND_TO_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
-_DEFAULT_BRANCHES = ("origin/HEAD", "origin/main", "refs/heads/main", "refs/heads/master")
-_SPARSE, _LINK, _SUBMODULE = "S ", " 120000 ", " 160000 "
-COMMITS_RECORDED = 200
-MAX_TOUCHED = 500
+from pytest_cuda_farm.source.git import ask as ask
+from pytest_cuda_farm.source.git import read_checkout, run_git
+from pytest_cuda_farm.source.origin import origin_in_git
 
 
 class NoAnswer(Unavailable):
@@ -31,18 +27,8 @@ class GitRefusal(Unavailable):
 
 
 def git(folder: Path, *words: str, seconds: float = 60) -> str:
-    variables = {name: value for name, value in os.environ.items() if name not in _BOUND_TO_A_REPOSITORY}
-    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0"}
     try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *words],
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=seconds,
-        )
+        done = run_git(folder, *words, seconds=seconds)
     except FileNotFoundError as error:
         raise Unavailable("git isn't installed") from error
     except subprocess.TimeoutExpired as error:
@@ -50,14 +36,6 @@ def git(folder: Path, *words: str, seconds: float = 60) -> str:
     if done.returncode:
         raise Unavailable(complaint(done.stderr).removeprefix("fatal: "))
     return done.stdout.strip()
-
-
-def ask(folder: Path, *words: str) -> str | None:
-    """None where git has no answer, as outside a checkout."""
-    try:
-        return git(folder, *words)
-    except Unavailable:
-        return None
 
 
 def checkout_of(folder: Path) -> Path | None:
@@ -73,35 +51,9 @@ def checkout_of(folder: Path) -> Path | None:
 
 def describe_checkout(folder: Path, root: Path | None = None) -> Checkout:
     """`folder` is the one in which pytest runs."""
-    commits = (ask(folder, "rev-list", f"--max-count={COMMITS_RECORDED}", "HEAD") or "").split()
-    return Checkout(
-        commits=tuple(commit[:COMMIT_LENGTH] for commit in commits),
-        touched=_touched(folder),
-        withheld=tuple(sorted(set(_withheld(folder)))),
-        root=root,
-    )
-
-
-def _touched(folder: Path) -> tuple[str, ...] | None:
-    tips = [tip for name in _DEFAULT_BRANCHES if (tip := ask(folder, "rev-parse", "--verify", "--quiet", name))]
-    fork = ask(folder, "merge-base", "HEAD", *tips) if tips else None
-    listing = ask(folder, "diff", "--name-only", "--relative", "--no-renames", "-z", fork, "--") if fork else None
-    if listing is None or listing.count("\0") > MAX_TOUCHED:
-        return None
-    return tuple(filter(None, listing.split("\0")))
-
-
-def _withheld(folder: Path) -> Iterator[str]:
-    for entry in (ask(folder, "ls-files", "-t", "--stage", "-z") or "").split("\0"):
-        head, _, name = entry.partition("\t")
-        if head.startswith(_SPARSE) and not os.path.exists(folder / name):
-            # The outermost folder that is missing stands for all of its files.
-            steps = (*reversed(PurePosixPath(name).parents), PurePosixPath(name))
-            yield next(str(step) for step in steps if not os.path.exists(folder / step))
-        elif (_LINK in head and os.path.islink(folder / name) and not os.path.exists(folder / name)) or (
-            _SUBMODULE in head and not any((folder / name).glob("*"))
-        ):
-            yield name
+    origin = origin_in_git(folder, root or folder)
+    told = {"dirty": origin.dirty, "repository": origin.repository, "folder": origin.folder}
+    return Checkout(**vars(read_checkout(folder)) | told, root=root)
 
 
 def release_of(root: Path, folder: PackageFolder, table: SourceTable, revision: str | None) -> str | None:

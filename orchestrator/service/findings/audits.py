@@ -31,6 +31,7 @@ from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.acceptances import Accepting
 from orchestrator.service.findings.baselines import audits_against
+from orchestrator.service.findings.changes import with_changes
 from orchestrator.service.findings.refresh import (
     Subjects,
     acceptances_for,
@@ -172,10 +173,11 @@ def _read_audit(
             more = [finding for its_job, finding in added if its_job.id == job.id]
             audit = replace(audit, findings=[*audit.findings, *more, *known.changed(run, job, audit)])
             read.append(_read(connection, run, job, accepting.close(job, audit), waiving, known.of(job)))
+        every = with_changes(connection, run, its_jobs, [it for _, findings in read for it in findings])
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
-            findings=with_problems(by_gravity(_explained(connection, [it for _, findings in read for it in findings]))),
+            findings=with_problems(by_gravity(_explained(connection, every))),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
             accepted=[
                 *(it for job in its_jobs for it in audits.acceptances_made_on(connection, job)),

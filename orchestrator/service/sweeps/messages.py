@@ -12,7 +12,7 @@ from orchestrator.model.environment import short_names
 from orchestrator.model.errors import FarmError
 from orchestrator.model.findings import Problem
 from orchestrator.model.job import Status
-from orchestrator.model.records import Job, Run
+from orchestrator.model.records import Job, Run, tested_commits
 from orchestrator.service.sweeps.cron import MAX_COUNTED, Missed, local_time
 from orchestrator.store.sweeps import Announcement, Message
 
@@ -71,9 +71,9 @@ def news_message(sweep: Sweep, news: News, dashboard: str | None) -> Message | N
         return None
     # The link comes first, where no receiver cuts it off.
     paragraphs = [
-        _pointer(news.run, dashboard),
+        "\n".join(filter(None, [_pointer(news.run, dashboard), _tested(news.jobs)])),
         _plain(news.error),
-        _section("New", [_problem_line(problem, names) for problem in news.problems]),
+        _section("New", [_problem_item(problem, names) for problem in news.problems]),
         _section("Incomplete", list(_unfinished_lines(unfinished, names))),
         _section("Recovered", recoveries),
         _section("Accepted", accepted),
@@ -119,10 +119,22 @@ def _pointer(run: Run | None, dashboard: str | None) -> str:
     return f"{_plain(f'R{run.title[1:]} on {run.branch}')}: {where}"
 
 
+def _tested(jobs: Sequence[Job]) -> str:
+    tested = [
+        f"{', '.join(dict.fromkeys(job.suite for job in jobs if job.origin.title == it.title))} at {it.description}"
+        for it in tested_commits(jobs)
+    ]
+    return _plain(f"Tested {_some_of(tested)}") if tested else ""
+
+
 def _problem_line(problem: Problem, names: Mapping[str, str]) -> str:
     lead, where = problem.lead, _some_of([names[environment] for environment in problem.environments])
     caught = "".join(f" (caught {handled.type}: {handled.message})" for handled in problem.handled[:1])
     return f"{lead.severity} {problem.key}, {' and '.join(problem.suites)} in {where}: {problem.summary}{caught}"
+
+
+def _problem_item(problem: Problem, names: Mapping[str, str]) -> list[str]:
+    return [_problem_line(problem, names), "; ".join(f"{label}: {text}" for label, text in problem.pointers)]
 
 
 def _recovery_lines(recoveries: Sequence[Announcement], names: Mapping[str, str]) -> Iterator[str]:
@@ -152,8 +164,10 @@ def _unfinished_lines(unfinished: Sequence[Job], names: Mapping[str, str]) -> It
         yield f"{_some_of(which)}, {status}: {detail}"
 
 
-def _section(heading: str, items: Sequence[str]) -> str:
-    lines = [f"- {_plain(item)}" for item in items[:MAX_ITEMS]]
+def _section(heading: str, items: Sequence[str | list[str]]) -> str:
+    """An item may have several lines."""
+    listed = ([item] if isinstance(item, str) else filter(None, item) for item in items[:MAX_ITEMS])
+    lines = ["- " + "\n  ".join(map(_plain, item)) for item in listed]
     if (more := len(items) - MAX_ITEMS) > 0:
         lines.append(f"- and {more} more")
     return "\n".join([f"{heading}:", *lines]) if lines else ""
