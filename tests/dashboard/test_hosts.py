@@ -9,7 +9,7 @@ import pytest
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.environment import Environment, gpu_device
 from orchestrator.model.hosts import Gpu, Host, HostRecord, Wait
-from orchestrator.model.job import JobSpec, Status
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import RunKind
 from orchestrator.model.suite import Suite
 from orchestrator.payload.runner.timeline import Stretch, WorkerRecord
@@ -63,6 +63,7 @@ def fill_queue(stocked, owner):
             for job in (first, second) if its_owner is None else ():
                 jobs.update_job(connection, job.id, seconds=600)
         jobs.update_job(connection, first.id, status=Status.RUNNING)
+        jobs.set_lock(connection, first.id, Lock(key="k"))
         for gpu in GPUS:
             attempts.add_attempt(connection, first.id, "docker", "big", [gpu.uuid], 8)
         wait = Wait(second.id, False, [gpu.uuid for gpu in GPUS], 1)
