@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import cached, commands, gpu, history, images, importing, sweep
+from benchmarks import cached, commands, comparing, gpu, history, images, importing, sweep
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, say
 from benchmarks.table import Row, markdown
@@ -21,6 +21,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "cached": cached.measure,
     "import": importing.measure,
     "history": history.measure,
+    "compare": comparing.measure,
     "help": commands.measure_help,
     "sweep": sweep.measure,
     "images": images.measure,

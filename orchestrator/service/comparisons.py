@@ -1,12 +1,12 @@
 """Compares runs and environments, follows one test through time, and finds what a run's matrix covers."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from orchestrator.audit.baselines.inheritance import combined
-from orchestrator.audit.comparison import compare
+from orchestrator.audit.comparison import compare, transitions_of
 from orchestrator.audit.context import Subject
 from orchestrator.audit.coverage import suite_coverage
+from orchestrator.audit.facts import differences
 from orchestrator.model.audits import Appearance, Coverage, Diff, History, JobDiff, SuiteCoverage
 from orchestrator.model.baselines import Pasts
 from orchestrator.model.errors import BadInput, NotFound
@@ -14,7 +14,7 @@ from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import Result
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import Subjects, audit_changes, refresh_audits
+from orchestrator.service.findings.refresh import Subjects, audit_changes, flat_facts_of, refresh_audits
 from orchestrator.service.lookup import find_jobs
 from orchestrator.store import audits, outcomes, runs
 from orchestrator.store.database import Connection
@@ -43,11 +43,16 @@ def diff_jobs(farm: Farm, before: Sequence[Job], after: Sequence[Job]) -> Diff:
 
 
 def _compare(subjects: Subjects, old: Job, new: Job) -> JobDiff:
-    """Most jobs of a night are like those of the last, and then their results needn't be read."""
-    unchanged = outcomes.count_if_alike(subjects.connection, old.id, new.id)
-    if unchanged is None:
+    """Most jobs have the tests of the night before. Then none has moved, and few results need to be read."""
+    connection = subjects.connection
+    sides = outcomes.differing_results(connection, old, new)
+    if sides is None:
         return compare(subjects.load(old), subjects.load(new))
-    return replace(compare(subjects.load(old, ()), subjects.load(new, ())), unchanged=unchanged)
+    earlier, later = ({result.id: result for result in side} for side in sides)
+    transitions, _ = transitions_of(earlier, later)
+    unchanged = sum(new.counts.values()) - sum(len(it.tests) for it in transitions)
+    changes = differences(flat_facts_of(connection, old), flat_facts_of(connection, new))
+    return JobDiff(old, new, transitions, changes, {}, unchanged)
 
 
 def _counterpart(job: Job, before: Sequence[Job], after: Sequence[Job]) -> Job | None:

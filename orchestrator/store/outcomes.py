@@ -23,16 +23,23 @@ def results_among(connection: Connection, job_ids: Sequence[int], test_ids: Iter
     return _results(connection, job_ids, "test_id", list(test_ids), with_work=True)
 
 
-def count_if_alike(connection: Connection, job_id: int, other_id: int) -> int | None:
-    """The number of results in each job; None unless they have the same tests with the same outcomes."""
-    own, other, alike = connection.exec_driver_sql(
-        "SELECT (SELECT count(*) FROM results WHERE job_id = :own),"
-        " (SELECT count(*) FROM results WHERE job_id = :other), count(*)"
-        " FROM results AS own JOIN results AS other USING (test_id, outcome)"
-        " WHERE own.job_id = :own AND other.job_id = :other",
-        {"own": job_id, "other": other_id},
-    ).one()
-    return int(own) if own == other == alike else None
+def differing_results(connection: Connection, old: Job, new: Job) -> tuple[list[Result], list[Result]] | None:
+    """Each job's results of the tests whose outcome differs and, if there are any, of all that give a reason.
+
+    None unless the two have the same tests.
+    """
+    both = "FROM results AS old JOIN results AS new USING (test_id) WHERE old.job_id = ? AND new.job_id = ?"
+    differs = "old.outcome != new.outcome"
+    query = f"SELECT count(*), total({differs}) {both}"
+    shared, differing = connection.exec_driver_sql(query, (old.id, new.id)).one()
+    if not shared == sum(old.counts.values()) == sum(new.counts.values()):
+        return None
+    if not differing:
+        return [], []
+    query = f"SELECT test_id {both} AND ({differs} OR coalesce(old.remark_id, new.remark_id) IS NOT NULL)"
+    test_ids = list(connection.exec_driver_sql(query, (old.id, new.id)).scalars())
+    found = _results(connection, [old.id, new.id], "test_id", test_ids)
+    return found[old.id], found[new.id]
 
 
 def tests_matching(connection: Connection, part: str, suite: str | None) -> list[tuple[str, str]]:

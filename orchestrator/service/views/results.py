@@ -256,13 +256,15 @@ def _work_detail(connection: Connection, job: Job, result: Result, *, raw: bool)
 
 def _seen(sighting: Appearance) -> PastResult:
     job, result = sighting.job, sighting.result
-    shown = (result.outcome, result.reason, result.duration) if result else (None, None, None)
+    outcome, reason, duration = (result.outcome, result.reason, result.duration) if result else (None, None, None)
     return PastResult(
         job.id,
         job.run_id,
         job.environment.name,
         job.status,
-        *shown,
+        outcome,
+        reason,
+        duration,
         job.origin.commit,
         job.origin.commit_url,
         job.origin.dirty,
