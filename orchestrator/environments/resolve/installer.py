@@ -136,6 +136,9 @@ class Installer:
             f"SETUPTOOLS_SCM_PRETEND_VERSION_FOR_{each.upper().replace('-', '_')}": lock.packages.get(each, "0")
             for each in lock.local
         }
+        if lock.local[name].is_dir() and not (lock.local[name] / "PKG-INFO").is_file():
+            # hatch-vcs, and a setup.py, don't tell it the project's name. An sdist's PKG-INFO tells the true version.
+            variables["SETUPTOOLS_SCM_PRETEND_VERSION"] = lock.packages.get(name, "0")
         against = build_against(name, lock, target)
         if against and against.minor != target.cuda:
             wheels, home = scratch / f"headers-{against.minor}", scratch / f"cuda-{against.minor}"
