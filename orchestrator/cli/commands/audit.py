@@ -3,6 +3,7 @@
 import getpass
 import re
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,9 +14,10 @@ from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
 from orchestrator.config.files import suggest, validate_options
+from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.changes import AttachmentKind
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.origins import checked_link
 from orchestrator.model.records import Run
 from orchestrator.service.farm import Farm
@@ -31,6 +33,7 @@ from orchestrator.service.findings.settlements import (
     find_findings,
     waiver_scopes,
 )
+from orchestrator.service.investigations.annotations import annotated_here
 from orchestrator.service.lookup import find_jobs, find_run
 from orchestrator.service.remote.client import Remote
 from orchestrator.service.views.bug_report import bug_report
@@ -73,7 +76,7 @@ def audit(
     if as_json:
         print_json(audit_document(found))
     elif form:
-        print(FORMATS[form](found), end="")
+        print(FORMATS[form](_annotated(farm, found)), end="")
     else:
         print_audit(found, everything=everything)
     raise typer.Exit(audit_exit_code(found))
@@ -91,6 +94,14 @@ def _baselines(farm: Farm, audited: Run, against: str | None, server: str | None
     if other.id == audited.id:
         raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")
     return run_baselines(farm, other)
+
+
+def _annotated(farm: Farm, found: Audit) -> Audit:
+    try:
+        return annotated_here(farm, found, Path.cwd())
+    except Unavailable as error:
+        say(f"Paths start where pytest did, since {error}", stderr=True)
+        return found
 
 
 def require_format(form: str | None, *, as_json: bool) -> None:
