@@ -42,6 +42,8 @@ class Project:
     """From pytest's settings, which pytest goes on reading."""
     args: list[str] = field(default_factory=list)
     pythonpath: list[str] = field(default_factory=list)
+    version_file: str | None = None
+    """Written by its build, so a checkout lacks it."""
     cuda_extras: dict[str, str] = field(default_factory=dict)
     """By CUDA major."""
     gpu: str | None = None
@@ -95,10 +97,17 @@ def _read(folder: Path, pyproject: Mapping[str, Any]) -> Project:
     needs += _choose_dependencies(project, folder, pyproject, extras)
     _choose_tests(project, folder, tools, setup)
     _choose_cuda(project, folder, [*needs, project.name], extras)
+    project.version_file = _version_file(tools) if project.installable else None
     allowed = SpecifierSet(table.get("requires-python", ""))
     python = next((it for it in _PYTHONS if f"{it}.99" in allowed or it in allowed), DEFAULT_PYTHON)
     project.options += ["--python-version", python] if python != DEFAULT_PYTHON else []
     return project
+
+
+def _version_file(tools: Mapping[str, Any]) -> str | None:
+    scm, hooks = tools.get("setuptools_scm", {}), tools.get("hatch", {}).get("build", {}).get("hooks", {})
+    file = scm.get("version_file") or scm.get("write_to") or hooks.get("vcs", {}).get("version-file")
+    return file if file and re.fullmatch(r"\w[\w/-]*\.py", file) else None
 
 
 def _choose_dependencies(
@@ -225,6 +234,7 @@ def suite_text(project: Project) -> str:
         _key("packages", packages, "pytest and xdist are always installed"),
         *([_key("groups", project.groups, "of pyproject.toml")] if project.groups else []),
         *([_key("requirements", project.files)] if project.files else []),
+        *(_copy_version_file(project.version_file) if project.version_file else []),
         "",
         "[pytest]",
         _key("args", project.args, "without a path, pytest follows its testpaths" if project.testpaths else ""),
@@ -238,6 +248,14 @@ def suite_text(project: Project) -> str:
     lines += ["", "[env]", '# SOME_VARIABLE = "1"']
     lines += ["", "# [[leave_out]]", '# path = "tests/fans"', '# why = "changes the GPU\'s settings"']
     return "\n".join(lines) + "\n"
+
+
+def _copy_version_file(file: str) -> list[str]:
+    installed = f'"$VIRTUAL_ENV$CONDA_PREFIX"/lib/python*/site-packages/{file.removeprefix("src/")}'
+    return [
+        "# The build writes this file, and pytest may import the package from the source.",
+        f"setup = ['cp -n {installed} {file} || true']",
+    ]
 
 
 def _key(name: str, value: object, comment: str = "") -> str:

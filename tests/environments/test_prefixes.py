@@ -15,6 +15,7 @@ from orchestrator.model.errors import Unavailable
 from tests.support.docker_engine import COMPILED, TELL_IMPORTS, WITH_SIX, config_in, quiet, spec_for
 from tests.support.docker_mirror import Mirror, write_wheel
 from tests.support.farm import Farm
+from tests.support.repository import Repository
 
 pytestmark = [pytest.mark.indexes, pytest.mark.usefixtures("shared_cache")]
 
@@ -148,3 +149,33 @@ def test_a_lock_like_another_differs_only_by_what_its_requirements_change(tmp_pa
     mirror.close()
     assert like(change) == lock
     assert not [name for name in (*lock.packages, *lock.conda) if name.startswith(("nvidia-cuda", "cuda-nvrtc"))]
+
+
+def test_a_project_goes_from_init_to_a_check_that_sees_a_dropped_dependency(tmp_path):
+    project = """
+[build-system]
+requires = ["hatchling", "hatch-vcs"]
+build-backend = "hatchling.build"
+[project]
+name = "example"
+dynamic = ["version"]
+optional-dependencies.test = ["six"]
+[tool.hatch]
+version.source = "vcs"
+build.hooks.vcs.version-file = "example/_version.py"
+[tool.pytest.ini_options]
+testpaths = ["example"]
+"""
+    test = "import pytest\nfrom . import _version\ndef test_a(): pass\ndef test_six(): pytest.importorskip('six')\n"
+    files = {"sub/pyproject.toml": project, "sub/example/__init__.py": "", "sub/example/test_a.py": test}
+    farm = Farm(tmp_path)
+    Repository(tmp_path / "repository").commit("Start", files)
+    farm.command("init", "repository/sub")
+    suite = tmp_path / "repository/sub/suite.toml"
+    suite.write_text(suite.read_text().replace("# workers = 4", "workers = 0"))
+    farm.write("repository/sub/pyproject.toml", project.replace('"six"', ""))
+
+    choices = ["--suite", suite, "--backend", "native", "--explain-seconds", "0", "--format", "github"]
+    printed = farm.command("check", "--base", "main", *choices, expect=1).stdout
+    assert printed.startswith("::error file=sub/pyproject.toml,line=8,title=new-skip%3A example in none::1 test")
+    assert "the change drops six. Installed: six " in printed

@@ -1,7 +1,10 @@
 """The line of a checkout on which a finding is put, and what `farm check` says where git can't help."""
 
+import json
+
 import pytest
 
+from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.environments.sources.git import GitRefusal, checkout_of
 from orchestrator.investigate.annotations import Change
 from orchestrator.investigate.check import copy_base
@@ -9,6 +12,8 @@ from orchestrator.investigate.lint import LintFinding, LintReport
 from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.errors import BadInput
 from orchestrator.model.findings import Difference, Evidence, Finding, Severity, State
+from orchestrator.service.investigations.annotations import annotated_here
+from tests.support.nights import full_id
 from tests.support.repository import Repository
 
 TEST, HELPERS, PROJECT = "sub dir/tests/test_a.py", "sub dir/tests/helpers.py", "sub dir/pyproject.toml"
@@ -87,3 +92,18 @@ def test_a_shallow_clone_is_told_to_fetch_more(tmp_path):
     for ref, message in {"main": "try origin/main", "origin/main": "shares no.*shallow", "x": "git: .*shallow"}.items():
         with pytest.raises(BadInput, match=message):
             copy_base(tmp_path / "clone", ref, tmp_path / "base")
+
+
+def test_an_audit_in_a_subfolder_gives_every_format_paths_from_the_root(nights, tmp_path):
+    repository = Repository(tmp_path / "repository")
+    file = full_id("test_x").partition("::")[0]
+    repository.commit("Start", {f"sub/{file}": "\n\ndef test_x():\n    assert 1\n"})
+    nights.add({"test_x": "passed"})
+    audit = nights.audit(nights.add({"test_x": "skipped: no reason"}))
+    audit = annotated_here(nights.farm, audit, repository.folder / "sub")
+    assert f"file=sub/{file},line=3," in FORMATS["github"](audit)
+    assert f'file="sub/{file}" line="3"' in FORMATS["junit"](audit)
+    assert f"`sub/{file}:3`" in FORMATS["markdown"](audit)
+    (result,) = json.loads(FORMATS["sarif"](audit))["runs"][0]["results"]
+    place = {"artifactLocation": {"uri": f"sub/{file}"}, "region": {"startLine": 3}}
+    assert (result["level"], result["locations"]) == ("error", [{"physicalLocation": place}])
