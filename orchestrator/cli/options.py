@@ -64,6 +64,10 @@ CHOICES = {
     "platform": _many("--platform", "P,...", "linux-64, linux-aarch64, win-64 or all. Default: the first host's."),
     "gpu": _many("--gpu", "MODEL,...", "Parts of GPU names, such as H100,L4. Default: the first that fits."),
     "gpus": _many("--gpus", "N,...", "How many GPUs a job gets, if it needs any. Default: as its suite says."),
+    "shards": Annotated[
+        int | None,
+        typer.Option("--shards", metavar="N", help="Split each job over N GPUs or hosts. Default: as its suite says."),
+    ],
     "driver": _many(
         "--driver", "D,...", "A branch such as 580, a version, latest, earliest or all. Default: the first that fits."
     ),

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import CUDA_MAJORS, EARLIEST, EVERY_DRIVER, LATEST, PLATFORMS, TOOLKIT_MODES, Mode
-from orchestrator.model.suite import Variables
+from orchestrator.model.suite import Shards, Variables
 from orchestrator.model.value import Value
 
 AUTO = "auto"
@@ -168,6 +168,8 @@ class Choices(Matrix):
     variant: Axis = ()
     gpus: Annotated[Axis, AfterValidator(_gpu_counts)] = ()
     """How many GPUs a job gets, where its suite needs any."""
+    shards: Shards | None = None
+    """In place of the suite's own."""
     host: Axis = ()
     host_label: Labels = ()
     """A host must have them all."""

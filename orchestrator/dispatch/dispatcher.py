@@ -14,11 +14,11 @@ from orchestrator.dispatch.endings import CANCELLED, Ending, stopped
 from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.host_loop import HostLoop
-from orchestrator.dispatch.state import HostState, RunState, Ticket
+from orchestrator.dispatch.state import HostState, JobState, RunState, Ticket
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job, Run
 from orchestrator.plan.matrix import no_host
-from orchestrator.store import attempts, jobs, runs
+from orchestrator.store import attempts, jobs, runs, shards
 from orchestrator.store.database import Connection, StoreError
 
 TICK_SECONDS = 0.25
@@ -94,13 +94,13 @@ def _run_hosts(farm: Farm, run_id: int, watcher: Watcher) -> Ending:
 def _host_loops(run_state: RunState) -> list[HostLoop]:
     with run_state.farm.database.read() as connection:
         tickets = _tickets(connection, run_state.run.id)
-        records = {record.job_id: record for record in attempts.open_attempts(connection, run_state.run.id)}
+        records = {(it.job_id, it.shard): it for it in attempts.open_attempts(connection, run_state.run.id)}
     for backend in sorted({ticket.spec.backend for ticket in tickets}):
         host_states = [HostState(backend, name) for name in run_state.farm.fleet.hosts_of(backend)]
         run_state.hosts += [host_state for host_state in host_states if any(map(host_state.serves, tickets))]
     loops = {(host_state.backend, host_state.name): HostLoop(run_state, host_state) for host_state in run_state.hosts}
     for ticket in tickets:
-        if record := records.get(ticket.job_id):
+        if record := records.get((ticket.job.id, ticket.shard)):
             loops[record.backend, record.host].poller.adopt(ticket, record)
         else:
             run_state.backlog.put(ticket)
@@ -117,7 +117,10 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         assert spec, "an import is never queued"
         holders = attempts.recent_hosts(connection, job.series_id, spec.backend)
-        tickets.append(Ticket(job.id, spec, known.get(job.id, unknown), holders, lock))
+        drivers = [facts.get("driver") for facts in shards.facts_of(connection, job.id).values() if spec.gpus]
+        seconds = known.get(job.id, unknown) / spec.shards
+        job_state = JobState(job.id, spec, seconds, holders, lock, next(filter(None, drivers), None))
+        tickets += [Ticket(job_state, it.number) for it in shards.shards_of(connection, job.id) if it.status in ACTIVE]
     return tickets
 
 
@@ -152,11 +155,11 @@ def _raise_failures(working: Working) -> None:
 
 
 def _review_backlog(run_state: RunState) -> None:
-    """Ends the jobs that no host is left for, and says of others that their hosts are silent."""
+    """Ends the shards that no host is left for, and says of others that their hosts are silent."""
     for ticket in run_state.backlog.tickets():
         reasons = {host_state: host_state.refusal(ticket) for host_state in run_state.hosts_for(ticket)}
         possible = [host_state for host_state, reason in reasons.items() if not reason]
         if not possible:
             run_state.give_up(ticket, no_host([f"{it.backend} on {it.name}: {why}" for it, why in reasons.items()]))
         elif all(host_state.silence for host_state in possible):
-            run_state.activity[ticket.job_id] = f"waiting for host {possible[0].name}: {possible[0].silence}"
+            run_state.activity[ticket.job.id] = f"waiting for host {possible[0].name}: {possible[0].silence}"

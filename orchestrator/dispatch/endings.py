@@ -1,13 +1,14 @@
-"""What a job becomes when its attempt ends or its run is stopped, and whether the host is to blame."""
+"""What a shard becomes when its attempt ends or its run is stopped, and whether the host is to blame."""
 
 from dataclasses import dataclass
 
 from orchestrator.backends.protocol import Phase, State
+from orchestrator.dispatch.shards import change_shard
 from orchestrator.environments.toolkit.verification import broken_promises
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import Run, RunKind
-from orchestrator.store import attempts, hosts, jobs
+from orchestrator.store import attempts, hosts
 from orchestrator.store.database import Connection
 
 
@@ -55,8 +56,9 @@ def host_fault(spec: JobSpec, journal: Journal, state: State) -> str | None:
     return None
 
 
-def end_unstarted(connection: Connection, job_id: int, ending: Ending) -> None:
-    """Ends a queued job. One that was never attempted is `not-run`, not `incomplete`."""
-    untouched = ending.status is Status.INCOMPLETE and not attempts.attempts_of(connection, job_id)
-    jobs.update_job(connection, job_id, status=Status.NOT_RUN if untouched else ending.status, detail=ending.detail)
-    hosts.leave_line(connection, job_id)
+def end_unstarted(connection: Connection, job_id: int, shard: int, ending: Ending) -> None:
+    """Ends a queued shard. One that was never attempted is `not-run`, not `incomplete`."""
+    was_attempted = any(record.shard == shard for record in attempts.attempts_of(connection, job_id))
+    status = Status.NOT_RUN if ending.status is Status.INCOMPLETE and not was_attempted else ending.status
+    change_shard(connection, job_id, shard, status=status, detail=ending.detail)
+    hosts.leave_line(connection, job_id, shard)

@@ -33,7 +33,7 @@ class HostLoop:
         """False while it only tries to reach the host, and has nothing to store."""
         self._run_state, self._farm = run_state, run_state.farm
         self._traits = BACKENDS[host_state.backend]
-        self._preparer, self._leaser = Preparer(run_state, host_state), Leaser(run_state, host_state.name)
+        self._preparer, self._leaser = Preparer(run_state, host_state), Leaser(run_state, host_state)
         self._failed_tries = 0
         self._silent_since = 0.0
         self._stuck_since: float | None = None

@@ -1,4 +1,4 @@
-"""What the threads of one run share: the jobs that wait, and the state of each host."""
+"""What the threads of one run share: the shards that wait, and the state of each host."""
 
 import threading
 import time
@@ -12,21 +12,41 @@ from orchestrator.dispatch.farm import Farm
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import Run
+from orchestrator.model.results import Outcome
 from orchestrator.plan.placement import refusal
 
 MAX_ATTEMPTS = 3
 
 
 @dataclass(eq=False)
-class Ticket:
-    """A job that is queued or running, with what scheduling knows of it."""
+class JobState:
+    """What the tickets of one job share."""
 
-    job_id: int
+    id: int
     spec: JobSpec
     expected_seconds: float = 0
+    """Of one shard."""
     holders: frozenset[str] = frozenset()
     """The hosts that ran it lately, and so should have its image."""
     lock: Lock | None = None
+    driver: str | None = None
+    """Where it has several shards: that of the first to start, which the others must have too."""
+    outcomes: dict[int, dict[str, Outcome]] = field(default_factory=dict)
+    """What each shard's latest attempt knows so far."""
+
+    def tally(self) -> tuple[dict[Outcome, int], int]:
+        """The outcomes so far, and how many there will be. Several shards may report the same module."""
+        known = list(self.outcomes.values())
+        settled = {test: it for outcomes in known for test, it in outcomes.items() if it is not Outcome.NOT_RUN}
+        return dict(Counter(settled.values())), len(set().union(*known))
+
+
+@dataclass(eq=False)
+class Ticket:
+    """A shard that is queued or running, with what scheduling knows of it."""
+
+    job: JobState
+    shard: int = 1
     attempts: int = 0
     """Since the run began or was resumed."""
     prepared_on: frozenset[str] = frozenset()
@@ -36,30 +56,36 @@ class Ticket:
     refusals: dict[str, str] = field(default_factory=dict)
     """The hosts that have turned out unable to take it, and why."""
 
+    @property
+    def spec(self) -> JobSpec:
+        return self.job.spec
+
 
 class Backlog:
-    """A ticket stays here while hosts prepare it. Whoever takes it out ends its job or puts it back."""
+    """A ticket stays here while hosts prepare it. Whoever takes it out ends its shard or puts it back."""
 
     def __init__(self) -> None:
-        self._tickets: dict[int, Ticket] = {}
+        self._tickets: dict[Ticket, None] = {}
         self.lock = threading.RLock()
         """Also guards the tickets' `prepared_on`."""
 
     def __contains__(self, ticket: Ticket) -> bool:
-        return ticket.job_id in self._tickets
+        return ticket in self._tickets
 
     def tickets(self) -> list[Ticket]:
         with self.lock:
-            return list(self._tickets.values())
+            return list(self._tickets)
 
     def put(self, ticket: Ticket) -> None:
         with self.lock:
-            self._tickets[ticket.job_id] = ticket
+            self._tickets[ticket] = None
 
     def take(self, ticket: Ticket) -> bool:
         """False where another thread was first."""
         with self.lock:
-            return self._tickets.pop(ticket.job_id, None) is not None
+            is_there = ticket in self._tickets
+            self._tickets.pop(ticket, None)
+            return is_there
 
 
 @dataclass(eq=False)
@@ -83,7 +109,12 @@ class HostState:
     def refusal(self, ticket: Ticket) -> str | None:
         if reason := self.closed or ticket.refusals.get(self.name):
             return reason
-        return refusal(ticket.spec, self.survey) if self.survey else None
+        if not self.survey:
+            return None
+        own, wanted = self.survey.driver, ticket.job.driver
+        if wanted and own and own != wanted and not self.survey.is_cluster:
+            return f"the job's first shard ran on driver {wanted}, and it has {own}"
+        return refusal(ticket.spec, self.survey)
 
     def is_trusted_with(self, ticket: Ticket) -> bool:
         return not (self.silence or self.set_aside or ticket.losses[self.name] or self.refusal(ticket))
@@ -120,7 +151,7 @@ class RunState:
     def give_up(self, ticket: Ticket, why: str) -> None:
         if self.backlog.take(ticket):
             with self.farm.database.write() as connection:
-                end_unstarted(connection, ticket.job_id, Ending(Status.INCOMPLETE, why))
+                end_unstarted(connection, ticket.job.id, ticket.shard, Ending(Status.INCOMPLETE, why))
             self.changed.set()
 
     def end(self) -> None:

@@ -107,6 +107,11 @@ class JobSpec(Value):
     instruments: dict[str, JsonValue] = Field(default_factory=dict)
     """Payload modules that a scratch job loads into pytest, with their settings."""
 
+    @property
+    def shards(self) -> int:
+        """An investigation of some tests isn't worth splitting."""
+        return self.suite.pytest.shards if self.only is None and not self.instruments else 1
+
     @model_validator(mode="before")
     @classmethod
     def _upgrade_stored(cls, spec: Any) -> Any:

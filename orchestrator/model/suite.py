@@ -37,6 +37,8 @@ _NO_NUL = spelt(r"[^\x00]*", "text without a NUL")
 Name = Annotated[str, spelt(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}", "1 to 100 ASCII letters, digits, _, . or -")]
 Words = tuple[Annotated[str, _NO_NUL], ...]
 Count = Annotated[int, Field(ge=0, le=1024, strict=True)]
+MAX_SHARDS = 64
+Shards = Annotated[int, Field(ge=1, le=MAX_SHARDS, strict=True)]
 Seconds = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 Commit = Annotated[str, spelt(r"[0-9a-f]{40}", "a full commit of 40 hex digits")]
 SystemPackage = Annotated[str, spelt(r"[A-Za-z0-9][A-Za-z0-9_.+:=~-]*", "the name of one package")]
@@ -107,6 +109,8 @@ class Pytest(Value):
     wrapper: Words = ()
     split_collection: bool = False
     """Each worker imports only some of the test files, so no test may rely on another file's having been imported."""
+    shards: Shards = Field(default=1, exclude_if=lambda count: count == 1)
+    """Into how many parts the tests are split, each with GPUs of its own."""
 
 
 class LeaveOut(Value):
@@ -130,6 +134,7 @@ class Overlay(Value):
     workers: Count | None = None
     timeout: Seconds | None = None
     job_timeout: Seconds | None = None
+    shards: Shards | None = Field(default=None, exclude_if=lambda count: count is None)
 
 
 class NoGpu(Overlay):
@@ -162,6 +167,7 @@ class Suite(Value):
 
     def overlaid(self, overlay: Overlay) -> "Suite":
         install = self.install.model_copy(update={"packages": self.install.packages + overlay.packages})
-        replaced = overlay.model_dump(include={"wrapper", "workers", "timeout", "job_timeout"}, exclude_defaults=True)
+        replacing = {"wrapper", "workers", "timeout", "job_timeout", "shards"}
+        replaced = overlay.model_dump(include=replacing, exclude_defaults=True)
         pytest = self.pytest.model_copy(update=replaced | {"args": self.pytest.args + overlay.args})
         return self.model_copy(update={"install": install, "pytest": pytest, "env": self.env | overlay.env})

@@ -39,6 +39,10 @@ class RoundPlan:
     simulator: bool
     durations: dict[str, float] = field(default_factory=dict)
     split_collection: bool = False
+    may_split_collection: bool = False
+    """In some round of some shard of the job."""
+    shard: int = 1
+    shards: int = 1
     sanitizer: list[str] = field(default_factory=list)
     """The compute-sanitizer command that each process which runs tests is under."""
 
@@ -117,6 +121,8 @@ class CollectionEnded(Record):
     passed_over: list[str]
     """The files that this worker left to the others."""
     cut_short: bool
+    elsewhere: list[str]
+    """In a shard, the tests that it found and doesn't run."""
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,10 @@ class Order:
     only: list[str] | None = None
     """Where given, all other ids are neither run nor reported."""
     durations: dict[str, float] = field(default_factory=dict)
-    """Seconds that each test took last time, if it ran."""
+    """Seconds that each test took last time, if it ran. A file's id stands for all its tests that aren't listed."""
+    shard: int = 1
+    shards: int = 1
+    """It collects all the tests, and runs only its own. Each shard must get the same `durations`."""
     split_collection: bool = False
     """Whether a worker may leave some test files to the others."""
     instruments: dict[str, Any] = field(default_factory=dict)

@@ -156,7 +156,7 @@ def _spec(choices: Choices, suite: Suite, environment: Environment, count: str |
     without_gpu = suite.no_gpu if choices.no_gpu else None
     for_cuda = next((overlay for major, overlay in suite.cuda.items() if major == environment.cuda_major), None)
     variant = suite.variants.get(environment.variant or "")
-    for overlay in filter(None, [for_cuda, without_gpu, variant, Overlay(env=choices.variable)]):
+    for overlay in filter(None, [for_cuda, without_gpu, variant, Overlay(env=choices.variable, shards=choices.shards)]):
         suite = suite.overlaid(overlay)
     device = without_gpu.device if without_gpu else NO_DEVICE
     gpus = 0 if without_gpu or not suite.gpus else int(count or suite.gpus)

@@ -80,12 +80,16 @@ def failures_of(farm: Farm, chosen: Iterable[Job]) -> list[tuple[Job, Result]]:
 
 def logs_of(farm: Farm, job: Job) -> Iterator[tuple[str, str]]:
     """Pairs of a title and a text."""
-    for artifact, content in files_of(farm, job, ArtifactKind.LOG):
-        yield f"attempt {artifact.attempt}" if artifact.attempt else "build", content.decode()
     with farm.database.read() as connection:
-        running = [record for record in attempts.attempts_of(connection, job.id) if record.ended_at is None]
-    for record in running:
-        yield f"attempt {record.number}, so far", JournalReader(attempt_of(farm, record).journal).finish().log
+        records, spec = attempts.attempts_of(connection, job.id), jobs.spec_of(connection, job.id)
+    shards = {record.number: f", shard {record.shard}" for record in records if spec and spec.shards > 1}
+    for artifact, content in files_of(farm, job, ArtifactKind.LOG):
+        number = artifact.attempt
+        yield f"attempt {number}{shards.get(number, '')}" if number else "build", content.decode()
+    for record in records:
+        if record.ended_at is None:
+            log = JournalReader(attempt_of(farm, record).journal).finish().log
+            yield f"attempt {record.number}{shards.get(record.number, '')}, so far", log
 
 
 def export_jobs(farm: Farm, chosen: Sequence[Job], folder: Path) -> list[Path]:

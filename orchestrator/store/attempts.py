@@ -20,12 +20,12 @@ _SELECT = select(*artifacts.c["id", "job_id", "attempt", "kind", "name", "size"]
 
 
 def add_attempt(
-    connection: Connection, job_id: int, backend: str, host: str, gpus: Sequence[str], cores: int
+    connection: Connection, job_id: int, backend: str, host: str, gpus: Sequence[str], cores: int, shard: int = 1
 ) -> AttemptRecord:
     """Leases the GPUs too. Their primary key makes a second lease impossible."""
     number = select(func.count() + 1).where(attempts.c.job_id == job_id).scalar_subquery()
     values = {"job_id": job_id, "backend": backend, "host": host, "gpus": list(gpus), "cores": cores}
-    statement = insert(attempts).values(**values, number=number, started_at=datetime.now(UTC))
+    statement = insert(attempts).values(**values, shard=shard, number=number, started_at=datetime.now(UTC))
     attempt = AttemptRecord(**connection.execute(statement.returning(attempts)).one()._asdict())
     for gpu in gpus:
         connection.execute(insert(leases).values(gpu=gpu, attempt_id=attempt.id))

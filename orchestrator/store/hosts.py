@@ -77,10 +77,11 @@ def waiting_line(connection: Connection) -> list[Wait]:
 
 def lines_by_host(connection: Connection) -> list[tuple[str, Wait]]:
     """The same line, with the host of each place."""
+    is_its_shard = (shards.c.job_id == waits.c.job_id) & (shards.c.number == waits.c.shard)
     query = (
         select(waits.c.host, waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard"])
-        .select_from(waits.join(jobs).join(runs))
-        .where(jobs.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
+        .select_from(waits.join(jobs).join(runs).join(shards, is_its_shard))
+        .where(shards.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
     )
     return [(host, Wait(*rest)) for host, *rest in connection.execute(query.order_by(waits.c.id))]
 
@@ -91,15 +92,15 @@ def queued_shards(connection: Connection, job_id: int) -> int:
 
 
 def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:
-    """A job that is in the line keeps its place."""
+    """A shard that is in the line keeps its place."""
     changing = {"gpus": wait.gpus, "expires_at": expires_at}
     statement = insert(waits).values(job_id=wait.job_id, shard=wait.shard, host=host, count=wait.count, **changing)
     connection.execute(statement.on_conflict_do_update(["job_id", "shard", "host"], set_=changing))
 
 
-def leave_line(connection: Connection, job_id: int, host: str | None = None) -> None:
+def leave_line(connection: Connection, job_id: int, shard: int, host: str | None = None) -> None:
     """Without a host, on all of them."""
-    statement = delete(waits).where(waits.c.job_id == job_id)
+    statement = delete(waits).filter_by(job_id=job_id, shard=shard)
     connection.execute(statement if host is None else statement.where(waits.c.host == host))
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 from orchestrator.model.records import Job
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store.jobs import update_job
-from orchestrator.store.schema import results, tests
+from orchestrator.store.schema import attempts, results, tests
 from orchestrator.store.work import ids_by_digest, intern_works, works_of
 from pytest_cuda_farm.outline import Work
 
@@ -99,19 +99,24 @@ def results_of(
     return [_result_of(row, works) for row in rows]
 
 
-def settled_ids(connection: Connection, job_id: int) -> list[str]:
-    """The tests of the job that have an outcome."""
-    query = select(tests.c.node_id).join(results, results.c.test_id == tests.c.id)
-    return list(
-        connection.scalars(query.where(results.c.job_id == job_id, results.c.outcome != CODES[Outcome.NOT_RUN]))
-    )
+def outcomes_of(connection: Connection, job_id: int) -> dict[str, Outcome]:
+    query = select(tests.c.node_id, results.c.outcome).join(results, results.c.test_id == tests.c.id)
+    return {test: OUTCOMES[code] for test, code in connection.execute(query.where(results.c.job_id == job_id))}
 
 
-def durations_of(connection: Connection, job_id: int) -> dict[str, float]:
-    """Without the skipped tests, whose times say nothing of how long they would take."""
+def settled_ids(connection: Connection, job_id: int, shard: int = 1) -> list[str]:
+    """The tests of the job that have an outcome, unless another shard gave it."""
+    of_others = select(attempts.c.number).where(attempts.c.job_id == job_id, attempts.c.shard != shard)
+    query = select(tests.c.node_id).join(results, results.c.test_id == tests.c.id).where(results.c.job_id == job_id)
+    query = query.where(results.c.outcome != CODES[Outcome.NOT_RUN], results.c.attempt.not_in(of_others))
+    return list(connection.scalars(query))
+
+
+def durations_of(connection: Connection, job_id: int, *, skipped: bool = False) -> dict[str, float]:
+    """By default without the skipped tests, whose times say nothing of how long they would take."""
     query = select(tests.c.node_id, results.c.milliseconds).join(results, results.c.test_id == tests.c.id)
-    idle = [CODES[outcome] for outcome in (Outcome.SKIPPED, Outcome.DESELECTED)]
-    ran = query.where(results.c.job_id == job_id, results.c.outcome.not_in(idle))
+    idle = [CODES[Outcome.DESELECTED], *([] if skipped else [CODES[Outcome.SKIPPED]])]
+    ran = query.where(results.c.job_id == job_id, results.c.outcome.not_in(idle), ~results.c.collector)
     return {node_id: millis / 1000 for node_id, millis in connection.execute(ran)}
 
 

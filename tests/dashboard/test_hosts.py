@@ -16,7 +16,7 @@ from orchestrator.payload.runner.timeline import Stretch, WorkerRecord
 from orchestrator.plan.forecast import UNKNOWN, Running, Waiting, forecast, seconds_left
 from orchestrator.plan.scheduling import Load
 from orchestrator.service.views.timeline import MAX_LANES, STRETCHES_A_LANE, timeline_of
-from orchestrator.store import attempts, hosts, jobs, runs
+from orchestrator.store import attempts, hosts, jobs, runs, shards
 from pytest_cuda_farm.journal import as_line
 from tests.support.farm import eventually
 
@@ -66,6 +66,7 @@ def fill_queue(stocked, owner):
         jobs.set_lock(connection, first.id, Lock(key="k"))
         for gpu in GPUS:
             attempts.add_attempt(connection, first.id, "docker", "big", [gpu.uuid], 8)
+        shards.queue_shards(connection, second.id, 1)
         wait = Wait(second.id, False, [gpu.uuid for gpu in GPUS], 1)
         hosts.join_line(connection, wait, "big", datetime.now(UTC) + timedelta(hours=1))
     return run

@@ -1,16 +1,16 @@
 """The attempts of one run on one host: started, polled in one batch, and stored when they end."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt, Phase, State
 from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
-from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, move_in, settled_counts, store_attempt
+from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, move_in, settled_outcomes, store_attempt
 from orchestrator.dispatch.disk import require_space
 from orchestrator.dispatch.endings import ending_of, host_fault
+from orchestrator.dispatch.shards import change_shard
 from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket
 from orchestrator.ingest.journal import Journal, JournalReader
 from orchestrator.model.errors import HostLost, Unavailable
@@ -30,19 +30,18 @@ class _LiveAttempt:
     record: AttemptRecord
     attempt: Attempt
     reader: JournalReader
-    earlier: Counter[Outcome]
+    earlier: dict[str, Outcome]
     """From the job's earlier attempts."""
-    published: JobChanges | None = None
+    published: object = None
     start_error: str = ""
 
-    def progress(self, state: State) -> JobChanges:
+    def progress(self) -> JobChanges:
+        """Of its whole job."""
         self.reader.advance()
-        collected = self.reader.collected
-        return {
-            "counts": dict(self.earlier + Counter(self.reader.counts)),
-            "collected": None if collected is None else collected + self.earlier.total(),
-            "detail": state.detail,
-        }
+        job = self.ticket.job
+        job.outcomes[self.ticket.shard] = self.reader.outcomes | self.earlier
+        counts, total = job.tally()
+        return {"counts": counts} if self.reader.collected is None else {"counts": counts, "collected": total}
 
 
 class AttemptPoller:
@@ -62,7 +61,7 @@ class AttemptPoller:
 
     def adopt(self, ticket: Ticket, record: AttemptRecord) -> None:
         attempt = replace(attempt_of(self._farm, record), on_end=self._on_end)
-        earlier = settled_counts(self._farm, record.job_id)
+        earlier = settled_outcomes(self._farm, record.job_id)
         self._live.append(_LiveAttempt(ticket, record, attempt, JournalReader(attempt.journal), earlier))
 
     def start(self, ticket: Ticket, record: AttemptRecord, host: Host, laid_out: Path) -> None:
@@ -137,16 +136,18 @@ class AttemptPoller:
         self._store(live, live.reader.finish(), state)
 
     def _publish_progress(self, states: dict[str, State]) -> None:
-        current = {live: live.progress(states[live.attempt.name]) for live in self._live}
+        current = {live: (live.progress(), states[live.attempt.name].detail) for live in self._live}
         if news := {live: progress for live, progress in current.items() if progress != live.published}:
             with self._farm.database.write() as connection:
-                for live, progress in news.items():
+                for live, (progress, detail) in news.items():
                     jobs.update_job(connection, live.record.job_id, **progress)
-                    live.published = progress
+                    change_shard(connection, live.record.job_id, live.record.shard, detail=detail)
+                    live.published = progress, detail
 
     def _store(self, live: _LiveAttempt, journal: Journal, state: State) -> None:
         ticket = live.ticket
         ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS)
+        ticket.job.outcomes[ticket.shard] = live.reader.outcomes | live.earlier
         store_attempt(self._farm, live.record, live.attempt, journal, ending)
         if ending.status is Status.QUEUED:
             ticket.losses[self._host_state.name] += 1

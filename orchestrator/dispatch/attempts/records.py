@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -12,18 +11,19 @@ from pathlib import Path
 from orchestrator.backends.protocol import Attempt
 from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.farm import Farm
+from orchestrator.dispatch.shards import add_to_job, change_shard
 from orchestrator.environments.sources.snapshots import left_out_paths
 from orchestrator.ingest.journal import Journal
 from orchestrator.model.environment import SIMULATOR, environment_from_facts
 from orchestrator.model.errors import FarmError, HostLost
 from orchestrator.model.hosts import Host
-from orchestrator.model.job import JobSpec, Lock
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import ArtifactKind, AttemptRecord
 from orchestrator.model.results import Outcome
 from orchestrator.payload.order import SOURCE_FOLDER, Order
 from orchestrator.payload.staging import stage
 from orchestrator.plan.placement import worker_count
-from orchestrator.store import attempts, jobs, results, runs
+from orchestrator.store import attempts, jobs, results, runs, shards
 from orchestrator.store.attempts import Packed, pack
 from orchestrator.store.work import put_outlines
 
@@ -70,17 +70,21 @@ def lay_out(folder: Path, lock: Lock) -> None:
 def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path, host: Host) -> None:
     workers = record.cores if attempt.spec.suite.pytest.workers is None else worker_count(attempt.spec, host)
     with farm.database.read() as connection:
-        done = results.settled_ids(connection, record.job_id)
+        done = results.settled_ids(connection, record.job_id, record.shard)
         last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
-        durations = results.durations_of(connection, last.id) if last else {}
+        durations = results.durations_of(connection, last.id, skipped=attempt.spec.shards > 1) if last else {}
+    if attempt.spec.shards > 1:
+        # A run that ends meanwhile mustn't change the split under a later shard, a retry or a resume.
+        with farm.database.write() as connection:
+            durations = shards.keep_durations(connection, record.job_id, durations)
     laid_out.rename(attempt.folder)
     order = order_for(attempt.spec, workers, attempt.folder / SOURCE_FOLDER)
-    replace(order, done=done, durations=durations).write(attempt.folder)
+    replace(order, done=done, durations=durations, shard=record.shard, shards=attempt.spec.shards).write(attempt.folder)
 
 
-def settled_counts(farm: Farm, job_id: int) -> Counter[Outcome]:
+def settled_outcomes(farm: Farm, job_id: int) -> dict[str, Outcome]:
     with farm.database.read() as connection:
-        return Counter(it.outcome for it in results.results_of(connection, job_id) if it.outcome is not Outcome.NOT_RUN)
+        return {test: it for test, it in results.outcomes_of(connection, job_id).items() if it is not Outcome.NOT_RUN}
 
 
 def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: Journal, ending: Ending) -> None:
@@ -88,16 +92,14 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
     files = _files(journal)
     with farm.database.write() as connection:
         job = jobs.get_job(connection, record.job_id)
-        settled = set(results.settled_ids(connection, job.id))
-        fresh = [result for result in journal.account.results if result.id not in settled]
-        results.put_results(connection, job, fresh, record.number)
+        add_to_job(connection, job, attempt.spec, record, journal)
         put_outlines(connection, job.id, journal.account.outlines)
         attempts.add_artifacts(connection, job.id, record.number, files)
         attempts.end_attempt(connection, record.id, ending.detail, _ended_at(record, attempt, journal))
-        seconds = job.seconds + _seconds_at_work(record, attempt, journal)
-        jobs.update_job(connection, job.id, status=ending.status, detail=ending.detail, seconds=seconds)
-        if journal.facts:
-            jobs.update_job(connection, job.id, facts=journal.facts)
+        jobs.update_job(connection, job.id, seconds=job.seconds + _seconds_at_work(record, attempt, journal))
+        if ending.status is Status.COMPLETE and attempt.spec.shards > 1:
+            shards.set_collection(connection, job.id, record.shard, journal.collection)
+        change_shard(connection, job.id, record.shard, status=ending.status, detail=ending.detail)
         if journal.facts and attempt.spec.interpreter:
             python = environment_from_facts(job.environment.name, journal.facts).python
             jobs.set_environment(connection, job.id, job.environment.model_copy(update={"python": python}))

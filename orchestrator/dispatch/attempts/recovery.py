@@ -15,7 +15,7 @@ from orchestrator.ingest.journal import JournalReader
 from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.job import Status
 from orchestrator.model.records import AttemptRecord, Run, RunKind
-from orchestrator.store import attempts, jobs, runs
+from orchestrator.store import attempts, jobs, runs, shards
 from orchestrator.store.database import StoreError
 
 SETTLING = "settling-"
@@ -77,8 +77,9 @@ def wind_up(farm: Farm, run_id: int, stop: Ending) -> None:
     clear_unused_folders(farm, run_id)
     with farm.database.write() as connection:
         for job in jobs.jobs_of(connection, run_id):
-            if job.status is Status.QUEUED:
-                end_unstarted(connection, job.id, stop)
+            for shard in shards.shards_of(connection, job.id):
+                if shard.status is Status.QUEUED:
+                    end_unstarted(connection, job.id, shard.number, stop)
         runs.set_owner(connection, run_id, None)
 
 

@@ -1,10 +1,11 @@
-"""Gives a ready job its GPUs and its attempt, or a place in the line for them."""
+"""Gives a ready shard its GPUs and its attempt, or a place in the line for them."""
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime, timedelta
 
 from orchestrator.dispatch.queue.preparation import store_lock
-from orchestrator.dispatch.state import RunState, Ticket
+from orchestrator.dispatch.shards import change_shard
+from orchestrator.dispatch.state import HostState, RunState, Ticket
 from orchestrator.model.hosts import Host, Wait
 from orchestrator.model.job import Lock, Status
 from orchestrator.model.records import AttemptRecord, RunKind
@@ -21,8 +22,9 @@ RENEWED_AFTER = PLACE_HOLDS / 3
 class Leaser:
     """For one host. Waiting only reads, apart from joining the line and renewing the place."""
 
-    def __init__(self, run_state: RunState, name: str) -> None:
-        self._run_state, self._database, self._name = run_state, run_state.farm.database, name
+    def __init__(self, run_state: RunState, host_state: HostState) -> None:
+        self._run_state, self._database = run_state, run_state.farm.database
+        self._host_state, self._name = host_state, host_state.name
         self._renewed: dict[Ticket, datetime] = {}
 
     @property
@@ -35,19 +37,25 @@ class Leaser:
         with self._database.read() as connection:
             gpus = self._turn(connection, ticket, host)
         if gpus is None or (cores > free_cores and not host.is_cluster):
-            self._run_state.activity[ticket.job_id] = "waiting for a GPU" if gpus is None else "waiting for cores"
+            self._run_state.activity[ticket.job.id] = "waiting for a GPU" if gpus is None else "waiting for cores"
             self._hold_place(ticket, host)
             return None
         with self._database.write() as connection:
             gpus = self._turn(connection, ticket, host)
-            if gpus is None or not self._run_state.backlog.take(ticket):
+            # Another host may just have started a shard of the job, and so settled its driver.
+            if gpus is None or self._host_state.refusal(ticket) or not self._run_state.backlog.take(ticket):
                 return None
-            hosts.leave_line(connection, ticket.job_id)
+            job = ticket.job
+            if job.spec.shards > 1 and gpus:
+                job.driver = job.driver or host.driver
+            hosts.leave_line(connection, job.id, ticket.shard)
             self._renewed.pop(ticket, None)
-            self._run_state.activity.pop(ticket.job_id, None)
-            store_lock(connection, ticket.job_id, lock)
-            jobs.update_job(connection, ticket.job_id, status=Status.RUNNING, detail="", collected=None)
-            return attempts.add_attempt(connection, ticket.job_id, ticket.spec.backend, self._name, gpus, cores)
+            self._run_state.activity.pop(job.id, None)
+            store_lock(connection, job.id, lock)
+            if jobs.get_job(connection, job.id).status is Status.QUEUED:
+                jobs.update_job(connection, job.id, collected=None)
+            change_shard(connection, job.id, ticket.shard, status=Status.RUNNING, detail="")
+            return attempts.add_attempt(connection, job.id, job.spec.backend, self._name, gpus, cores, ticket.shard)
 
     def keep_order(self, tickets: Sequence[Ticket]) -> None:
         """Those in the line go back behind a newcomer for the same device that comes before them in `tickets`."""
@@ -62,7 +70,7 @@ class Leaser:
     def keep_only(self, tickets: Collection[Ticket]) -> None:
         for ticket in self._renewed.keys() - tickets:
             with self._database.write() as connection:
-                hosts.leave_line(connection, ticket.job_id, self._name)
+                hosts.leave_line(connection, ticket.job.id, ticket.shard, self._name)
             del self._renewed[ticket]
 
     def _turn(self, connection: Connection, ticket: Ticket, host: Host) -> tuple[str, ...] | None:
@@ -80,4 +88,4 @@ class Leaser:
 
     def _wait(self, ticket: Ticket, host: Host) -> Wait:
         gpus = [gpu.uuid for gpu in fitting_gpus(ticket.spec, host)]
-        return Wait(ticket.job_id, self._run_state.run.kind is RunKind.SWEEP, gpus, ticket.spec.gpus)
+        return Wait(ticket.job.id, self._run_state.run.kind is RunKind.SWEEP, gpus, ticket.spec.gpus, ticket.shard)

@@ -62,25 +62,28 @@ class Preparation:
 
 
 def _build(run_state: RunState, backend: Backend, ticket: Ticket) -> Lock:
+    given = ticket.job.lock
     lines: list[str] = []
 
     def record(line: str) -> None:
         lines.append(line)
-        run_state.activity[ticket.job_id] = line
+        run_state.activity[ticket.job.id] = line
 
     try:
-        lock = backend.prepare(ticket.spec, ticket.lock, record)
+        lock = backend.prepare(ticket.spec, given, record)
     finally:
         if lines and not run_state.over.is_set():
             log = attempts.pack(ArtifactKind.LOG, "build.log", "\n".join([*lines, ""]).encode(errors="replace"))
             with run_state.farm.database.write() as connection:
-                attempts.add_artifacts(connection, ticket.job_id, 0, [log])
+                attempts.add_artifacts(connection, ticket.job.id, 0, [log])
     with run_state.farm.database.write() as connection:
         # A build that was left behind may end after another host has started the job.
-        if not jobs.lock_of(connection, ticket.job_id):
-            store_lock(connection, ticket.job_id, lock)
-            ticket.lock = lock
-    return lock
+        if not jobs.lock_of(connection, ticket.job.id):
+            store_lock(connection, ticket.job.id, lock)
+            ticket.job.lock = lock
+    # Where that build resolved the job first, the other shards may be running on its lock.
+    is_second = ticket.spec.shards > 1 and not given and ticket.job.lock not in (None, lock)
+    return _build(run_state, backend, ticket) if is_second else lock
 
 
 def store_lock(connection: Connection, job_id: int, lock: Lock) -> None:
@@ -156,30 +159,36 @@ class Preparer:
             elif preparation.lock.done() or _is_recent(preparation):
                 waiting_devices.add(held.spec.environment.device)
 
+        tickets = self._run_state.backlog.tickets()
+        # A job is resolved once, so that all its shards, on all hosts, build the same thing.
+        resolving = {ticket.job for ticket in tickets if ticket.prepared_on and not ticket.job.lock}
+
         def is_wanted(ticket: Ticket) -> bool:
             if (
                 ticket in self._preparations
+                or ticket.job in resolving
                 or not self._run_state.may_take(self._host_state, ticket)
                 or self._yields(ticket)
             ):
                 return False
-            # Only once it has a lock, so that both hosts build the same thing.
             if ticket.prepared_on:
-                return bool(ticket.lock and load.with_job(ticket.spec, host))
+                return bool(load.with_job(ticket.spec, host))
             return ticket.spec.environment.device not in waiting_devices
 
         def rank(ticket: Ticket) -> tuple[bool, float]:
             return not ticket.prepared_on, self._urgency(ticket)
 
-        return next(filter(is_wanted, sorted(self._run_state.backlog.tickets(), key=rank, reverse=True)), None)
+        return next(filter(is_wanted, sorted(tickets, key=rank, reverse=True)), None)
 
     def _urgency(self, ticket: Ticket) -> float:
-        return urgency(ticket.expected_seconds, self._host_state.name, ticket.holders)
+        return urgency(ticket.job.expected_seconds, self._host_state.name, ticket.job.holders)
 
     def _yields(self, ticket: Ticket) -> bool:
-        if self._host_state.name in ticket.holders or time.monotonic() > self._run_state.began + HEAD_START_SECONDS:
+        if self._host_state.name in ticket.job.holders or time.monotonic() > self._run_state.began + HEAD_START_SECONDS:
             return False
-        return any(it.name in ticket.holders and it.is_trusted_with(ticket) for it in self._run_state.hosts_for(ticket))
+        return any(
+            it.name in ticket.job.holders and it.is_trusted_with(ticket) for it in self._run_state.hosts_for(ticket)
+        )
 
     def _settle_failure(self, ticket: Ticket, error: BaseException) -> None:
         name = self._host_state.name
@@ -195,8 +204,12 @@ class Preparer:
             self._run_state.record_failure(self._host_state, why)
         if is_out_of_space(error) or ticket.prepared_on:
             ticket.refusals[name] = why
-        else:
+        elif ticket.job.lock:
             self._run_state.give_up(ticket, why)
+        else:
+            for waiting in self._run_state.backlog.tickets():
+                if waiting.job is ticket.job:
+                    self._run_state.give_up(waiting, why)
 
 
 def _is_recent(preparation: Preparation) -> bool:

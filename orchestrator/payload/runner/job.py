@@ -226,7 +226,8 @@ class JobRunner:
     def _plan(self, only: list[str] | None) -> RoundPlan:
         workspace, order = self._workspace, self._order
         # Durations tell how to share out the whole suite, and not a part of it.
-        is_whole_suite = self._rounds == 1 and only is None and not order.done and not order.extra_args
+        may_split = order.split_collection and not order.extra_args
+        is_first = self._rounds == 1 and only is None and not order.done
         return RoundPlan(
             source=str(workspace.source.resolve()),
             args=workspace.expand_all(order.args),
@@ -238,7 +239,10 @@ class JobRunner:
             instruments=order.instruments,
             simulator=order.simulator,
             durations=order.durations,
-            split_collection=order.split_collection and is_whole_suite,
+            split_collection=may_split and is_first,
+            may_split_collection=may_split,
+            shard=order.shard,
+            shards=order.shards,
             sanitizer=self._sanitizer,
         )
 
@@ -275,7 +279,8 @@ class JobRunner:
 
     def _check_something_ran(self) -> None:
         outcomes = list(self._ledger.outcomes.values())
-        if self._order.done or self._order.only == [] or self._ledger.problems or set(outcomes) - {"deselected"}:
+        has_others = self._order.done or self._ledger.elsewhere
+        if has_others or self._order.only == [] or self._ledger.problems or set(outcomes) - {"deselected"}:
             return
         self._ledger.problem(
             f"No tests were collected: all {len(outcomes)} were deselected" if outcomes else "No tests were collected"

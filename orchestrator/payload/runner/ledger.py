@@ -23,16 +23,20 @@ class Ledger:
         self.journal = journal
         self.collected: dict[str, None] = {}
         """In order."""
+        self.elsewhere: set[str] = set()
+        """What a shard found and doesn't run."""
         self.knows_all_tests = False
         """Every file has been collected by some worker."""
         self.outcomes: dict[str, str] = {}
         self.fatal_collectors: list[str] = []
         self.problems: list[str] = []
 
-    def collect(self, ids: list[str], deselected: list[str], *, is_whole: bool) -> None:
+    def collect(self, ids: list[str], deselected: list[str], elsewhere: list[str], *, is_whole: bool) -> None:
         new = [test for test in ids if test not in self.collected]
-        if new or not self.knows_all_tests:
-            self.journal.write(CollectedRecord(new))
+        others = [test for test in elsewhere if test not in self.elsewhere]
+        if new or others or not self.knows_all_tests:
+            self.journal.write(CollectedRecord(new, others or None))
+        self.elsewhere.update(others)
         self.collected.update(dict.fromkeys(new))
         self.knows_all_tests |= is_whole
         for test in deselected:

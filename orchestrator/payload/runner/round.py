@@ -195,14 +195,15 @@ class Round:
             self.finished[event.id] = process
 
     def _on_collected(self, event: CollectionEnded) -> None:
-        ids, passed_over = set(event.ids), set(event.passed_over)
+        ids, passed_over = {*event.ids, *event.elsewhere}, set(event.passed_over)
         self._is_cut_short |= event.cut_short
         if not self._is_cut_short and (odd := self._disagreement(ids, passed_over)):
             examples = ", ".join(odd[:3])
             self._ledger.problem(f"The workers collected different tests. Not all of them found: {examples}")
         self._collections.append((ids, passed_over))
         seen_by_none = set.intersection(*(files for _, files in self._collections))
-        self._ledger.collect(event.ids, event.deselected, is_whole=not seen_by_none and not self._isolating)
+        is_whole = not seen_by_none and not self._isolating
+        self._ledger.collect(event.ids, event.deselected, event.elsewhere, is_whole=is_whole)
 
     def _disagreement(self, ids: set[str], passed_over: set[str]) -> list[str]:
         """With the first earlier worker that differs, over the files that both collected."""

@@ -24,6 +24,7 @@ from ..events import (
 )
 from ..sanitizer import log_of, logging_to
 from .durations import GROUP_OF
+from .shards import own_durations
 from .split import SplitScheduler, files_left_to_others
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -66,7 +67,7 @@ class XdistController:
         if not plan.durations or len(specs) < 2:
             return
         if option.dist == "worksteal" and plan.split_collection:
-            self._passed_over = files_left_to_others(plan.durations, len(specs))
+            self._passed_over = files_left_to_others(own_durations(plan), len(specs))
         elif option.dist == "worksteal":
             self._order_for = option.dist
         # A suite that turns xdist's own reordering off needs its order.
@@ -75,6 +76,7 @@ class XdistController:
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["farm_order_for"] = self._order_for
+        node.workerinput["farm_dist"] = self._session.config.option.dist
         if self._passed_over:
             node.workerinput["farm_passed_over"] = sorted(self._passed_over[next(self._numbers)])
 
@@ -82,7 +84,8 @@ class XdistController:
     def pytest_xdist_make_scheduler(self) -> SplitScheduler | None:
         if not self._passed_over:
             return None
-        return SplitScheduler(self._session, len(self._passed_over), self._plan.durations, self._folder, self._events)
+        durations = own_durations(self._plan)
+        return SplitScheduler(self._session, len(self._passed_over), durations, self._folder, self._events)
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is not None:

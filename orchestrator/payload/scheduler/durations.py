@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from pytest_cuda_farm.nodeids import file_of, scope_of
@@ -12,8 +12,17 @@ SLOW_SECONDS = 0.5
 """Quicker tests keep their place beside their neighbours, whose fixtures they share."""
 UNKNOWN_SECONDS = SLOW_SECONDS / 2
 """For a test without history, which may well be slow."""
+LEAST_SECONDS = 0.002
+"""What pytest itself spends on a test, which durations don't show in full."""
 GROUP_OF: dict[str, Callable[[str], str]] = {"loadscope": scope_of, "loadfile": file_of}
 """What runs in one worker, under the --dist modes that deal out groups of tests."""
+
+
+def spread(durations: dict[str, float], ids: Iterable[str]) -> dict[str, float]:
+    """Where the durations have a file's own id, its tests without an entry share those seconds."""
+    unlisted = {test: file_of(test) for test in ids if test not in durations and file_of(test) in durations}
+    sharers = Counter(unlisted.values())
+    return durations | {test: durations[file] / sharers[file] for test, file in unlisted.items()}
 
 
 def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[str]:

@@ -22,10 +22,8 @@ from ..events import (
     WorkerDismissed,
     ids_file,
 )
-from .durations import SLOW_SECONDS, UNKNOWN_SECONDS
+from .durations import LEAST_SECONDS, SLOW_SECONDS, UNKNOWN_SECONDS, spread
 
-LEAST_SECONDS = 0.002
-"""What pytest itself spends on a test, which durations don't show in full."""
 _PIECES_PER_WORKER = 4
 """Smaller pieces leave more ways to even out the load, and cost more imports."""
 
@@ -69,6 +67,9 @@ class PendingTests:
         found: dict[str, list[str]] = {}
         for test in tests:
             found.setdefault(file_of(test), []).append(test)
+        # A test keeps its first estimate, since a worker's load is counted up and down by it.
+        new = (test for name, own in found.items() if name not in self._files for test in own)
+        self._durations = spread(self._durations, new)
         for name, own in found.items():
             if name not in self._files:
                 own.sort(key=lambda test: -self.seconds(test) if self.seconds(test) >= SLOW_SECONDS else 0)

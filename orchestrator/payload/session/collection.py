@@ -26,7 +26,8 @@ from ..events import (
     NodeStarted,
     ids_file,
 )
-from ..scheduler.durations import GROUP_OF, balanced, longest_groups_first
+from ..scheduler.durations import GROUP_OF, balanced, longest_groups_first, spread
+from ..scheduler.shards import own_tests
 from .state import JobSession, LogMarker
 from .targets import Targets, rewrite_share
 
@@ -102,22 +103,38 @@ class CollectionHooks:
         selected = {self._id_of(item): item for item in session.items if self._is_wanted(item)}
         dropped = (self._id_of(item) for item in self._recorder.deselected(session) if self._is_wanted(item))
         deselected = [test for test in dropped if test not in selected]
-        order = self._announce_order(list(selected))
+        elsewhere = self._left_to_others(session)
+        order = self._announce_order([test for test in selected if test not in elsewhere])
         session.items[:] = [selected[test] for test in order]
         passed_over, cut_short = sorted(self._passed_over), bool(session.shouldfail or session.shouldstop)
         self._job.send_outlines(self._recorder.new_outlines())
-        self._events.write(CollectionEnded(order, deselected, passed_over, cut_short))
+        self._events.write(CollectionEnded(order, deselected, passed_over, cut_short, sorted(elsewhere)))
         yield
         if self._is_split:  # tests are scheduled by their place in `order`, and a conftest may have moved them since
             places = {test: place for place, test in enumerate(order)}
             session.items.sort(key=lambda item: places[self._id_of(item)])
+
+    def _left_to_others(self, session: pytest.Session) -> set[str]:
+        """To other shards, and to this one's earlier attempts. A round with `only` has been told its tests."""
+        plan = self._job.plan
+        if plan.shards == 1 or self._only is not None:
+            return set()
+        items = {self._id_of(item): item for item in session.items}
+        # Without workers, xdist has taken the mode back.
+        mode = self._worker.get("farm_dist") or getattr(session.config.known_args_namespace, "dist", "no")
+        groups = None
+        if mode == "loadgroup":
+            groups = {test: _marked_group(item) or test for test, item in items.items()}
+        elif mode in GROUP_OF:
+            groups = {test: GROUP_OF[mode](test) for test in items}
+        return items.keys() - (own_tests(plan, list(items), groups) - self._done)
 
     def _announce_order(self, ids: list[str]) -> list[str]:
         worker = self._worker
         if self._is_split:
             ids_file(self._job.folder, worker["workerid"]).write_text(json.dumps(ids), encoding="ascii")
             return ids
-        mode, durations = worker.get("farm_order_for"), self._job.plan.durations
+        mode, durations = worker.get("farm_order_for"), spread(self._job.plan.durations, ids)
         if mode == "worksteal":
             ids = balanced(ids, durations, worker["workercount"])
         elif mode in GROUP_OF:
@@ -148,6 +165,12 @@ class CollectionHooks:
 
 def _chain(node: Node) -> list[Node]:
     return [link for link in node.listchain()[1:] if isinstance(link, Node)]
+
+
+def _marked_group(item: pytest.Item) -> str:
+    """As xdist names it."""
+    marks = item.iter_markers("xdist_group")
+    return "_".join(sorted({str(mark.args[0] if mark.args else mark.kwargs.get("name", "default")) for mark in marks}))
 
 
 def _is_named_in_args(file: pytest.File) -> bool:

@@ -14,8 +14,9 @@ from orchestrator.dispatch.attempts.recovery import (
 )
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.farm import as_owner
+from orchestrator.dispatch.shards import queue_job
 from orchestrator.model.errors import BadInput
-from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
@@ -39,7 +40,7 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
                 # Where none of several backends could take it, a resume may choose among them again.
                 undecided = not job.runnable and len({pool.backend for pool in plan.pools}) > 1
                 spec = job.spec.model_copy(update={"backend": AUTO}) if undecided else job.spec
-                jobs.add_job(
+                stored = jobs.add_job(
                     connection,
                     run,
                     spec.suite.name,
@@ -47,10 +48,17 @@ def queued(farm: Farm, plan: Plan, kind: RunKind, label: str | None, branch: str
                     status=Status.QUEUED if job.runnable else Status.NOT_RUN,
                     detail="" if job.runnable else job.detail,
                     partial=narrows(spec.pytest_args) or spec.only is not None,
-                    notes=[f"Left out {left.title}: {left.why}" for left in spec.suite.leave_out],
+                    notes=_notes(spec),
                     spec=spec,
                 )
+                if job.runnable:
+                    queue_job(connection, stored.id, spec)
         yield run
+
+
+def _notes(spec: JobSpec) -> list[str]:
+    notes = [f"Left out {left.title}: {left.why}" for left in spec.suite.leave_out]
+    return notes if spec.shards == 1 else [*notes, f"Split into {spec.shards} shards; its time is the sum of theirs"]
 
 
 def resume_jobs(farm: Farm, run: Run, watcher: Watcher) -> None:
@@ -100,7 +108,7 @@ def _queue_again(connection: Connection, run: Run, placed: dict[int, PlannedJob]
     its_jobs = jobs.jobs_of(connection, run.id)
     owners = {(job.suite, job.environment.name): job.id for job in its_jobs}
     for job in its_jobs:
-        if job.status in (*ACTIVE, Status.COMPLETE) or not jobs.spec_of(connection, job.id):
+        if job.status is Status.COMPLETE or not (spec := jobs.spec_of(connection, job.id)):
             continue
         planned = placed.get(job.id)
         if planned and not planned.runnable:
@@ -110,7 +118,7 @@ def _queue_again(connection: Connection, run: Run, placed: dict[int, PlannedJob]
         else:
             if planned:
                 hosts.move_job(connection, job.id, planned.spec)
-            jobs.update_job(connection, job.id, status=Status.QUEUED, detail="")
+            queue_job(connection, job.id, spec)
 
 
 def request_cancel(farm: Farm, run: Run) -> bool:

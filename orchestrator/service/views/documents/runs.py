@@ -195,6 +195,7 @@ class LockEntry(TypedDict):
 
 class AttemptEntry(TypedDict):
     number: int
+    shard: int
     backend: str
     host: str
     gpus: list[str]
@@ -271,6 +272,7 @@ def _lock(lock: Lock) -> LockEntry:
 def _attempt(attempt: AttemptRecord) -> AttemptEntry:
     return {
         "number": attempt.number,
+        "shard": attempt.shard,
         "backend": attempt.backend,
         "host": attempt.host,
         "gpus": attempt.gpus,

@@ -1,0 +1,69 @@
+"""The shards of jobs that aren't complete."""
+
+from typing import Any, TypedDict, Unpack
+
+from sqlalchemy import Connection, delete, select, update
+from sqlalchemy.dialects.sqlite import insert
+
+from orchestrator.model.facts import Facts
+from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.records import Shard
+from orchestrator.store.schema import Packing, shards
+
+_COLLECTION = Packing(set[str])
+_DURATIONS = Packing(dict[str, float])
+
+
+class ShardChanges(TypedDict, total=False):
+    status: Status
+    detail: str
+    machines: list[str]
+    facts: Facts
+
+
+def queue_shards(connection: Connection, job_id: int, count: int) -> None:
+    """Those that are neither complete nor under way. A job gets its shards when it is first queued."""
+    rows = [{"job_id": job_id, "number": number, "status": Status.QUEUED} for number in range(1, count + 1)]
+    connection.execute(insert(shards).on_conflict_do_nothing(), rows)
+    ended = update(shards).where(shards.c.job_id == job_id, shards.c.status.not_in([*ACTIVE, Status.COMPLETE]))
+    connection.execute(ended.values(status=Status.QUEUED, detail=""))
+
+
+def shards_of(connection: Connection, job_id: int) -> list[Shard]:
+    query = select(*shards.c["number", "status", "detail", "machines"]).where(shards.c.job_id == job_id)
+    rows = connection.execute(query.order_by(shards.c.number))
+    return [Shard(job_id, number, Status(status), detail, machines) for number, status, detail, machines in rows]
+
+
+def update_shard(connection: Connection, job_id: int, number: int, **changes: Unpack[ShardChanges]) -> None:
+    connection.execute(update(shards).filter_by(job_id=job_id, number=number).values(**changes))
+
+
+def delete_shards(connection: Connection, job_id: int) -> None:
+    connection.execute(delete(shards).filter_by(job_id=job_id))
+
+
+def facts_of(connection: Connection, job_id: int) -> dict[int, Facts]:
+    return _by_number(connection, job_id, "facts")
+
+
+def set_collection(connection: Connection, job_id: int, number: int, tests: set[str]) -> None:
+    statement = update(shards).filter_by(job_id=job_id, number=number)
+    connection.execute(statement.values(collection=_COLLECTION.pack(tests)))
+
+
+def collections_of(connection: Connection, job_id: int) -> dict[int, set[str]]:
+    return {number: _COLLECTION.unpack(it) for number, it in _by_number(connection, job_id, "collection").items()}
+
+
+def keep_durations(connection: Connection, job_id: int, durations: dict[str, float]) -> dict[str, float]:
+    """Returns those that the job was given first, which its first shard's row holds for all."""
+    if kept := _by_number(connection, job_id, "durations"):
+        return _DURATIONS.unpack(kept[1])
+    connection.execute(update(shards).filter_by(job_id=job_id, number=1).values(durations=_DURATIONS.pack(durations)))
+    return durations
+
+
+def _by_number(connection: Connection, job_id: int, column: str) -> dict[int, Any]:
+    query = select(*shards.c["number", column]).where(shards.c.job_id == job_id, shards.c[column].is_not(None))
+    return dict(connection.execute(query.order_by(shards.c.number)).all())
