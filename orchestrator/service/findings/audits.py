@@ -257,9 +257,10 @@ def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]
         evidence = finding.evidence
         if not evidence.first_run:
             return finding
-        if added := explanations.get((evidence.first_run.id, finding.key)):
+        named = evidence.first_run.id, finding.key
+        if added := explanations.get(named):
             evidence = replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled])))
-        if search := searches.get((evidence.first_run.id, finding.key)):
+        if search := searches.get(named):
             evidence = replace(evidence, culprits=search.culprits, bisection=search.detail or None)
         return replace(finding, evidence=evidence)
 
