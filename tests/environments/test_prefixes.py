@@ -177,5 +177,5 @@ testpaths = ["example"]
 
     choices = ["--suite", suite, "--backend", "native", "--explain-seconds", "0", "--format", "github"]
     printed = farm.command("check", "--base", "main", *choices, expect=1).stdout
-    assert printed.startswith("::error file=sub/pyproject.toml,line=8,title=new-skip%3A example in none::1 test")
+    assert printed.startswith("::error file=sub/pyproject.toml,line=7,title=new-skip%3A example in none::1 test")
     assert "the change drops six. Installed: six " in printed

@@ -13,7 +13,7 @@ from orchestrator.investigate.lint.sarif import sarif_document
 from orchestrator.model.errors import BadInput
 from orchestrator.model.findings import Difference, Evidence, Finding, Severity, State
 from orchestrator.service.investigations.annotations import annotated_here
-from tests.support.nights import full_id
+from tests.support.nights import Nights, full_id
 from tests.support.repository import Repository
 
 TEST, HELPERS, PROJECT = "sub dir/tests/test_a.py", "sub dir/tests/helpers.py", "sub dir/pyproject.toml"
@@ -94,13 +94,14 @@ def test_a_shallow_clone_is_told_to_fetch_more(tmp_path):
             copy_base(tmp_path / "clone", ref, tmp_path / "base")
 
 
-def test_an_audit_in_a_subfolder_gives_every_format_paths_from_the_root(nights, tmp_path):
-    repository = Repository(tmp_path / "repository")
+def test_an_audit_in_a_subfolder_gives_every_format_paths_from_the_root(tmp_path):
+    repository, nights = Repository(tmp_path / "repository"), Nights(tmp_path)
     file = full_id("test_x").partition("::")[0]
     repository.commit("Start", {f"sub/{file}": "\n\ndef test_x():\n    assert 1\n"})
     nights.add({"test_x": "passed"})
     audit = nights.audit(nights.add({"test_x": "skipped: no reason"}))
     audit = annotated_here(nights.farm, audit, repository.folder / "sub")
+    nights.farm.database.close()
     assert f"file=sub/{file},line=3," in FORMATS["github"](audit)
     assert f'file="sub/{file}" line="3"' in FORMATS["junit"](audit)
     assert f"`sub/{file}:3`" in FORMATS["markdown"](audit)
