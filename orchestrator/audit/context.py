@@ -1,6 +1,6 @@
 """One job as the rules see it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -62,6 +62,10 @@ class Subject:
     """`--without` removed a package, so the tests that need it are meant to skip."""
     narrowed: bool = False
     """Its user chose tests, as with `-k`. The jobs of `farm check` count as full even so."""
+    requirements: Callable[[], Sequence[str]] = tuple
+    """What its user, its suite and its project ask to have installed. Finding out may mean reading the source."""
+    variables: frozenset[str] = frozenset()
+    """The names of those that its user or its suite sets."""
     _judgements: dict[tuple[str, str | None], Judgement] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )

@@ -1,5 +1,6 @@
 """What the rules about work share: the baseline of a test's checks or kernels, and the evidence of a loss."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict, cast
 
@@ -167,7 +168,8 @@ def swallowed(result: Result, past: Past, subject: Subject) -> list[Handled]:
     """What the suite caught on the way to a skip or round a check, the likeliest cause first."""
     if not (work := result.work) or not (work.caught or work.caught_before):
         return []
-    usual = set(seen_in(past.kept.get(CHECKS_BASELINE)).get("caught", ()))
+    seen = seen_in(past.kept.get(CHECKS_BASELINE))
+    usual = set(seen.get("caught", ()))
     is_excuse = result.outcome is Outcome.SKIPPED and subject.judge(result).verdict is Verdict.CONFIRMED
     explained = result.cause or is_excuse or any(catch_token(it) not in usual for it in work.caught)
     near = {file_of(result.id), (result.location or "").rpartition(":")[0]}
@@ -175,8 +177,24 @@ def swallowed(result: Result, past: Past, subject: Subject) -> list[Handled]:
     # A conftest catches things for all of its tests, such as the import of an optional package.
     def bears_on_it(caught: Caught) -> bool:
         is_new, is_bug = past.passed and catch_token(caught) not in usual, caught.type in PROGRAMMING_ERRORS
-        return bool(is_new and is_bug) if explained else bool(is_new or is_bug or caught.file in near)
+        return (
+            bool(is_new and (is_bug or (seen and is_excuse)))
+            if explained
+            else bool(is_new or is_bug or caught.file in near)
+        )
 
     found = [*reversed(work.caught), *filter(bears_on_it, reversed(work.caught_before))]
-    found.sort(key=lambda caught: (catch_token(caught) in usual, caught.type not in PROGRAMMING_ERRORS))
+    # What was also caught while the test did its work explains nothing, unless nothing else does.
+    found = [caught for caught in found if catch_token(caught) not in usual] or found
+    said = _words(result.reason or "") if is_excuse else set()
+    found.sort(key=lambda it: (said.isdisjoint(_quoted(it.message)), it.type not in PROGRAMMING_ERRORS))
     return [Handled(it.type, it.message, it.file, it.line) for it in found]
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"\w+", text.lower()))
+
+
+def _quoted(message: str) -> set[str]:
+    """Python quotes the module, name or key that it missed."""
+    return _words(" ".join(re.findall(r"'([\w.]+)'", message)))

@@ -56,12 +56,16 @@ def explanation_from(test: str, job: Job, skipped: Result, rerun: Result | None,
     return Explanation(test, job, skipped, rerun, noted["condition"], source, _each_once(caught))
 
 
-def culprits(explanation: Explanation) -> list[Handled]:
-    """The few that belong in a run's report: the nearest to the condition, and programming errors behind it."""
+def culprits(explanation: Explanation, *, has_cause: bool = False) -> list[Handled]:
+    """The few that belong in a run's report: the nearest to the condition, and programming errors behind it.
+
+    With `has_cause`, the finding already names an exception. A trace has no baseline, so an error at import that
+    doesn't bear on the condition may have been caught all along.
+    """
     related = [each for each in explanation.caught if each.distance is not None]
     chosen = [
         each.handled
-        for each in related or explanation.caught
+        for each in related or [it for it in explanation.caught if not (has_cause and it.at_import)]
         if each.handled.type in PROGRAMMING_ERRORS or (related and each.distance == related[0].distance)
     ]
     return chosen[:MOST_IN_A_FINDING]

@@ -1,5 +1,6 @@
 """`--only-new`, and acceptances in waivers.toml through the life of a change."""
 
+import io
 import json
 from xml.etree import ElementTree
 
@@ -17,6 +18,7 @@ from orchestrator.service.findings.baselines import branch_baseline, run_baselin
 from orchestrator.service.findings.gate import only_new
 from orchestrator.service.findings.refresh import rebuild_audits, refresh_audits
 from orchestrator.service.findings.settlements import WHY_ACCEPTED, accept_findings, accept_in_repo, find_findings
+from orchestrator.service.remote.bundle import receive_bundle, write_bundle
 from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
 from orchestrator.service.views.documents.audits import audit_document
 from tests.support.nights import Nights
@@ -165,6 +167,14 @@ def test_it_holds_against_a_baseline_until_that_has_used_it(nights, change, else
     nights.add(LOST)
     back = nights.add(GOOD)
     assert elsewhere.flagged(run, served(nights)) == elsewhere.flagged(run, run_baselines(nights.farm, back)) == A
+
+
+def test_a_push_takes_it_to_a_server_without_the_file(nights, change, elsewhere):
+    bundles = [io.BytesIO() for _ in range(5)]
+    for bundle, outcomes in zip(bundles, (GOOD, LOST, LOST, GOOD, LOST), strict=True):
+        write_bundle(nights.farm, nights.add(outcomes), bundle, label=None, branch=None)
+    nights.write_waivers("")
+    assert [elsewhere.flagged(receive_bundle(elsewhere.farm, it).run) for it in bundles] == [{}, {}, {}, {}, A]
 
 
 def test_it_is_confined_to_the_environments_that_the_run_tells_apart(nights):

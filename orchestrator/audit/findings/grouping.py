@@ -60,9 +60,8 @@ def examine(
     acceptances_with: AcceptancesWith,
     facts_at: FactsAt,
 ) -> list[Finding]:
-    case = Case(
-        subject, combined(taken, subject), taken.moves, siblings, has_history=bool(taken.own_run or taken.main_run)
-    )
+    has_history = bool(taken.own_run or taken.main_run)
+    case = Case(subject, combined(taken, subject), taken.moves, siblings, has_history, facts_at)
     shapes = shapes_of(case.results.values())
     flagged = []
     for name, rule in RULES.items():

@@ -1,12 +1,12 @@
 """What a rule declares, what it is given, and what it gives back."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar, cast
 
 from orchestrator.audit.context import Subject
-from orchestrator.model.baselines import NO_PAST, Kept, Past, Pasts
+from orchestrator.model.baselines import NO_PAST, FlatFacts, Kept, Past, Pasts
 from orchestrator.model.findings import Finding, Handled, RunRef, Severity
 from orchestrator.model.records import Job
 from orchestrator.model.results import Outcome, Result
@@ -29,6 +29,8 @@ class Case:
     """The run's other jobs of the same suite."""
     has_history: bool = False
     """An earlier job is there to compare with, so a test without a past is new."""
+    facts_at: Callable[[RunRef], FlatFacts] = lambda _: {}
+    """Of this suite and environment in an earlier run; empty where they are no longer known."""
 
     @cached_property
     def results(self) -> dict[str, Result]:

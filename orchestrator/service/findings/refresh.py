@@ -24,10 +24,12 @@ from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.suites import built_in_suites, load_suite
+from orchestrator.environments.resolve.requirements import wishes_of
+from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.toolkit.verification import broken_promises
 from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
 from orchestrator.model.environment import NO_DEVICE, SIMULATOR
-from orchestrator.model.errors import BadInput
+from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
@@ -79,6 +81,8 @@ class Subjects:
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
             stripped=bool(spec and spec.without_packages),
+            requirements=cache(partial(_requirements, spec, lock)),
+            variables=_variables(spec),
             narrowed=job.partial or bool(spec and narrows(spec.pytest_args)),
             pyargs=bool(suite and "--pyargs" in suite.pytest.args),
         )
@@ -150,6 +154,19 @@ def store_definitions(farm: Farm, chosen: Iterable[Job]) -> None:
 
 def _subdir(spec: JobSpec) -> str:
     return spec.suite.source.subdir if spec.suite.source else "."
+
+
+def _requirements(spec: JobSpec | None, lock: Lock | None) -> list[str]:
+    """Once the source has been pruned from the cache, only those of the suite and the user. None for `--python`."""
+    for source in (lock.source if lock else None, None):
+        with suppress(FarmError, OSError):
+            return wishes_of(spec, Target.of(spec.environment), source, ()).requirements if spec else []
+    return []
+
+
+def _variables(spec: JobSpec | None) -> frozenset[str]:
+    given = (it.partition("=")[0] for it in spec.environment.variables) if spec else ()
+    return frozenset([*given, *(spec.suite.env if spec else ())])
 
 
 def _lock_digest(lock: Lock, facts: Facts) -> str:

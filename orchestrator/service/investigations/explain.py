@@ -95,7 +95,8 @@ def _explain_findings(farm: Farm, audit: Audit, watcher: Watcher) -> list[str]:
         scratches = _trace(farm, [skipped for _, skipped in batch], watcher)
         for (finding, skipped), scratch in zip(batch, scratches, strict=True):
             try:
-                attach_explanation(farm, finding, culprits(_explanation(skipped, scratch)))
+                found = culprits(_explanation(skipped, scratch), has_cause=bool(finding.evidence.handled))
+                attach_explanation(farm, finding, found)
             except FarmError as error:
                 problems.append(str(error))
         if any(scratch.job.status is Status.CANCELLED for scratch in scratches):

@@ -10,6 +10,7 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, Field, ValidationError
 
+from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.ingest.text import MIB, REPORT_BYTES, UNPACKED_BYTES
 from orchestrator.model.baselines import Definitions, as_bodies
 from orchestrator.model.environment import Environment
@@ -22,7 +23,8 @@ from orchestrator.model.records import ArtifactKind, Job, Run, RunKind
 from orchestrator.model.results import Cause, Result
 from orchestrator.model.value import FORMAT_VERSION, known_fields
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.refresh import refresh_audits, source_key
+from orchestrator.service.findings.acceptances import read_acceptances
+from orchestrator.service.findings.refresh import refresh_audits, source_key, take_in_pushed
 from orchestrator.service.runs.imports import CLOCK_SKEW, EARLIEST, store_tested
 from orchestrator.store import attempts, audits, jobs, lineage, origins, results, runs
 from orchestrator.store.database import Connection
@@ -91,6 +93,8 @@ class Manifest(BaseModel):
     notes: list[str]
     jobs: Annotated[list[str], Field(min_length=1, max_length=MAX_JOBS)]
     """The members that each hold one."""
+    accepted: tuple[RepoAcceptance, ...] = ()
+    """From the sender's waivers.toml, which the server may not have."""
 
 
 def write_bundle(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, branch: str | None) -> None:
@@ -111,6 +115,7 @@ def write_bundle(farm: Farm, run: Run, file: IO[bytes], *, label: str | None, br
             started_at=run.started_at,
             notes=run.notes,
             jobs=list(members),
+            accepted=read_acceptances(farm),
         )
         bundle.writestr(MANIFEST, manifest.model_dump_json())
 
@@ -197,7 +202,7 @@ def receive_bundle(farm: Farm, file: IO[bytes]) -> Received:
             changes = [_store_job(connection, run, bundle, member) for member in manifest.jobs]
     except (BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError, ValueError) as error:
         raise BadInput(f"not a bundle that `farm push` made: {error}") from error
-    refresh_audits(farm)
+    take_in_pushed(farm, run, manifest.accepted)
     return Received(run, any(changes))
 
 
