@@ -89,7 +89,7 @@ def _require_one(against: str | None, server: str | None) -> None:
 
 def _baselines(farm: Farm, audited: Run, against: str | None, server: str | None) -> list[Baseline] | None:
     if against is None:
-        return None if server is None else Remote(server).baselines(find_jobs(farm, audited))
+        return None if server is None else Remote(server).baselines(farm, find_jobs(farm, audited))
     other = find_run(farm, against)
     if other.id == audited.id:
         raise BadInput(f"--against {against}: that is the run being audited; name an earlier one")

@@ -25,14 +25,26 @@ from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Job, Run
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.acceptances import applications_for
-from orchestrator.service.findings.refresh import Subjects, acceptances_for, facts_in_line, refresh_audits
+from orchestrator.service.findings.refresh import (
+    Subjects,
+    acceptances_for,
+    behind_main,
+    facts_in_line,
+    fork_from,
+    refresh_audits,
+)
 from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
 
-def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN) -> Baseline:
-    """What the branch knows now. `pydantic.TypeAdapter(Baseline)` takes it to JSON and back."""
+def branch_baseline(
+    farm: Farm, suite: str, environment: str, branch: str = MAIN, commits: Collection[str] = ()
+) -> Baseline:
+    """What the branch knows now. `pydantic.TypeAdapter(Baseline)` takes it to JSON and back.
+
+    `commits` are the latest of the job that is to be compared with it, which may be behind.
+    """
     refresh_audits(farm)
     with farm.database.read() as connection:
         head = lineage.newest_of(connection, lineage.series_named(connection, suite, environment), branch)
@@ -40,14 +52,24 @@ def branch_baseline(farm: Farm, suite: str, environment: str, branch: str = MAIN
             raise NotFound(f"no history of {suite} in {environment} on {branch}")
         subjects = Subjects(farm, connection)
         run, pasts = subjects.memory_after(head)
-        facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in runs_named(pasts)}
+        fork = fork_from(subjects, head, commits, run) if branch == MAIN else None
+        its_runs = runs_named(pasts) | runs_named(fork.pasts if fork else {})
+        facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in its_runs}
         rekeying = Rekeying(head.key_name, environment)
         on_branch = (it for it in acceptances_for(connection, head) if it.branch == branch)
         accepted = tuple(map(rekeying.acceptance, _still_needed(on_branch, pasts)))
         applied = tuple(_run_since(applications_for(connection, head, branch), pasts))
         family = head.environment.family
         return Baseline(
-            suite, environment, run, rekeying.pasts(pasts), facts, accepted, family=family, applications=applied
+            suite,
+            environment,
+            run,
+            rekeying.pasts(pasts),
+            facts,
+            accepted,
+            family=family,
+            applications=applied,
+            fork=fork and replace(fork, pasts=rekeying.pasts(fork.pasts)),
         )
 
 
@@ -87,6 +109,7 @@ def audits_against(
         baseline = baseline_for(job, baselines)
         rekeying = Rekeying(baseline.environment if baseline else job.key_name, job.key_name)
         earlier = Inheritance(main=rekeying.pasts(baseline.pasts), main_run=baseline.run) if baseline else Inheritance()
+        earlier = behind_main(connection, subject, earlier, baseline.fork if baseline else None, rekeying)
         taken = with_resets(follow_moves(earlier, subject), subject, audits.acceptances_made_on(connection, job))
         # Another farm's clock and ids say nothing about the order of its runs and this one.
         theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []

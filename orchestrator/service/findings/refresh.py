@@ -27,13 +27,14 @@ from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.environments.resolve.requirements import wishes_of
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.toolkit.verification import broken_promises
-from orchestrator.model.baselines import Acceptance, FlatFacts, Inheritance, Pasts
+from orchestrator.model.baselines import Acceptance, FlatFacts, Fork, Inheritance, Pasts
 from orchestrator.model.environment import NO_DEVICE, SIMULATOR
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
-from orchestrator.model.job import ACTIVE, COMMIT_LENGTH, Checkout, JobSpec, Lock, Status
+from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
+from orchestrator.model.origins import same_commit
 from orchestrator.model.records import Job, Run, RunKind
 from orchestrator.model.results import Result
 from orchestrator.model.suite import Suite
@@ -64,19 +65,19 @@ class Subjects:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         argument, suite = self.suite_named(job.suite)
         suite = spec.suite if spec else suite
-        source = source_key(spec, lock)
+        source = source_key(spec, lock) or job.origin.definitions
         return Subject(
             run=RunRef.of(run),
             branch=run.branch,
             job=job,
             results={result.id: result for result in its_results},
             facts=facts,
-            flat_facts=flatten(facts, lock),
+            flat_facts=flatten(facts, lock, job.origin),
             skips=suite.skips if suite else Skips(),
             lock=_lock_digest(lock, facts) if lock else None,
             setup=_setup_digest(spec, lock, facts),
             definitions=audits.definitions_of(connection, source) if source else None,
-            withheld=frozenset(checkout_in(lock).withheld),
+            withheld=frozenset(jobs.checkout_of(connection, job.id).withheld),
             outlines=outlines_of(connection, job.id),
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
             command=_command(argument, spec) if suite else (),
@@ -125,15 +126,11 @@ class Subjects:
 
 
 def flat_facts_of(connection: Connection, job: Job) -> FlatFacts:
-    return flatten(jobs.facts_of(connection, job.id), jobs.lock_of(connection, job.id))
+    return flatten(jobs.facts_of(connection, job.id), jobs.lock_of(connection, job.id), job.origin)
 
 
 def source_key(spec: JobSpec | None, lock: Lock | None) -> str | None:
     return f"{lock.source.digest}/{_subdir(spec)}" if spec and lock and lock.source else None
-
-
-def checkout_in(lock: Lock | None) -> Checkout:
-    return (lock and lock.source and lock.source.checkout) or Checkout()
 
 
 def store_definitions(farm: Farm, chosen: Iterable[Job]) -> None:
@@ -304,7 +301,7 @@ def _audit_together(subjects: Subjects, due: Sequence[Job]) -> None:
                 audits.put_audit(connection, job, audit, taken, None)
                 audit, taken = _audit(subjects, subject, others)
         source = source_key(jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id))
-        differs = audits.put_audit(connection, job, audit, taken, source)
+        differs = audits.put_audit(connection, job, audit, taken, source or job.origin.definitions)
         # A job that isn't history passes on whatever made it stale.
         if not is_scratch and (differs or not audit.is_history or lineage.has_changed(connection, job.id)):
             lineage.mark_heirs_stale(connection, job, subject.branch, subject.run, RULES_VERSION)
@@ -336,24 +333,32 @@ def _inheritance(subjects: Subjects, subject: Subject) -> Inheritance:
     if lost_fork or was_pruned(stored.own_run, own_run, own) or was_pruned(stored.main_run, main_run, main):
         return with_fates(stored, subject)
     earlier = Inheritance(own_pasts, main_pasts, own_run=own_run, main_run=main_run)
-    return follow_moves(_behind_main(subjects, subject, main, earlier) if main else earlier, subject)
+    if main:
+        fork = fork_from(subjects, main, jobs.checkout_of(connection, job.id).commits, subject.run)
+        earlier = behind_main(connection, subject, earlier, fork, Rekeying(main.key_name, job.key_name))
+    return follow_moves(earlier, subject)
 
 
-def _behind_main(subjects: Subjects, subject: Subject, main: Job, earlier: Inheritance) -> Inheritance:
-    """Leaves out what main has gained since, if git shows that the job lacks the commit which `main` ran."""
-    connection, job = subjects.connection, subject.job
-    ours, lock = checkout_in(jobs.lock_of(connection, job.id)), jobs.lock_of(connection, main.id)
-    revision = lock and lock.source and lock.source.revision
-    if not (ours.commits and revision) or revision[:COMMIT_LENGTH] in ours.commits:
-        return earlier
-    fork = lineage.last_at(connection, main.series_id, ours.commits, subject.run)
+def fork_from(subjects: Subjects, main: Job, commits: Collection[str], before: RunRef) -> Fork | None:
+    """Where git shows that a job with these commits lacks the one which `main` ran. Under the keys of `main`."""
+    connection, revision = subjects.connection, main.origin.commit
+    if not (commits and revision) or any(same_commit(revision, it) for it in commits):
+        return None
+    if job := lineage.last_at(connection, main.series_id, commits, before):
+        return Fork(*_memory(subjects, job, main), subjects.load(job, ()).definitions)
     # With no commit in common, main's may be an ancestor that a shallow clone doesn't show.
-    if not fork and set(ours.commits).isdisjoint(checkout_in(lock).commits):
+    return None if set(commits).isdisjoint(jobs.checkout_of(connection, main.id).commits) else Fork()
+
+
+def behind_main(
+    connection: Connection, subject: Subject, earlier: Inheritance, fork: Fork | None, rekeying: Rekeying
+) -> Inheritance:
+    """Leaves out what main has gained since the fork."""
+    if fork is None:
         return earlier
-    run, at_fork = _memory(subjects, fork, job)
-    then = subjects.load(fork, ()).definitions if fork else None
-    pasts = as_at_fork(earlier.main, at_fork, then, subject, ours.touched)
-    return replace(earlier, main=pasts, main_run=run or earlier.main_run, behind=True)
+    touched = jobs.checkout_of(connection, subject.job.id).touched
+    pasts = as_at_fork(earlier.main, rekeying.pasts(fork.pasts), fork.definitions, subject, touched)
+    return replace(earlier, main=pasts, main_run=fork.run or earlier.main_run, behind=True)
 
 
 def _memory(subjects: Subjects, source: Job | None, heir: Job) -> tuple[RunRef | None, Pasts]:

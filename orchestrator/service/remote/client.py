@@ -19,6 +19,7 @@ from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import branch_baseline
 from orchestrator.service.remote.bundle import write_bundle
+from orchestrator.store import jobs
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _TIMEOUT = httpx.Timeout(600, connect=15)
@@ -55,11 +56,11 @@ class PushAnswer(BaseModel):
 
 
 def baseline_answer(
-    farm: Farm, suite: str, environment: str, branch: str, *, named: bool
+    farm: Farm, suite: str, environment: str, branch: str, *, named: bool, commits: Sequence[str] = ()
 ) -> BaselineAnswer | SlottedAnswer:
     """No history is an answer, so that a client can't take a wrong address for it."""
     try:
-        baseline = branch_baseline(farm, suite, environment, branch)
+        baseline = branch_baseline(farm, suite, environment, branch, commits if named else ())
     except NotFound:
         return BaselineAnswer(format=FORMAT_VERSION, baseline=None)
     if named:
@@ -99,12 +100,15 @@ class Remote:
                 "POST", "/api/pushes", PushAnswer, files={"parcel": ("run.zip", bundle, "application/zip")}
             )
 
-    def baselines(self, its_jobs: Sequence[Job]) -> list[Baseline]:
+    def baselines(self, farm: Farm, its_jobs: Sequence[Job]) -> list[Baseline]:
         """What the server's main knows of these jobs' suites and environments, on another driver if not on theirs."""
-        return list(filter(None, map(self._baseline, its_jobs)))
+        with farm.database.read() as connection:
+            commits = [jobs.checkout_of(connection, job.id).commits for job in its_jobs]
+        return list(filter(None, map(self._baseline, its_jobs, commits)))
 
-    def _baseline(self, job: Job) -> Baseline | None:
-        asked = ({"suite": job.suite, "env": name, "named": "true"} for name in job.environment.names)
+    def _baseline(self, job: Job, commits: Sequence[str]) -> Baseline | None:
+        wanted = {"suite": job.suite, "named": "true", "commits": ",".join(commits)}
+        asked = (wanted | {"env": name} for name in job.environment.names)
         answers = (self._ask("GET", "/api/baseline", BaselineAnswer, params=params) for params in asked)
         return next((answer.baseline for answer in answers if answer.baseline), None)
 
