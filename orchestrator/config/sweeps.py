@@ -65,6 +65,8 @@ class Sweep(Choices):
     timezone: Annotated[str, AfterValidator(_zone)] = "UTC"
     catch_up_hours: Annotated[float, Field(ge=0, le=24 * 31, strict=True)] = 12
     challenge: bool = False
+    bisect_minutes: Annotated[float, Field(ge=0, le=24 * 60 * 64, strict=True)] = 20
+    """GPU minutes for the causes of its high findings. 0 switches that off."""
     row: tuple[Choices, ...] = ()
 
     @field_validator("row", mode="before")

@@ -146,7 +146,7 @@ class Step:
     why: str = ""
     """Of an untestable one."""
     packages: Point = field(default_factory=dict)
-    """Those that differed from the baseline's, by axis: one that is set may take others along."""
+    """The published ones that it had, by axis: one that is set may take others along."""
     drift: str = ""
     """At either end, the facts that are no longer as the original job saw them."""
     title: str = ""

@@ -124,11 +124,7 @@ class JobSpace:
         return End(spec, keyed(system.model_copy(update=parts), self._target))
 
     def packages_in(self, lock: Lock) -> Point:
-        """The published ones that differ from the baseline's."""
-        if self.bad.spec.interpreter:
-            return {}
-        before = self.good.lock.packages
-        return {_PACKAGES + name: it for name, it in published_pins(lock).items() if before.get(name) != it}
+        return {} if self.bad.spec.interpreter else {_PACKAGES + name: it for name, it in published_pins(lock).items()}
 
     def title_of(self, point: Point) -> str:
         if not point:

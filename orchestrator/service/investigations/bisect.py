@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -79,25 +79,24 @@ def bisect_within(farm: Farm, run: Run, minutes: float, watcher: Watcher) -> lis
     Each gets an equal share of what is left, and then what the others didn't need goes to the unfinished.
     """
     left, deadline = minutes * 60, time.monotonic() + minutes * 60 * WALL_TIMES
-    waiting, found = _unsearched(farm, run), {}
-    for shared in (True, False):
-        for number, finding in enumerate(turn := waiting):
-            if left <= 0 or time.monotonic() > deadline:
-                break
+    found: dict[str, tuple[Finding, Bisection]] = {}
+    for is_shared in (True, False):
+        tried: set[str] = set()
+        # Asked anew each time, since a culprit can join problems or split one.
+        while left > 0 and time.monotonic() < deadline and (waiting := _unsearched(farm, run, tried)):
+            finding = waiting[0]
+            tried.add(finding.key)
             try:
                 with _alone(farm, finding):
                     search = _search(farm, run, finding, watcher, resume=True)
-                    if isinstance(search, Bisection):
-                        result = search
-                    else:
-                        result = search.go_on(left / (len(turn) - number) if shared else left, deadline)
+                    if isinstance(search, _Search):
+                        share = left / len(waiting) if is_shared else left
+                        found[finding.key] = finding, search.go_on(share, deadline)
                         left -= search.spent
             except _Stopped:
                 return list(found.values())
             except FarmError as error:
-                result = Bisection(detail=f"It wasn't bisected: {error}")
-            found[finding.key] = finding, result
-            waiting = [it for it in waiting if it is not finding or not result.finished]
+                watcher.say(f"{finding.key} wasn't bisected: {error}")
     return list(found.values())
 
 
@@ -121,7 +120,7 @@ def _rank(finding: Finding) -> tuple[bool, ...]:
     )
 
 
-def _unsearched(farm: Farm, run: Run) -> list[Finding]:
+def _unsearched(farm: Farm, run: Run, tried: Container[str]) -> list[Finding]:
     problems: dict[tuple[str, RunRef], list[Finding]] = {}
     for finding in audit_run(farm, run).findings:
         if finding.alarming and rule_of(finding).baseline and finding.evidence.first_run:
@@ -129,7 +128,7 @@ def _unsearched(farm: Farm, run: Run) -> list[Finding]:
     leads = [
         min(findings, key=_rank)
         for findings in problems.values()
-        if not any((stored := stored_bisection(farm, it)) and stored.finished for it in findings)
+        if not any(it.key in tried or ((stored := stored_bisection(farm, it)) and stored.finished) for it in findings)
     ]
     return sorted(leads, key=lambda finding: finding.state is not State.NEW)
 

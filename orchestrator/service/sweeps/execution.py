@@ -13,12 +13,14 @@ from orchestrator.config.sweeps import Sweep
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.model.errors import BadInput, FarmError, NotFound
+from orchestrator.model.findings import State
 from orchestrator.model.investigations import Challenge
 from orchestrator.model.names import checked_label
 from orchestrator.model.records import MAIN, Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, coinciding
 from orchestrator.service.farm import Farm, recover
 from orchestrator.service.findings.audits import read_waivers
+from orchestrator.service.investigations.bisect import bisect_within
 from orchestrator.service.investigations.challenge import Selection, challenge_jobs, stale_skips
 from orchestrator.service.investigations.scratch import was_stopped
 from orchestrator.service.lifecycle import resume_run, run_plan
@@ -36,6 +38,23 @@ MOST_NAMED = 3
 log = logging.getLogger(__name__)
 MAX_KILLS = 3
 """A sweep that brings its machine down mustn't do so for ever."""
+
+
+def _bisect(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
+    """Lines for the sweep's message, which has the culprits of its new problems anyway. Never raises."""
+    if not sweep.bisect_minutes or was_stopped(farm, run, watcher):
+        return []
+    try:
+        found = bisect_within(farm, run, sweep.bisect_minutes, watcher)
+    except Exception as error:
+        return [f"Its findings weren't bisected: {describe(error)}"]
+    lines = [
+        f"The culprit of {finding.key}, {finding.suite}: {' with '.join(it.title for it in result.culprits)}"
+        for finding, result in found
+        if result.culprits and finding.state is not State.NEW
+    ]
+    unfinished = [finding.key for finding, result in found if not result.finished and finding.state is State.NEW]
+    return lines + [f"bisect_minutes ran out; `farm bisect {key}` or the next sweep goes on" for key in unfinished]
 
 
 def _challenge(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
@@ -98,7 +117,8 @@ def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, labe
     """None where the watcher detached, which leaves the firing to the next scheduler. An error is announced too."""
     try:
         run = _resume(farm, firing, watcher) if firing.run_id else _start(farm, sweep, firing, watcher, label)
-        remarks = [] if watcher.detach() else _challenge(farm, sweep, run, watcher)
+        steps = (_bisect, _challenge)
+        remarks = [line for step in steps if not watcher.detach() for line in step(farm, sweep, run, watcher)]
     except KeyboardInterrupt:
         # Concluded, or a server would take it for killed and run what somebody has just stopped.
         announce(farm, sweep, _record(farm, firing, error="It was stopped by a signal"))
