@@ -301,11 +301,19 @@ class Problem:
         return list(dict.fromkeys(it.evidence.assignee.value for it in self.findings if it.evidence.assignee))
 
     @property
+    def bisected(self) -> Evidence:
+        """That of a finding whose cause was searched for, if any was."""
+        every = (finding.evidence for finding in self.findings)
+        return max(every, key=lambda evidence: (bool(evidence.culprits), bool(evidence.bisection)))
+
+    @property
     def pointers(self) -> list[tuple[str, str]]:
         """Where to look and whom to ask, as labels and users' text. A culprit makes the list of commits needless."""
-        has_culprit = any(finding.evidence.culprits for finding in self.findings)
+        searched = self.bisected
         named = {
-            "commits": self.changes.summary if self.changes and not has_culprit else "",
+            "culprit": " with ".join(culprit.title for culprit in searched.culprits),
+            "bisected": searched.bisection or "",
+            "commits": self.changes.summary if self.changes and not searched.culprits else "",
             "owners": " ".join(self.owners[:MAX_OWNERS_NAMED]),
             "assignee": ", ".join(self.assignees),
             "issue": " ".join(self.issues),

@@ -6,6 +6,7 @@ from orchestrator.config.folders import Home
 from orchestrator.environments.sources.history import history_of
 from orchestrator.environments.sources.snapshots import snapshot
 from orchestrator.model.errors import Unavailable
+from orchestrator.model.job import Source
 from orchestrator.model.suite import Suite
 from tests.support.repository import Repository
 
@@ -24,7 +25,6 @@ def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     untouched = sorted((path, path.stat().st_mtime_ns) for path in repository.folder.rglob("*"))
 
     history = history_of(suite, now, home)
-    assert not history.has(first)
     history.fetch([first, now.revision])
     merge, *others = history.between(first, now.revision)
     assert (merge.id, merge.parents, merge.files, merge.author) == (now.revision, (empty, side), (), "Example")
@@ -37,7 +37,7 @@ def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     assert (history.text_at(first, "CODEOWNERS"), history.text_at(first, "none")) == ("* @all", None)
     assert history.source_at(first, suite).digest == before.digest
     assert sorted((path, path.stat().st_mtime_ns) for path in repository.folder.rglob("*")) == untouched
-    with pytest.raises(Unavailable, match="commit 111111111111 can't be fetched"):
+    with pytest.raises(Unavailable, match="no longer has commit 111111111111"):
         history.fetch(["1" * 40])
 
 
@@ -52,3 +52,16 @@ def test_a_shallow_checkout_that_is_deepened_later(tmp_path):
     upstream.git("-C", str(tmp_path / "shallow"), "fetch", "--unshallow")
     history.fetch([commits[0], commits[2]])
     assert [it.id for it in history.between(commits[0], commits[2])] == commits[:0:-1]
+
+
+def test_the_history_of_a_remote_is_fetched_once(tmp_path):
+    home, upstream = Home(tmp_path / "home"), Repository(tmp_path / "upstream")
+    first, last = (upstream.commit("Step", {"a.py": str(number)}) for number in range(2))
+    suite = Suite(name="sample", source={"git": upstream.folder.as_uri()})
+    history = history_of(suite, Source(folder=tmp_path, digest="", revision=last), home)
+    history.fetch([first, last])
+    upstream.folder.rename(tmp_path / "gone")
+    history.fetch([first, last])
+    assert (history.source_at(first, suite).folder / "a.py").read_text() == "0"
+    with pytest.raises(Unavailable, match="can't be fetched"):
+        history.fetch(["1" * 40])

@@ -33,8 +33,8 @@ FEATURE = "READY, CHECKED, SPOILS = {}, {}, {}\n"
 
 
 def started(farm):
-    farm.write_suite(TESTS)
     repository = Repository(farm.folder / "sample")
+    farm.write_suite(TESTS)
     repository.commit("Start", {"tests/feature.py": FEATURE.format(True, True, False), ".gitignore": "built.py\n"})
     return repository
 
@@ -84,7 +84,7 @@ def test_an_interrupted_search_goes_on_and_its_culprit_is_shown(night):
     assert f"`farm bisect {key}` goes on" in process.communicate()[0] and process.returncode == 3
     done = farm.command("bisect", key)
     assert "Going on after step" in done.stderr and "Step 1," not in done.stderr
-    assert f'commit {causes["new-skip"][:12]} "Skip <b>" by Example' in done.stdout
+    assert f'commit {causes["new-skip"][:12]} "Skip <b>" by Author One' in done.stdout
     assert "Step" not in farm.command("bisect", key).stderr
     assert f"culprit: commit {causes['new-skip'][:12]}" in farm.command("audit", expect=1).stdout
     assert len(farm.document("runs")["runs"]) == 2

@@ -23,7 +23,7 @@ def test_a_sweep_explains_its_new_skips_and_challenges_them(farm):
     farm.run_sample()
     farm.write_suite(TESTS.replace("getpid", "get_pid"))
     sweep = f"name = 'weekly'\ncron = '@weekly'\nsuites = ['sample.toml']\npython = '{PYTHON}'\nenv = 'local'"
-    farm.write("farm.toml", f"[[sweep]]\n{sweep}\nchallenge = true")
+    farm.write("farm.toml", f"[[sweep]]\n{sweep}\nchallenge = true\nbisect_minutes = 0")
 
     assert "AttributeError at tests/test_sample.py:5" in farm.command("sweep", "weekly", expect=1).stdout
     (latest,) = stale_skips(open_farm(Config(Settings(), farm.folder, Home(farm.home))))

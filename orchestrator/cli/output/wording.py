@@ -126,7 +126,8 @@ def evidence_lines(problem: Problem) -> Iterator[tuple[str, str]]:
         yield "known", lead.known
     if lead.folded_into:
         yield "problem", problem.key
-    if lead.cause and (problem.is_mixed or (lead.cause.kind is CauseKind.CHANGE and len(evidence.differences) > 1)):
+    is_one_of_many = problem.cause.kind is CauseKind.CHANGE and len(evidence.differences) > 1
+    if lead.cause and lead.cause.kind is not CauseKind.CULPRIT and (problem.is_mixed or is_one_of_many):
         yield "cause", lead.cause.text
     yield from dict.fromkeys(line for _, it in by_rule(problem.grave) for line in rule_of(it).remarks(it))
     for handled in problem.handled[:MAX_NAMED]:

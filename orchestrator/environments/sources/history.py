@@ -1,4 +1,4 @@
-"""A suite's git history, copied into the farm's cache. The user's checkout is only ever read."""
+"""A suite's git history, in a repository in the farm's cache. The user's checkout is only ever read."""
 
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +8,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 
 from orchestrator.config.folders import Home
-from orchestrator.environments.cache import READY, digest, exclusive
+from orchestrator.environments.cache import READY, digest, exclusive, write_whole
 from orchestrator.environments.sources.git import ask, git
 from orchestrator.environments.sources.package_folders import find_folder
 from orchestrator.environments.sources.snapshots import freeze_for_job
@@ -30,6 +30,8 @@ class History:
     prefix: str
     """Where the source lies in the repository: empty, or ending in a slash. The suite's `subdir` lies under it."""
     home: Home
+    objects: Path | None = None
+    """Those of a local checkout. They are borrowed, which takes no time and also works where some are missing."""
 
     @property
     def folder(self) -> Path:
@@ -37,7 +39,8 @@ class History:
 
     def has(self, revision: str) -> bool:
         """Whether it has been fetched, with all its ancestors that the origin holds."""
-        return self.folder.is_dir() and bool(self._ask("rev-parse", "--verify", "--quiet", _ref(revision)))
+        name = revision if self.objects else _ref(revision)
+        return self.folder.is_dir() and bool(self._ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"))
 
     def fetch(self, revisions: Sequence[str], say: Callable[[str], None] = lambda _: None) -> None:
         """Asks the origin only for what the cache lacks."""
@@ -45,16 +48,26 @@ class History:
             if not (self.folder / READY).exists():
                 git(self.folder.parent, "init", "--quiet", "--bare", self.folder.name)
             (self.folder / READY).touch()
-            # A shallow origin may have been deepened since.
-            deepen = ["--unshallow"] if self.is_shallow() else []
-            for revision in (it for it in revisions if deepen or not self.has(it)):
+            if self.objects:
+                self._borrow(self.objects)
+            for revision in (it for it in revisions if not self.has(it)):
+                if self.objects:
+                    raise Unavailable(f"{self.origin} no longer has commit {revision[:COMMIT_LENGTH]}")
                 say(f"fetching the history of {revision[:COMMIT_LENGTH]} from {redact(self.origin)}")
-                options = ["--quiet", "--no-tags", "--update-shallow", *(deepen if self.is_shallow() else ())]
+                options = ["--quiet", "--no-tags", "--update-shallow"]
                 try:
                     self._git("fetch", *options, "--", self.origin, f"{revision}:{_ref(revision)}")
                 except Unavailable as error:
                     what = f"commit {revision[:COMMIT_LENGTH]} can't be fetched from {redact(self.origin)}"
                     raise Unavailable(f"{what}: {error}") from error
+
+    def _borrow(self, objects: Path) -> None:
+        """Each time, since a shallow checkout may have been deepened."""
+        write_whole(self.folder / "objects/info/alternates", f"{objects}\n")
+        if (shallow := objects.with_name("shallow")).exists():
+            write_whole(self.folder / "shallow", shallow.read_text(encoding="ascii"))
+        else:
+            (self.folder / "shallow").unlink(missing_ok=True)
 
     def is_shallow(self) -> bool:
         return (self.folder / "shallow").exists()
@@ -130,5 +143,6 @@ def history_of(suite: Suite, source: Source | None, home: Home) -> History | Non
         return None
     folder = (source.checkout and source.checkout.root) or (table and table.path)
     if folder and (top := ask(folder, "rev-parse", "--show-toplevel")):
-        return History(top, git(folder, "rev-parse", "--show-prefix"), home)
+        objects = Path(folder, git(folder, "rev-parse", "--git-path", "objects")).resolve()
+        return History(top, git(folder, "rev-parse", "--show-prefix"), home, objects)
     return History(table.git, "", home) if table and table.git else None

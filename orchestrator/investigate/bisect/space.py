@@ -94,7 +94,9 @@ class JobSpace:
         return answer
 
     def revisions(self) -> Revisions:
-        return self._revisions
+        if isinstance(self._way, Unavailable):
+            raise self._way
+        return self._way
 
     def job_at(self, point: Point) -> End:
         """Raises `Unavailable` where there can be none."""
@@ -267,10 +269,19 @@ class JobSpace:
         source = self.good.lock.source
         if not (source and source.revision and source.folder.is_dir() and self._history.has(source.revision)):
             return {}
-        tracked = list_files(self._checked_out(source.revision).folder, self.config.home)
+        try:
+            tracked = list_files(self._checked_out(source.revision).folder, self.config.home)
+        except Unavailable:
+            return {}
         return {name: it for name, it in list_files(source.folder, self.config.home).items() if name not in tracked}
 
     @cached_property
+    def _way(self) -> Revisions | Unavailable:
+        try:
+            return self._revisions()
+        except Unavailable as error:
+            return error
+
     def _revisions(self) -> Revisions:
         good, bad = self.good.lock.source, self.bad.lock.source
         if not (good and bad and good.revision and bad.revision):

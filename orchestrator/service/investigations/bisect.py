@@ -56,7 +56,7 @@ def bisect_finding(
     """
     run, findings = find_findings(farm, [key], run)
     finding = min(findings, key=_rank)
-    if not (rule_of(finding).baseline and finding.evidence.first_run):
+    if not is_searchable(finding):
         raise BadInput(f"{key}: the rule {finding.rule} compares with no baseline, so there is no change to search")
     stored = stored_bisection(farm, finding)
     if stored and stored.culprits and not again:
@@ -100,6 +100,10 @@ def bisect_within(farm: Farm, run: Run, minutes: float, watcher: Watcher) -> lis
     return list(found.values())
 
 
+def is_searchable(finding: Finding) -> bool:
+    return bool(rule_of(finding).baseline and finding.evidence.first_run)
+
+
 def stored_bisection(farm: Farm, finding: Finding) -> Bisection | None:
     if not (first_run := finding.evidence.first_run):
         return None
@@ -110,9 +114,9 @@ def stored_bisection(farm: Farm, finding: Finding) -> Bisection | None:
 def _rank(finding: Finding) -> tuple[bool, ...]:
     """Of a problem's findings, the one to search."""
     evidence = finding.evidence
-    is_fit = bool(rule_of(finding).baseline and evidence.first_run)
     return (
-        not is_fit,
+        not is_searchable(finding),
+        not evidence.culprits,
         finding.waived,
         finding.severity is not Severity.HIGH,
         not evidence.bisection,
@@ -123,7 +127,7 @@ def _rank(finding: Finding) -> tuple[bool, ...]:
 def _unsearched(farm: Farm, run: Run, tried: Container[str]) -> list[Finding]:
     problems: dict[tuple[str, RunRef], list[Finding]] = {}
     for finding in audit_run(farm, run).findings:
-        if finding.alarming and rule_of(finding).baseline and finding.evidence.first_run:
+        if finding.alarming and is_searchable(finding) and finding.evidence.first_run:
             problems.setdefault((finding.problem, finding.evidence.first_run), []).append(finding)
     leads = [
         min(findings, key=_rank)

@@ -16,6 +16,7 @@ from orchestrator.dispatch.fleet import Fleet
 from orchestrator.model.errors import FarmError
 from orchestrator.model.records import Run, RunKind
 from orchestrator.service.farm import Farm, reread_config
+from orchestrator.service.investigations.bisect import bisect_finding
 from orchestrator.service.lifecycle import resume_run, run_request
 from orchestrator.service.runs.execution import detached_runs
 from orchestrator.service.runs.planning import Request
@@ -48,6 +49,15 @@ class Launcher:
 
     def start(self, choices: Choices, label: str | None) -> int:
         """The run's id, once it is planned and stored. Raises whatever kept it from getting that far."""
+        return self._begin(
+            lambda farm, watcher: run_request(farm, Request(choices, farm.config.folder), label, watcher)
+        )
+
+    def bisect(self, key: str, run: Run | None = None, *, again: bool = False) -> int:
+        """The id of the finding's run, once the search has begun. Its state and result are in the evidence."""
+        return self._begin(lambda farm, watcher: bisect_finding(farm, key, run, watcher, again=again))
+
+    def _begin(self, operation: Callable[[Farm, Watcher], object]) -> int:
         config = reread_config(self._farm.config)
         farm = Farm(config, self._farm.database, Fleet(config))
         stored: Future[Run] = Future()
@@ -55,7 +65,7 @@ class Launcher:
 
         def work() -> None:
             try:
-                run_request(farm, Request(choices, config.folder), label, watcher)
+                operation(farm, watcher)
             except Exception as error:
                 if stored.done():
                     _log_failure(stored.result(), error)

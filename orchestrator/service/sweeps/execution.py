@@ -48,13 +48,11 @@ def _bisect(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:
         found = bisect_within(farm, run, sweep.bisect_minutes, watcher)
     except Exception as error:
         return [f"Its findings weren't bisected: {describe(error)}"]
-    lines = [
+    return [
         f"The culprit of {finding.key}, {finding.suite}: {' with '.join(it.title for it in result.culprits)}"
         for finding, result in found
         if result.culprits and finding.state is not State.NEW
     ]
-    unfinished = [finding.key for finding, result in found if not result.finished and finding.state is State.NEW]
-    return lines + [f"bisect_minutes ran out; `farm bisect {key}` or the next sweep goes on" for key in unfinished]
 
 
 def _challenge(farm: Farm, sweep: Sweep, run: Run, watcher: Watcher) -> list[str]:

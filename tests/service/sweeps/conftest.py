@@ -15,7 +15,7 @@ def configure(farm, receiver):  # noqa: F811
             "farm.toml",
             f'[notify]\nurls = {urls or [receiver.url()]}\ndashboard_url = "https://farm.example.com/"\n'
             f'[[sweep]]\nname = "nightly"\ncron = "{cron}"\nsuites = "{suites}"\n'
-            f"python = '{PYTHON}'\nenv = \"local\"\n{more}",
+            f"python = '{PYTHON}'\nenv = \"local\"\nbisect_minutes = 0\n{more}",
         )
 
     return write
