@@ -17,7 +17,7 @@ def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     first = repository.commit("Start", {"part/a.py": "1", "CODEOWNERS": "* @all"})
     before = snapshot(suite.source.path, suite, home)
     repository.git("checkout", "-b", "topic")
-    side = repository.commit("", {"part/odd\nname é.py": "", "part/a.py": "2"})
+    side = repository.commit("Side", {"part/odd\nname é.py": "", "part/a.py": "2"})
     repository.git("checkout", "main")
     empty = repository.commit("Nothing <b>%s</b>")
     repository.git("merge", "--no-edit", "topic")
@@ -27,9 +27,9 @@ def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     history = history_of(suite, now, home)
     history.fetch([first, now.revision])
     merge, *others = history.between(first, now.revision)
-    assert (merge.id, merge.parents, merge.files, merge.author) == (now.revision, (empty, side), (), "Example")
+    assert (merge.id, merge.parents, merge.files, merge.author) == (now.revision, (empty, side), (), "Author One")
     assert {it.id: (it.subject, it.files) for it in others} == {
-        side: ("", ("part/a.py", "part/odd\nname é.py")),
+        side: ("Side", ("part/a.py", "part/odd\nname é.py")),
         empty: ("Nothing <b>%s</b>", ()),
     }
     assert history.commit(first).parents == ()
