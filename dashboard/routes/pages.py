@@ -1,14 +1,17 @@
 """The pages that show one view each, and their JSON twins."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
 from typing import Annotated, TypeVar
 
-from fastapi import APIRouter, Depends, Query, Request
-from fastapi.responses import HTMLResponse, PlainTextResponse
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse, RedirectResponse
 
 from dashboard.access import TheFarm
 from dashboard.auth import ShowsRaw
-from dashboard.rendering import render
+from dashboard.rendering import link, render
+from orchestrator.model.errors import NotFound
 from orchestrator.service.views import (
     comparison,
     coverage,
@@ -67,10 +70,20 @@ def get_bug_report(farm: TheFarm, key: str, query: Annotated[Scope, Query()]) ->
     return bug_report(farm, key, query)
 
 
-@page("/tests", "tests.html")
+@router.get("/api/tests")
 def list_tests(farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> results.TestsView:
     """The results of the jobs in scope, by outcome, reason or text."""
     return results.tests_view(farm, query)
+
+
+@router.get("/tests", include_in_schema=False)
+def search(request: Request, farm: TheFarm, query: Annotated[results.TestsQuery, Query()]) -> Response:
+    """The search box also takes a finding's key. One that names no finding may be part of a test's id."""
+    if finding.is_key(key := query.q.strip().lower()):
+        with suppress(NotFound):
+            found = finding.locate_finding(farm, key, query.branch)
+            return RedirectResponse(link(f"/findings/{key}", branch=found.branch, run=found.run), HTTPStatus.SEE_OTHER)
+    return render(request, "tests.html", view=list_tests(farm, query))
 
 
 @page("/history", "history.html")

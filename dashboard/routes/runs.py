@@ -16,8 +16,14 @@ from orchestrator.service import lookup
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.remote.client import BaselineAnswer, SlottedAnswer, baseline_answer
-from orchestrator.service.views.documents.audits import AuditDocument, audit_document
-from orchestrator.service.views.documents.runs import RunDocument, RunsDocument, run_document, runs_document
+from orchestrator.service.views.documents.audits import (
+    AuditDocument,
+    TalliedRunDocument,
+    TalliedRunsDocument,
+    audit_document,
+    tallied_run_document,
+    tallied_runs_document,
+)
 from orchestrator.service.views.parts import Paged
 from orchestrator.service.views.runs import (
     RUNS_ON_A_PAGE,
@@ -42,9 +48,9 @@ def list_runs(
     branch: str | None = None,
     limit: Annotated[int | None, Query(ge=1, le=MAX_ROWS, description="Default: all.")] = None,
     offset: Annotated[int, Query(ge=0, le=MAX_ROWS)] = 0,
-) -> RunsDocument:
+) -> TalliedRunsDocument:
     """What `farm runs --json` prints."""
-    return runs_document(lookup.each_run(farm, branch=branch or None, limit=limit, offset=offset))
+    return tallied_runs_document(farm, lookup.each_run(farm, branch=branch or None, limit=limit, offset=offset))
 
 
 @router.get("/api/runs/{run:path}/findings")
@@ -62,13 +68,13 @@ def show(
     suite: str | None = None,
     env: str | None = None,
     tests: Annotated[bool, Query(description="List every test. Off loopback, this needs the role logs.")] = False,
-) -> RunDocument:
+) -> TalliedRunDocument:
     """What `farm show --json` prints."""
     if tests:
         require(request, Role.LOGS)
     found = lookup.find_run(farm, run)
     chosen = lookup.find_jobs(farm, found, suite or None, env or None)
-    return run_document(farm, found, chosen, tests=set(Outcome) if tests else ())
+    return tallied_run_document(farm, found, chosen, tests=set(Outcome) if tests else ())
 
 
 @router.get("/api/baseline")

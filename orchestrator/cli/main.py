@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli.output.terminal import visible
+from orchestrator.cli.output.terminal import say
 from orchestrator.model.errors import BadInput, FarmError
 
 
@@ -30,7 +30,7 @@ GROUPS = {
     "Run tests and read the results": {
         "run": Command("run", "Run suites, store the results and report the findings."),
         "audit": Command("audit", "Show the tests that stopped running, and false skip reasons."),
-        "show": Command("results", "Show a run's jobs and counts, or its tests."),
+        "show": Command("results", "Show a run's jobs and findings, or one finding in full."),
         "runs": Command("results", "List runs, newest first."),
         "check": Command("investigate", "Show what a change stopped testing."),
         "import": Command("results", "Store a report from your own CI."),
@@ -69,7 +69,7 @@ GROUPS = {
     "Exchange results": {
         "probe": Command("results", "Print this machine's facts, for `farm import --facts`."),
         "push": Command("results", "Send a run to a team's server, with the token in FARM_TOKEN."),
-        "export": Command("results", "Write a run's raw reports, logs, events and facts to a folder."),
+        "export": Command("results", "Write a run's JUnit XML, raw reports, logs and facts."),
     },
     "Maintain the farm": {
         "hosts": Command("admin", "List the hosts with their GPUs and health, or drain one."),
@@ -187,5 +187,6 @@ def _config_first(arguments: list[str]) -> list[str]:
 
 
 def _report(message: str, status: int) -> int:
-    print(f"farm: {visible(message, keep_lines=True)}", file=sys.stderr)
+    for line in f"farm: {message}".replace("\r\n", "\n").split("\n"):
+        say(line.expandtabs(), stderr=True)
     return status

@@ -24,6 +24,14 @@ def find_run(farm: Farm, reference: str | None) -> Run:
         return runs.find_run(connection, reference)
 
 
+def is_run(farm: Farm, name: str) -> bool:
+    try:
+        find_run(farm, name)
+    except NotFound:
+        return False
+    return True
+
+
 def each_run(
     farm: Farm, *, branch: str | None = None, limit: int | None = None, offset: int = 0
 ) -> Iterator[tuple[Run, list[Job]]]:

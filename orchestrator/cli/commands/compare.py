@@ -14,7 +14,7 @@ from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Job
 from orchestrator.service.comparisons import coverage_of, diff_jobs, find_test, history_of
 from orchestrator.service.farm import Farm
-from orchestrator.service.lookup import find_jobs, find_run
+from orchestrator.service.lookup import find_jobs, find_run, is_run
 from orchestrator.service.views.documents.comparisons import coverage_document, diff_document, history_document
 
 MAX_GAPS_OF_A_KIND = 15
@@ -114,7 +114,7 @@ def diff(
         raise BadInput("--env: with --run, A and B already name the environments; leave it out")
     farm = farm_of(context)
     sides: list[list[Job]]
-    if run is not None or not (_is_run(farm, before) or _is_run(farm, after)):
+    if run is not None or not (is_run(farm, before) or is_run(farm, after)):
         sides = [_environment_jobs(farm, run, suite, name) for name in (before, after)]
     else:
         sides = [find_jobs(farm, find_run(farm, name), suite, environment) for name in (before, after)]
@@ -140,14 +140,6 @@ def history(
         print_json(history_document(found))
     else:
         print_history(found)
-
-
-def _is_run(farm: Farm, name: str) -> bool:
-    try:
-        find_run(farm, name)
-    except NotFound:
-        return False
-    return True
 
 
 def _environment_jobs(farm: Farm, run: str | None, suite: str | None, name: str) -> list[Job]:

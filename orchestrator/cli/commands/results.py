@@ -1,57 +1,127 @@
 """`farm show`, `runs`, `logs`, `export`, `import`, `probe` and `push`."""
 
+import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from pydantic import TypeAdapter
 
 from orchestrator.cli.options import Json, OnlyEnvironment, OnlySuite, RunName, farm_of
+from orchestrator.cli.output.audit import print_tally
+from orchestrator.cli.output.finding import print_finding
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs, print_runs, print_tests
-from orchestrator.cli.output.terminal import counted, print_json, say, styled, visible
+from orchestrator.cli.output.junit import ExportedJob, tests_as_junit
+from orchestrator.cli.output.terminal import counted, print_json, say, styled, visible, whole
 from orchestrator.config.files import suggest
-from orchestrator.model.errors import BadInput
+from orchestrator.model.environment import short_names
+from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.expectations import why_by_test
+from orchestrator.model.job import ACTIVE
+from orchestrator.model.records import Job, Run
 from orchestrator.model.results import FAILING, Outcome
-from orchestrator.service.findings.audits import known_failures_in
+from orchestrator.service.farm import Farm
+from orchestrator.service.findings.audits import audit_run, known_failures_in
 from orchestrator.service.findings.refresh import refresh_audits
-from orchestrator.service.lookup import each_run, export_jobs, failures_of, find_jobs, find_run, logs_of, results_of
+from orchestrator.service.findings.tallies import RUNS_TALLIED, Tallies, tally_runs, waived_failures
+from orchestrator.service.lookup import (
+    each_run,
+    export_jobs,
+    failures_of,
+    find_jobs,
+    find_run,
+    is_run,
+    logs_of,
+    results_of,
+)
 from orchestrator.service.remote.client import Remote
 from orchestrator.service.runs.imports import Destination, import_report
 from orchestrator.service.runs.planning import probe_interpreter
-from orchestrator.service.views.documents.runs import run_document, runs_document
+from orchestrator.service.views.documents.audits import tallied_run_document, tallied_runs_document
+from orchestrator.service.views.documents.runs import run_document
 from orchestrator.service.views.documents.server import push_document
+from orchestrator.service.views.finding import (
+    FindingQuery,
+    FindingView,
+    finding_view,
+    is_key,
+    locate_finding,
+    problems_named,
+)
 
 DEFAULT_RUNS_LISTED = 30
+JUNIT_FILE = "junit.xml"
 
 
 def show(
     context: typer.Context,
-    run: RunName = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(metavar="[RUN|KEY]", help="A run's id or label, or a finding's key. Default: the newest run."),
+    ] = None,
     tests: Annotated[bool, typer.Option("--tests", help="List every test.")] = False,
     outcome: Annotated[
         str | None, typer.Option(metavar="O,...", help="List the tests with these outcomes; `failing` is all bad ones.")
     ] = None,
     suite: OnlySuite = None,
     environment: OnlyEnvironment = None,
+    in_run: Annotated[
+        str | None, typer.Option("--run", metavar="RUN", help="With a key: as it is in this run. Default: the latest.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     listed = _outcomes(outcome or "all") if tests or outcome else set()
     farm = farm_of(context)
-    found = find_run(farm, run)
+    # A label that looks like a key still names its run.
+    if name and is_key(name) and (in_run or not is_run(farm, name)):
+        if outcome:
+            raise BadInput("--outcome is for a run; --tests lists a finding's tests")
+        query = _finding_query(farm, name, in_run, suite, environment)
+        view = finding_view(farm, name, query, page_size=sys.maxsize)
+        if as_json:
+            print_json(TypeAdapter(FindingView).dump_python(view, mode="json"))
+        else:
+            print_finding(view, problems_named(farm, name, query), every_id=tests)
+        return
+    if in_run is not None:
+        raise BadInput("--run goes with a finding's key, as `farm audit` shows it; for a run, give `farm show RUN`")
+    found = find_run(farm, name)
     jobs = find_jobs(farm, found, suite, environment)
     if as_json:
-        print_json(run_document(farm, found, jobs, tests=listed))
+        print_json(tallied_run_document(farm, found, jobs, tests=listed))
         return
-    print_jobs(found, jobs)
+    tallies = tally_runs(farm, [(found, jobs)])
+    tally = tallies.by_run.get(found.id)
+    print_jobs(found, jobs, tally.high if tally else ())
     known = known_failures_in(farm, jobs)
     if not listed:
         print_failures(found, jobs, failures_of(farm, jobs), known)
-        return
-    for job in jobs:
+    for job in jobs if listed else ():
         whys = why_by_test(use for its_job, use in known if its_job is job)
         print_tests(job, [result for result in results_of(farm, job) if result.outcome in listed], whys)
+    # A list of tests is searched for ids and reasons, which the findings would repeat.
+    if tally and not listed and (tally.high or any(job.status not in ACTIVE for job in jobs)):
+        print_tally(found, tally, short_names([job.environment for job in jobs]))
+    _warn_of(tallies)
+
+
+def _finding_query(farm: Farm, key: str, run: str | None, suite: str | None, environment: str | None) -> FindingQuery:
+    try:
+        query = FindingQuery(run=str(find_run(farm, run).id)) if run else locate_finding(farm, key)
+    except NotFound as error:
+        raise error if run else NotFound(f"no run or finding {key}; `farm runs` and `farm audit` list them") from error
+    if environment is not None:
+        parts = finding_view(farm, key, query).parts
+        environment = next((it.job.environment for it in parts if it.job.short_environment == environment), environment)
+    return query.model_copy(update={"suite": suite, "env": environment})
+
+
+def _warn_of(tallies: Tallies) -> None:
+    if tallies.error:
+        say(styled("Findings are unknown: ", "yellow"), tallies.error, stderr=True)
 
 
 def runs(
@@ -62,11 +132,16 @@ def runs(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    found = each_run(farm_of(context), branch=branch, limit=limit or (None if as_json else DEFAULT_RUNS_LISTED))
+    farm = farm_of(context)
+    found = each_run(farm, branch=branch, limit=limit or (None if as_json else DEFAULT_RUNS_LISTED))
     if as_json:
-        print_json(runs_document(found))
+        print_json(tallied_runs_document(farm, found))
     elif listed := list(found):
-        print_runs(listed)
+        tallies = tally_runs(farm, listed)
+        print_runs(listed, tallies.by_run)
+        if len(listed) > RUNS_TALLIED:
+            say(f"Findings are counted for the first {RUNS_TALLIED}; `farm show RUN` has any run's.", stderr=True)
+        _warn_of(tallies)
     elif branch:
         say(f"No runs on {branch}.")
     else:
@@ -92,13 +167,48 @@ def export(
     ] = None,
     suite: OnlySuite = None,
     environment: OnlyEnvironment = None,
+    form: Annotated[
+        str | None,
+        typer.Option("--format", metavar="junit", parser=str.lower, help="Only the JUnit XML: printed, or in -o FILE."),
+    ] = None,
 ) -> None:
+    """The folder also gets junit.xml, in which each test with an open high finding fails."""
+    if form not in (None, "junit"):
+        raise BadInput(f"--format: unknown value {form!r}; use junit, or `farm audit --format` for the findings alone")
     farm = farm_of(context)
     found = find_run(farm, run)
-    written = export_jobs(farm, find_jobs(farm, found, suite, environment), output or Path(f"farm-run-{found.id}"))
+    jobs = find_jobs(farm, found, suite, environment)
+    if form and output is None:
+        print(_junit(farm, found, jobs), end="")
+        return
+    if form and output:
+        written = [_write(output / JUNIT_FILE if output.is_dir() else output, _junit(farm, found, jobs))]
+    else:
+        folder = output or Path(f"farm-run-{found.id}")
+        written = export_jobs(farm, jobs, folder)
+        try:
+            written.append(_write(folder / JUNIT_FILE, _junit(farm, found, jobs)))
+        except BadInput as error:
+            # The raw files don't depend on waivers.toml or a suite file.
+            say(f"No {JUNIT_FILE}: {error}", stderr=True)
     for path in written:
-        say(str(path))
+        say(whole(str(path)))
     say(f"Wrote {counted(len(written), 'file')}.", stderr=True)
+
+
+def _junit(farm: Farm, run: Run, jobs: Sequence[Job]) -> str:
+    audit = audit_run(farm, run)
+    read = ((job, results_of(farm, job)) for job in jobs)
+    return tests_as_junit(audit, (ExportedJob(job, its, waived_failures(farm, audit, job, its)) for job, its in read))
+
+
+def _write(path: Path, text: str) -> Path:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="ascii")
+    except OSError as error:
+        raise BadInput(f"--output {path}: {error.strerror}") from error
+    return path
 
 
 def _outcomes(option: str) -> set[Outcome]:

@@ -3,11 +3,11 @@
 import csv
 import io
 import json
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from xml.etree import ElementTree
 
 from orchestrator.cli.output import wording as words
+from orchestrator.cli.output.junit import count_cases, xml_text
 from orchestrator.cli.output.terminal import shortened, visible
 from orchestrator.investigate.lint import LintFinding
 from orchestrator.investigate.lint.rules import RULES as LINT_RULES
@@ -81,7 +81,7 @@ def sarif(audit: Audit, lint: Sequence[LintFinding] = ()) -> str:
 
 def junit(audit: Audit) -> str:
     """A suite for each job and a case for each finding. Only what would fail `farm audit` fails here."""
-    root = ElementTree.Element("testsuites", name=_xml(f"farm audit of {audit.run.title}"))
+    root = ElementTree.Element("testsuites", name=xml_text(f"farm audit of {audit.run.title}"))
     root.extend(_junit_suite(audit, audited) for audited in audit.jobs)
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, encoding="us-ascii", xml_declaration=True)
@@ -218,7 +218,7 @@ def _command_property(text: str) -> str:
 
 def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
     series = audited.job.suite, audited.job.environment.name
-    name = _xml(" in ".join(series))
+    name = xml_text(" in ".join(series))
     suite = ElementTree.Element("testsuite", name=name)
     history = ElementTree.SubElement(suite, "testcase", classname=name, name="compared with history")
     if audited.compared_with is None:
@@ -229,8 +229,7 @@ def _junit_suite(audit: Audit, audited: AuditedJob) -> ElementTree.Element:
     suite.extend(
         _junit_closed(it, name) for it in _closed(audit) if (it.finding.suite, it.finding.environment) == series
     )
-    counts = {"tests": ".", "failures": "failure", "errors": "error", "skipped": "skipped"}
-    suite.attrib |= {count: str(len(suite.findall(f"testcase/{tag}"))) for count, tag in counts.items()}
+    count_cases(suite)
     return suite
 
 
@@ -238,11 +237,11 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
     name = f"{finding.rule} {finding.key}" + (f" (waiver {finding.waiver})" if finding.waived else "")
     case = ElementTree.Element("testcase", classname=suite, name=name)
     if place := _place(finding):
-        case.attrib |= {"file": _xml(place[0]), "line": place[1]}
-    details = "\n".join(map(_xml, [finding.summary, *_evidence_and_tests(Problem((finding,)))]))
+        case.attrib |= {"file": xml_text(place[0]), "line": place[1]}
+    details = "\n".join(map(xml_text, [finding.summary, *_evidence_and_tests(Problem((finding,)))]))
     if finding.alarming or finding.waived:
         tag = "skipped" if finding.waived else "error" if finding.about_job else "failure"
-        ElementTree.SubElement(case, tag, message=_xml(finding.summary)).text = details
+        ElementTree.SubElement(case, tag, message=xml_text(finding.summary)).text = details
     else:
         ElementTree.SubElement(case, "system-out").text = details
     return case
@@ -250,7 +249,9 @@ def _junit_case(finding: Finding, suite: str) -> ElementTree.Element:
 
 def _junit_on_main(finding: Finding, suite: str) -> ElementTree.Element:
     case = ElementTree.Element("testcase", classname=suite, name=f"{finding.rule} {finding.key} (also on main)")
-    ElementTree.SubElement(case, "skipped", message=_xml(finding.summary)).text = "\n".join(map(_xml, finding.tests))
+    ElementTree.SubElement(case, "skipped", message=xml_text(finding.summary)).text = "\n".join(
+        map(xml_text, finding.tests)
+    )
     return case
 
 
@@ -261,23 +262,21 @@ def _closed(audit: Audit) -> Iterator[Closure]:
 def _junit_closed(closure: Closure, suite: str) -> ElementTree.Element:
     """Under the name that failed, so that a CI system sees the case pass."""
     case = ElementTree.Element("testcase", classname=suite, name=f"{closure.finding.rule} {closure.finding.key}")
-    ElementTree.SubElement(case, "system-out").text = _xml(closure.account)
+    ElementTree.SubElement(case, "system-out").text = xml_text(closure.account)
     return case
 
 
 def _junit_known(use: KnownFailureUse, suite: str) -> Iterator[ElementTree.Element]:
     for test in use.failed:
-        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure {test}"))
-        ElementTree.SubElement(case, "skipped", message=_xml(use.why))
+        case = ElementTree.Element("testcase", classname=suite, name=xml_text(f"known failure {test}"))
+        ElementTree.SubElement(case, "skipped", message=xml_text(use.why))
         yield case
     for test in use.passed:
-        case = ElementTree.Element("testcase", classname=suite, name=_xml(f"known failure now passes {test}"))
-        ElementTree.SubElement(case, "system-out").text = _xml(f"Remove or narrow the suite's known_failure: {use.why}")
+        case = ElementTree.Element("testcase", classname=suite, name=xml_text(f"known failure now passes {test}"))
+        ElementTree.SubElement(case, "system-out").text = xml_text(
+            f"Remove or narrow the suite's known_failure: {use.why}"
+        )
         yield case
-
-
-def _xml(text: str) -> str:
-    return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", visible(text))
 
 
 def _cell(text: str) -> str:

@@ -45,7 +45,10 @@ def print_history(history: History) -> None:
         for seen in history.sightings
     ]
     print_table(
-        ["run", "label", "branch", "commit", "day", "environment", "outcome", "reason or work"], rows, right=["run"]
+        ["run", "label", "branch", "commit", "day", "environment", "outcome", "reason or work"],
+        rows,
+        right=["run"],
+        lesser=["reason or work", "commit", "label", "branch"],
     )
 
 

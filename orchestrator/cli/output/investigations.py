@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from orchestrator.cli.output.terminal import counted, say, shortened, styled
+from orchestrator.cli.output.terminal import counted, say, shortened, styled, whole
 from orchestrator.investigate.removals import Removal
 from orchestrator.model.findings import Finding
-from orchestrator.model.investigations import Bisection, Caught, Excerpt, Explanation
+from orchestrator.model.investigations import Bisection, Caught, Explanation
 from orchestrator.model.results import Outcome
 
 MAX_MESSAGE_LENGTH = 300
@@ -38,7 +38,7 @@ def print_explanation(explanation: Explanation) -> None:
     if explanation.condition:
         say("Condition: ", styled(explanation.condition, "bold"))
     for excerpt in explanation.source:
-        _print_excerpt(excerpt)
+        print_source(f"{excerpt.file}:{excerpt.line}", excerpt.text.split("\n"), excerpt.line)
     related = [each for each in explanation.caught if each.distance is not None]
     others = [each for each in explanation.caught if each.distance is None]
     _print_caught("Caught by code that the condition depends on:", related, "bold red")
@@ -48,11 +48,11 @@ def print_explanation(explanation: Explanation) -> None:
         say("The suite's code caught no exception on the way to the skip.")
 
 
-def _print_excerpt(excerpt: Excerpt) -> None:
+def print_source(place: str, lines: Sequence[str], first: int) -> None:
     say()
-    say(styled(f"{excerpt.file}:{excerpt.line}", "dim"))
-    for number, line in enumerate(excerpt.text.split("\n"), excerpt.line):
-        say(styled(f"{number:>6}  ", "dim"), line.expandtabs(4))
+    say(styled(place, "dim"))
+    for number, line in enumerate(lines, first):
+        say(whole(f"{number:>6}  ", "dim"), whole(line.expandtabs(4)))
 
 
 def _print_caught(heading: str, caught: Sequence[Caught], style: str) -> None:

@@ -4,13 +4,15 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from orchestrator.cli.output.terminal import Cell, counted, print_table, say, shortened, styled
+from orchestrator.cli.output.terminal import Cell, command, counted, print_table, say, shortened, styled
 from orchestrator.cli.output.wording import known_failures
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
+from orchestrator.model.findings import Problem
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run, overall_status, tested_commits, total_counts
 from orchestrator.model.results import FAILING, PASSING, Outcome, Result
+from orchestrator.service.findings.tallies import Tally
 
 MAX_FAILURES_SHOWN = 10
 MAX_KNOWN_SHOWN = 3
@@ -45,7 +47,7 @@ def outcome_style(outcome: Outcome) -> str:
     return "green" if outcome is Outcome.PASSED else "yellow"
 
 
-def print_jobs(run: Run, jobs: Sequence[Job]) -> None:
+def print_jobs(run: Run, jobs: Sequence[Job], high: Sequence[Problem] = ()) -> None:
     names = short_names([job.environment for job in jobs])
     outcomes = [o for o in Outcome if o in _ALWAYS_SHOWN or any(job.counts.get(o) for job in jobs)]
     say(styled(f"R{run.title[1:]}", "bold"), f" on {run.branch}, {_local_time(run)}")
@@ -55,12 +57,15 @@ def print_jobs(run: Run, jobs: Sequence[Job]) -> None:
             job.suite,
             names[job.environment.name],
             styled(job.status + (", partial" if job.partial else ""), STATUS_STYLES[job.status]),
+            *([_high_in(job, high)] if high else []),
             *(_count(job, outcome) for outcome in outcomes),
             f"{job.seconds:,.0f} s" if job.seconds else "",
         ]
         for job in jobs
     ]
-    print_table(["suite", "environment", "status", *outcomes, "time"], rows, right=[*outcomes, "time"])
+    headers = ["suite", "environment", "status", *(["findings"] if high else []), *outcomes, "time"]
+    rare = sorted((it for it in outcomes if it not in _ALWAYS_SHOWN), key=lambda outcome: outcome not in FAILING)
+    print_table(headers, rows, right=[*outcomes, "time"], lesser=rare, optional=["time"])
     _print_remarks(run, jobs, names)
 
 
@@ -81,7 +86,7 @@ def print_failures(
         why = f": {shortened(first.reason, 160)}" if first.reason else ""
         say(styled(first.outcome, "bold red"), f" {first.id}{where}{why}")
     if (more := len(by_test) - MAX_FAILURES_SHOWN) > 0:
-        say(f"and {more:,} more: farm show {run.id} --outcome failing")
+        say(f"and {more:,} more: ", command(f"farm show {run.id} --outcome failing"))
     print_known(run, known, short_names([job.environment for job in jobs]))
 
 
@@ -94,7 +99,7 @@ def print_known(
         for test in shown:
             say(f"  - {test}")
         if more := len(entry.tests) - len(shown):
-            say(f"  - and {more:,} more: farm show {run.id} --outcome failing")
+            say(f"  - and {more:,} more: ", command(f"farm show {run.id} --outcome failing"))
 
 
 def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -> None:
@@ -104,12 +109,12 @@ def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -
     for result in results:
         why = f": {result.reason}" if result.reason else ""
         work = styled(f"  ({done})" if (done := describe_work(result)) else "", "dim")
-        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}", work)
+        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}", work, hang=13)
         if result.id in known:
             say(" " * 11, styled("known:", "yellow"), f" {known[result.id]}")
 
 
-def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:
+def print_runs(listed: Sequence[tuple[Run, list[Job]]], tallies: Mapping[int, Tally]) -> None:
     rows = [
         (
             str(run.id),
@@ -119,11 +124,32 @@ def print_runs(listed: Sequence[tuple[Run, list[Job]]]) -> None:
             _local_time(run),
             str(len(jobs)),
             styled(overall_status(jobs), STATUS_STYLES[overall_status(jobs)]),
+            _findings(tallies.get(run.id)),
             describe_counts(total_counts(jobs)),
         )
         for run, jobs in listed
     ]
-    print_table(["id", "label", "branch", "commit", "started", "jobs", "status", "tests"], rows, right=["id", "jobs"])
+    print_table(
+        ["id", "label", "branch", "commit", "started", "jobs", "status", "findings", "tests"],
+        rows,
+        right=["id", "jobs"],
+        lesser=["tests", "commit"],
+        optional=["jobs"],
+    )
+
+
+def _findings(tally: Tally | None) -> Cell:
+    if tally is None:
+        return styled("?", "dim")
+    if tally.high:
+        return styled(f"{len(tally.high):,} high" + (f", {tally.new:,} new" if tally.new else ""), "bold red")
+    return styled(f"{len(tally.waived):,} waived" if tally.waived else "-", "dim")
+
+
+def _high_in(job: Job, high: Sequence[Problem]) -> Cell:
+    series = job.suite, job.environment.name
+    count = sum(any((it.suite, it.environment) == series for it in problem.grave) for problem in high)
+    return styled(f"{count:,} high", "bold red") if count else styled("-", "dim")
 
 
 def _commits(jobs: Sequence[Job]) -> str:

@@ -17,6 +17,8 @@ from orchestrator.ingest.text import XML_DEPTH, NotAReport
 from orchestrator.model.errors import BadInput
 from orchestrator.model.results import Account, Outcome, Result
 
+EXPORT_NAME = "farm export"
+"""Of the farm's own JUnit XML, which lies beside the reports that it exports."""
 _TEST_MODULE = re.compile(r"(?:^|\.)(?:test_[^.]*+|tests?|[a-z0-9_]{1,200}_test)(?:\.|$)")
 _OTHER_SUFFIXES = frozenset({"rst", "md", "txt", "ipynb", "yaml", "yml", "pyx"})
 _FOLDER_DOT = re.compile(r"(?<=[^.])\.(?!(?<=\d\.)\d)")
@@ -162,6 +164,8 @@ def recognises(text: str) -> bool:
 
 def read(text: str) -> Account:
     document = _Document(text.lstrip())
+    if document.suites and document.suites[0].get("name") == EXPORT_NAME:
+        raise NotAReport("JUnit XML from `farm export`, in which findings are failures; import the job's own report")
     if not _is_from_pytest(document):
         raise NotAReport("JUnit XML of another tool than pytest; write it with pytest --junitxml=FILE")
     modules = {case.attributes.get("classname", "") for case in document.cases}

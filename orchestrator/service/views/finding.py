@@ -1,10 +1,13 @@
 """One problem or finding in full: its tests, its evidence, its source lines, and what to type next."""
 
+import re
 import shlex
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
 
 from orchestrator.audit.findings.grouping import by_gravity
@@ -12,17 +15,17 @@ from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.config.suites import built_in_suites
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Problem
-from orchestrator.model.records import Job
+from orchestrator.model.records import MAIN, Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
-from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED
+from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of
 from orchestrator.service.views.scope import Scope, Scoped
-from orchestrator.store import audits, jobs
+from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.database import Connection
 from pytest_cuda_farm.nodeids import parts_of
 
@@ -32,6 +35,7 @@ MAX_LINE_LENGTH = 400
 MAX_LINE_DIGITS = 7
 TESTS_ON_A_PAGE = 50
 EXCERPTS_SHOWN = 3
+_KEY = re.compile(r"[0-9a-f]{7}(?:[-.][0-9a-f]{5})?")
 
 
 @dataclass(frozen=True)
@@ -131,13 +135,37 @@ class FindingView(View):
     """In place of `parts`, where the key is no longer open."""
 
 
-def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
+def is_key(text: str) -> bool:
+    return bool(_KEY.fullmatch(text))
+
+
+def locate_finding(farm: Farm, key: str, branch: str | None = None) -> FindingQuery:
+    """Where a bare key has its latest news: on that branch or the newest run's, on main, or in a recent run."""
+    with farm.database.read() as connection:
+        first = [branch] if branch else lineage.recent_branches(connection)[:1]
+    news = []
+    for query in (FindingQuery(branch=name) for name in dict.fromkeys([*first, MAIN])):
+        with suppress(NotFound):
+            view = finding_view(farm, key, query)
+            run_ids = [*(it.job.run.id for it in view.parts), *(it.closure["run"]["id"] for it in view.closed)]
+            news.append((max(run_ids), query))
+    if news:
+        return news[0][1] if branch else max(news, key=itemgetter(0))[1]
+    return FindingQuery(run=str(find_findings(farm, [key])[0].id))
+
+
+def problems_named(farm: Farm, key: str, query: FindingQuery) -> list[Problem]:
+    """Those of `finding_view`, whose parts are their findings in order."""
+    return _named(problems_of(findings_in(farm, query)[1]), key)
+
+
+def finding_view(farm: Farm, key: str, query: FindingQuery, page_size: int = TESTS_ON_A_PAGE) -> FindingView:
     """`key` is that of a finding, of a problem, or of a topic: the part before the dash."""
     scoped, every = findings_in(farm, query)
     job_of = {(finding.key, finding.suite): job for job, finding in every}
     problems = _named(problems_of(every), key)
     if not problems:
-        return _closed_view(farm, key, query, scoped)
+        return _closed_view(farm, key, query, scoped, page_size)
     placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
@@ -146,7 +174,7 @@ def finding_view(farm: Farm, key: str, query: FindingQuery) -> FindingView:
         keys = _keys_to_settle(key, query, placed, every)
         commands = _commands(Subjects(farm, connection), keys, lead_job, lead)
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
-    tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
+    tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, page_size)
     return FindingView(
         scoped, key, briefs_of(problems, placed)[0], parts, problems[0].handled, excerpts, commands, *tests
     )
@@ -170,7 +198,7 @@ def _keys_to_settle(key: str, query: FindingQuery, placed: Sequence[Placed], eve
     return key if is_exact else " ".join(dict.fromkeys(finding.key for finding in shown))
 
 
-def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped) -> FindingView:
+def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped, page_size: int) -> FindingView:
     with farm.database.read() as connection:
         closures = audits.last_closures(connection, key.partition(".")[0], scoped.branch)
     if not closures:
@@ -180,7 +208,7 @@ def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped) -> F
     listed = [
         FlaggedTest(it, problem.lead.suite, None, problem.rules, problem.environments, None) for it in problem.tests
     ]
-    tests = page_of([test for test in listed if query.finds(test.id)], query.page, TESTS_ON_A_PAGE)
+    tests = page_of([test for test in listed if query.finds(test.id)], query.page, page_size)
     parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
     return FindingView(scoped, key, briefs_of([problem], [])[0], [], problem.handled, [], Commands(), *tests, parts)
 

@@ -1,6 +1,8 @@
 """Findings, problems, waivers and acceptances: `farm audit` and the routes that mirror it."""
 
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict
+from itertools import chain, islice
 from typing import NotRequired
 
 from typing_extensions import TypedDict
@@ -10,18 +12,26 @@ from orchestrator.audit.rules import RuleName
 from orchestrator.model.audits import Audit, AuditedJob, Closure, WaiverStatus, WaiverUse, Way
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import CauseKind, Evidence, Finding, Problem, RunRef, Severity, State
+from orchestrator.model.records import Job, Run
+from orchestrator.model.results import Outcome
 from orchestrator.model.value import FORMAT_VERSION
+from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code
+from orchestrator.service.findings.tallies import RUNS_TALLIED, Tally, tally_runs
 from orchestrator.service.views.documents.runs import (
     BranchRunReference,
     Document,
     JobReference,
     KnownFailureEntry,
+    RunDocument,
+    RunEntry,
     RunReference,
     branch_run_reference,
     job_reference,
     known_failure_entry,
+    run_document,
     run_reference,
+    runs_document,
 )
 
 
@@ -141,6 +151,66 @@ class AuditDocument(Document):
     accepted: list[AcceptanceEntry]
     stale_acceptances: list[StaleAcceptanceEntry]
     silent: list[SilentEntry]
+
+
+class TallyEntry(TypedDict):
+    high: int
+    """Open high problems."""
+    new: int
+    """Those among them that are new."""
+    tests: int
+    """The tests in them."""
+    waived: int
+    """High problems under a waiver."""
+
+
+class TalliedRunEntry(RunEntry):
+    findings: TallyEntry | None
+    """Null beyond the first 30 runs of a list, and where there is a `findings_error`."""
+
+
+class TalliedRunsDocument(Document):
+    runs: list[TalliedRunEntry]
+    findings_error: str | None
+
+
+class TalliedRunDocument(RunDocument):
+    findings: TallyEntry | None
+    problems: list[ProblemEntry]
+    """The open high ones."""
+    findings_error: str | None
+    """Why the findings couldn't be read, such as a fault in waivers.toml."""
+
+
+def tallied_runs_document(farm: Farm, listed: Iterable[tuple[Run, list[Job]]]) -> TalliedRunsDocument:
+    rest = iter(listed)
+    first = list(islice(rest, RUNS_TALLIED))
+    entries = runs_document(chain(first, rest))["runs"]
+    tallies = tally_runs(farm, first)
+    return {
+        "format": FORMAT_VERSION,
+        "runs": [{**entry, "findings": _tally(tallies.by_run.get(entry["id"]))} for entry in entries],
+        "findings_error": tallies.error,
+    }
+
+
+def tallied_run_document(
+    farm: Farm, run: Run, jobs: Sequence[Job], *, tests: Collection[Outcome] = ()
+) -> TalliedRunDocument:
+    tallies = tally_runs(farm, [(run, jobs)])
+    tally = tallies.by_run.get(run.id)
+    return {
+        **run_document(farm, run, jobs, tests=tests),
+        "findings": _tally(tally),
+        "problems": list(map(_problem, tally.high if tally else ())),
+        "findings_error": tallies.error,
+    }
+
+
+def _tally(tally: Tally | None) -> TallyEntry | None:
+    if tally is None:
+        return None
+    return {"high": len(tally.high), "new": tally.new, "tests": tally.tests, "waived": len(tally.waived)}
 
 
 def audit_document(audit: Audit) -> AuditDocument:

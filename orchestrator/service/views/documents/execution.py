@@ -10,14 +10,14 @@ from orchestrator.model.records import Run
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.plan.matrix import Plan
 from orchestrator.service.farm import Farm
+from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.builds import Built
 from orchestrator.service.sweeps.firings import SweepState
+from orchestrator.service.views.documents.audits import TalliedRunDocument, tallied_run_document
 from orchestrator.service.views.documents.runs import (
     Document,
     EnvironmentKeys,
-    RunDocument,
     environment_keys,
-    run_document,
 )
 from orchestrator.store.sweeps import Waiting
 
@@ -85,14 +85,14 @@ class RemovalEntry(TypedDict):
     broken: list[str]
 
 
-class RemovalRunDocument(RunDocument):
+class RemovalRunDocument(TalliedRunDocument):
     """That of a run in which packages were removed."""
 
     without: list[RemovalEntry]
 
 
-def finished_run_document(farm: Farm, run: Run, removals: Sequence[Removal]) -> RunDocument:
-    document = run_document(farm, run)
+def finished_run_document(farm: Farm, run: Run, removals: Sequence[Removal]) -> TalliedRunDocument:
+    document = tallied_run_document(farm, run, find_jobs(farm, run))
     if not removals:
         return document
     extended: RemovalRunDocument = {**document, "without": list(map(_removal, removals))}
