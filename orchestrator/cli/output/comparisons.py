@@ -48,7 +48,8 @@ def print_history(history: History) -> None:
         ["run", "label", "branch", "commit", "day", "environment", "outcome", "reason or work"],
         rows,
         right=["run"],
-        lesser=["reason or work", "commit", "label", "branch"],
+        lesser=["reason or work", "commit", "branch"],
+        optional=["label"],
     )
 
 

@@ -109,7 +109,7 @@ def print_tests(job: Job, results: Sequence[Result], known: Mapping[str, str]) -
     for result in results:
         why = f": {result.reason}" if result.reason else ""
         work = styled(f"  ({done})" if (done := describe_work(result)) else "", "dim")
-        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}", work, hang=13)
+        say(styled(f"{result.outcome:<10}", outcome_style(result.outcome)), f" {result.id}{why}", work)
         if result.id in known:
             say(" " * 11, styled("known:", "yellow"), f" {known[result.id]}")
 
