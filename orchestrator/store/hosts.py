@@ -15,7 +15,6 @@ from sqlalchemy import (
     Text,
     UniqueConstraint,
     delete,
-    func,
     select,
     update,
 )
@@ -84,11 +83,6 @@ def lines_by_host(connection: Connection) -> list[tuple[str, Wait]]:
         .where(shards.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
     )
     return [(host, Wait(*rest)) for host, *rest in connection.execute(query.order_by(waits.c.id))]
-
-
-def queued_shards(connection: Connection, job_id: int) -> int:
-    queued = shards.c.job_id == job_id, shards.c.status == Status.QUEUED
-    return connection.execute(select(func.count()).select_from(shards).where(*queued)).scalar_one()
 
 
 def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from orchestrator.service.admin.tokens import create_token
 from tests.support.dashboard import BEARER, TOKEN, serving
 from tests.support.engines import require
 from tests.support.farm import Farm
@@ -90,3 +91,18 @@ def test_a_run_page_follows_the_run(page, farm):
         expect(page.locator(".over")).to_contain_text("complete")
         page.wait_for_load_state()
         page.goto("about:blank")
+
+
+def test_a_person_signs_in_reads_a_traceback_and_signs_out(page, farm, stocked):
+    stocked.add(None, {"t.py::test_a": "failed"})
+    _, secret = create_token(stocked.farm, "ada", ["logs"])
+    with serving(farm, "serve", "--allow-host", "farm.example.com") as address:
+        page.goto(f"{address}/history?suite=lib&id=t.py::test_a")
+        page.get_by_role("main").get_by_role("link", name="Sign in").click()
+        page.get_by_label("Token").fill(secret)
+        page.keyboard.press("Enter")
+        expect(page.locator(".log")).to_contain_text("hunter2")
+        page.get_by_role("link", name="ada").click()
+        page.get_by_role("button", name="Sign out").click()
+        expect(page.get_by_role("status")).to_have_text("You are signed out.")
+        expect(page.locator(".account")).to_have_text("Sign in")

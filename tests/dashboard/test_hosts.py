@@ -139,3 +139,5 @@ def test_during_a_run_counts_and_their_links_agree(farm, stocked):
     job = client.get("/api/jobs/2").json()
     assert "tests/test_sample.py::test_b" in [test["id"] for test in job["slowest"]]
     assert client.get("/api/hosts").json()["runs"] == []
+    assert [(lane["worker"], lane["tests"], lane["failing"]) for lane in job["timeline"]["lanes"]] == [("main", 2, 1)]
+    assert '<rect class="failing"' in client.get("/jobs/2").text

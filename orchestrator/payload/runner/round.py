@@ -31,6 +31,7 @@ from ..processes import ask_for_stack, is_dead, kill_group, spawn
 from ..sanitizer import LOG_SUFFIX, SanitizerLog, SanitizerReport, as_text, log_of, with_errors
 from .journal import OutputRelay
 from .ledger import Ledger
+from .timeline import Timeline
 from .watchdog import ProbeProcess, PytestProcess, RunningNode
 
 IMPORT_ALLOWANCE = 30
@@ -64,6 +65,7 @@ class Round:
         """compute-sanitizer's errors outside any test, by when they came."""
         self._sanitizer_logs: dict[Path, SanitizerLog] = {}
         self._ledger = ledger
+        self._timeline = Timeline()
         self._isolating = isolating
         self._wrapped = False
         self._start = start
@@ -105,6 +107,8 @@ class Round:
                 self.disturbed = True
         self.output.finish()
         self._finish_sanitizer_logs()
+        for record in self._timeline.records():
+            self._ledger.journal.write(record)
         report = self.folder / REPORT_FILE
         if report.exists() and (raw := report.read_bytes()).endswith(b"}"):
             self._ledger.journal.report(number, raw)
@@ -192,6 +196,7 @@ class Round:
                 event = with_errors(event, errors)
                 self._ledger.journal.say(f"{event.id}: {event.reason}\n{as_text(errors)}")
             self._ledger.record(event)
+            self._timeline.add(process.worker, event, process.node.since if process.node else None)
             self.finished[event.id] = process
 
     def _on_collected(self, event: CollectionEnded) -> None:
@@ -282,6 +287,7 @@ class Round:
         result = with_errors(result, errors) if errors else result
         process.overdue_since = None
         self._ledger.record(result)
+        self._timeline.add(process.worker, result, node.since)
         self._ledger.journal.say(f"{node.id}: {result.reason}\n{result.traceback or ''}")
         self.finished[node.id] = process
         if node.collector:

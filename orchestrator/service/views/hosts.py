@@ -12,7 +12,7 @@ from orchestrator.plan.scheduling import Load, spoken_for
 from orchestrator.service.admin.hosts import Health, recorded_health
 from orchestrator.service.farm import Farm
 from orchestrator.service.views.parts import JobBrief, RunBrief, View, job_briefs
-from orchestrator.store import attempts, hosts, jobs, runs
+from orchestrator.store import attempts, hosts, jobs, runs, shards
 from orchestrator.store.database import Connection
 
 
@@ -159,7 +159,8 @@ def _active(connection: Connection, run: Run, job: Job, now: datetime) -> _Activ
     last = None if job.partial else jobs.last_full_job(connection, job.series_id)
     usual = (_seconds(attempts.attempts_of(connection, last.id), now) or last.seconds or None) if last else None
     live = [it for it in own if it.ended_at is None]
-    waiting = max(hosts.queued_shards(connection, job.id), job.status is Status.QUEUED)
+    queued = sum(shard.status is Status.QUEUED for shard in shards.shards_of(connection, job.id))
+    waiting = max(queued, job.status is Status.QUEUED)
     return _Active(run, job, spec, live, waiting, bool(jobs.lock_of(connection, job.id)), usual, _seconds(own, now))
 
 
