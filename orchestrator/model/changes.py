@@ -51,6 +51,8 @@ class Changes:
         """In a line. It names a commit only where there is a reason to suspect it."""
         if self.count == 1 and self.complete:
             return self.commits[0].title
+        if not (self.count or self.complete):
+            return f"unknown: {self.note}"
         named = f"{':' if self.touching == 1 else ', such as'} {self.commits[0].title}" if self.touching else ""
         return f"{self.extent}{named}" + (f" ({self.note})" if self.note else "")
 
