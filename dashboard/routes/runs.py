@@ -79,10 +79,17 @@ def show(
 
 @router.get("/api/baseline")
 def get_baseline(
-    farm: TheFarm, suite: str, env: str, branch: str = MAIN, named: bool = False
+    farm: TheFarm,
+    suite: str,
+    env: str,
+    branch: str = MAIN,
+    named: bool = False,
+    commits: Annotated[
+        str, Query(max_length=10_000, pattern="^[0-9a-f,]*$", description="The asker's latest, in case it is behind.")
+    ] = "",
 ) -> BaselineAnswer | SlottedAnswer:
     """What a branch knows of a suite in an environment, for `farm audit --baseline`. `named` gives all of it."""
-    return baseline_answer(farm, suite, env, branch, named=named)
+    return baseline_answer(farm, suite, env, branch, named=named, commits=list(filter(None, commits.split(","))))
 
 
 @router.get("/runs", include_in_schema=False)

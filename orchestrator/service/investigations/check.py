@@ -50,6 +50,7 @@ from orchestrator.service.findings.audits import audit_exit_code, audit_run, rea
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.investigations.annotations import Folders, annotated
 from orchestrator.service.investigations.scratch import run_scratch, run_scratch_plan, was_stopped
+from orchestrator.service.runs.history import record_history
 from orchestrator.service.runs.planning import Request, chosen_suites, plan_request, source_folders
 from orchestrator.store import jobs
 from pytest_cuda_farm.nodeids import parts_of
@@ -151,6 +152,7 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
     change = run_scratch_plan(farm, change_plan, watcher)
     if was_stopped(farm, change, watcher):
         raise FarmError("stopped before the base had run")
+    record_history(farm, change, watcher)
     base_specs = {_series(job.spec): job.spec for job in base_plan.jobs}
     with farm.database.read() as connection:
         locks = [(job, jobs.lock_of(connection, job.id)) for job in jobs.jobs_of(connection, change.id) if job.counts]

@@ -110,7 +110,9 @@ def _commits(changes: Changes) -> Iterator[str]:
 
 def _steps(commands: Commands, origin: Origin) -> Iterator[str]:
     if command := commands.reproduce or commands.resume:
-        yield from [f"At commit {_code(origin.commit)}:"] if origin.commit else []
+        # The farm starts pytest in the right folder by itself.
+        folder = f", in {_code(origin.folder)}" if origin.definitions and origin.folder != "." else ""
+        yield f"At commit {_code(origin.commit)}{folder}:" if origin.commit else ""
         yield markdown.shell_block(_printable(command))
     if commands.rerun:
         yield "With the baseline's packages:"
