@@ -87,6 +87,7 @@ def test_an_interrupted_search_goes_on_and_its_culprit_is_shown(night):
     assert f'commit {causes["new-skip"][:12]} "Skip <b>" by Author One' in done.stdout
     assert "Step" not in farm.command("bisect", key).stderr
     assert f"culprit: commit {causes['new-skip'][:12]}" in farm.command("audit", expect=1).stdout
+    assert causes["new-skip"][:12] in farm.command("audit", "--format", "markdown", expect=1).stdout
     assert len(farm.document("runs")["runs"]) == 2
 
 

@@ -11,6 +11,7 @@ from enum import StrEnum
 from itertools import cycle, islice, pairwise
 from typing import Protocol
 
+from orchestrator.environments.tools import redact
 from orchestrator.model.commits import Commit
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.findings import Culprit, CulpritKind
@@ -57,7 +58,8 @@ class Change:
 
     @property
     def culprit(self) -> Culprit:
-        return Culprit(CulpritKind(self.kind), self.good, self.bad, self.name)
+        good, bad = (it and redact(it) for it in (self.good, self.bad))
+        return Culprit(CulpritKind(self.kind), good, bad, self.name)
 
 
 class Commits(Protocol):
@@ -177,13 +179,13 @@ class _Search:
                 return
             # More tests won't mend what the machine or a failed build has done.
             failed = good or bad
-            if failed.drift or failed.run is None or (good and not self._changes):
+            if failed.run is None or (good and (good.drift or not self._changes)):
                 break
             self._repeats = max(self._repeats, REPEATS_IN_DOUBT)
         raise _Refusal(self._unconfirmed(failed, is_good_end=bool(good)))
 
     def _unconfirmed(self, step: Step, *, is_good_end: bool) -> str:
-        drift = f" These differ from that job: {step.drift}." if step.drift else ""
+        drift = f" The machine differs from what that job saw: {step.drift}." if step.drift else ""
         if step.verdict is UNTESTABLE:
             end = "The baseline" if is_good_end else "The job that showed the finding"
             return f"{end} can't be repeated: {step.why}.{drift}"
@@ -193,8 +195,8 @@ class _Search:
         same = "The baseline shows the finding too when it is repeated now"
         if not self._changes:
             same = "Nothing that the farm sets has changed since the baseline"
-        unknown = " No recorded fact differs: look at files, services and devices that the tests use, or at chance."
-        return f"{same}, so the cause lies in the machine.{drift or unknown}"
+        unknown = " No recorded fact differs: the tests may be flaky, or use a file or service that has changed."
+        return f"{same}, so no change can be blamed.{drift or unknown}"
 
     def _edge(self, points: Sequence[Point]) -> tuple[int, int]:
         """The last good one and the first bad one, given that the two ends are so. Those between are untestable."""

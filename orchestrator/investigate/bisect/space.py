@@ -19,6 +19,7 @@ from orchestrator.environments.sources.checkouts import majors_of, needs_version
 from orchestrator.environments.sources.history import History, history_of
 from orchestrator.environments.sources.snapshots import SOURCE_PLACEHOLDER, Files, freeze, list_files
 from orchestrator.environments.toolkit.recipes import Target
+from orchestrator.environments.tools import redact
 from orchestrator.investigate.bisect.search import BASELINE, CURRENT, SOURCE, Change, Kind, Revisions, listed
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.investigations import Point
@@ -100,10 +101,13 @@ class JobSpace:
 
     def job_at(self, point: Point) -> End:
         """Raises `Unavailable` where there can be none."""
-        spec = self._spec_at(point)
-        if spec.interpreter:
-            end = self.bad if _INTERPRETER in point or self.good.spec.interpreter == spec.interpreter else self.good
-            return End(spec, end.lock.model_copy(update={"source": self._source_at(point, {})}))
+        lock = self._lock_at(point)
+        return End(self._spec_at(point, lock.source), lock)
+
+    def _lock_at(self, point: Point) -> Lock:
+        if python := self.bad.spec.interpreter:
+            end = self.bad if _INTERPRETER in point or self.good.spec.interpreter == python else self.good
+            return end.lock.model_copy(update={"source": self._source_at(point, {})})
         packages = self._packages_at(point)
         versions = {name: it.version for name, it in packages.items() if it.version}
         source = self._source_at(point, versions)
@@ -123,7 +127,7 @@ class JobSpace:
             "notes": (),
             **{name: self._conda_at(point, name) for name in _CONDA_LISTS},
         }
-        return End(spec, keyed(system.model_copy(update=parts), self._target))
+        return keyed(system.model_copy(update=parts), self._target)
 
     def packages_in(self, lock: Lock) -> Point:
         return {} if self.bad.spec.interpreter else {_PACKAGES + name: it for name, it in published_pins(lock).items()}
@@ -141,7 +145,7 @@ class JobSpace:
                 return "the new source" if value == CURRENT else f"commit {str(value)[:COMMIT_LENGTH]}"
             if axis in _SETTINGS or axis == _SYSTEM:
                 return f"the change to {name}"
-            return f"no {name}" if value is None else f"{name}={value}"
+            return f"no {name}" if value is None else f"{name}={redact(value)}"
 
         return f"the baseline with {listed([named(*it) for it in sorted(point.items(), reverse=True)])}"
 
@@ -187,12 +191,16 @@ class JobSpace:
             ):
                 yield replace(change, note="It is a conda package, and builds between the two weren't tried.")
 
-    def _spec_at(self, point: Point) -> JobSpec:
+    def _spec_at(self, point: Point, source: Source | None) -> JobSpec:
         """The finding's job tells where it runs."""
         spec, good = self.bad.spec.model_dump(), self.good.spec.model_dump()
         for axis in _SETTINGS.keys() - point.keys():
             above, _, key = axis.rpartition(".")
             _inside(spec, above)[key] = _inside(good, axis)
+        table = self.bad.spec.suite.source
+        # The suite file may have followed its tests to another folder.
+        if source == self.good.lock.source or (source and table and not (source.folder / table.subdir).is_dir()):
+            spec["suite"]["source"] = good["suite"]["source"]
         spec["suite"]["env"] = _set(self.good.spec.suite.env, point, _VARIABLES)
         return JobSpec.model_validate(spec | {"refresh": False})
 
@@ -252,7 +260,12 @@ class JobSpace:
     def _checked_out(self, revision: str) -> Source:
         spec, table = self.bad.spec, self.bad.spec.suite.source
         version = self.bad.lock.packages.get(canonicalize_name((table and table.package) or ""))
-        return self._history.source_at(revision, spec.suite, majors_of(spec, version))
+        try:
+            return self._history.source_at(revision, spec.suite, majors_of(spec, version))
+        except Unavailable:
+            if self.good.spec.suite.source == table:
+                raise
+        return self._history.source_at(revision, self.good.spec.suite, majors_of(spec, version))
 
     def _at_commit(self, revision: str) -> Source:
         if revision not in self._sources:

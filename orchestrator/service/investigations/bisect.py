@@ -272,7 +272,7 @@ class _Search:
         if job.status is Status.CANCELLED:
             return None
         verdict, why = judge(self._sample, subject)
-        packages, drift = self._space.packages_in(end.lock), self._drift(probe, subject)
+        packages, drift = self._space.packages_in(end.lock), self._drift(probe, subject, verdict)
         started = None if job.status is Status.NOT_RUN else run.id
         return Step(probe, verdict, why, packages, drift, title, started, job.seconds * gpus)
 
@@ -297,12 +297,13 @@ class _Search:
                 audits.put_definitions(connection, key, found)
         return found
 
-    def _drift(self, probe: Probe, step: Subject) -> str:
+    def _drift(self, probe: Probe, step: Subject, verdict: StepVerdict) -> str:
         is_bad_end = probe.point == {change.axis: change.bad for change in self._space.changes}
         if probe.point and not is_bad_end:
             return ""
         # Where nothing that the farm sets has changed, one step stands for both ends.
-        found = differences(self._facts[bool(probe.point)], step.flat_facts) if step.facts else ()
+        then = self._facts[is_bad_end and (bool(probe.point) or verdict is not StepVerdict.BAD)]
+        found = differences(then, step.flat_facts) if step.facts else ()
         names = [
             f"{it.fact} {it.before or 'absent'} → {it.after or 'absent'}"
             for it in found
