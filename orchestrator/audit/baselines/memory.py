@@ -32,7 +32,9 @@ def remember(subject: Subject, taken: Inheritance, findings: Iterable[Finding]) 
         elif not subject.is_full:
             pasts[test] = past
         elif result or test in flags or _is_owed(past, subject):
-            pasts[test] = past._replace(flagged=tuple(flags.get(test, ())), unplaced=False)
+            flagged = tuple(flags.get(test, ()))
+            is_same = flagged == past.flagged and not past.unplaced
+            pasts[test] = past if is_same else past._replace(flagged=flagged, unplaced=False)
     return pasts
 
 
@@ -43,8 +45,10 @@ def _flags(findings: Iterable[Finding], before: Pasts, subject: Subject) -> tupl
         rule = rule_of(finding)
         deleted.update(rule.deleted(finding))
         for test in finding.tests if rule.stays_open else ():
-            earlier = (flagged.since for flagged in before.get(test, NO_PAST).flagged if flagged.rule == rule.name)
-            flags[test].append(Flagged(finding.rule, finding.key, next(earlier, subject.run)))
+            earlier = [flagged for flagged in before.get(test, NO_PAST).flagged if flagged.rule == rule.name]
+            since = earlier[0].since if earlier else subject.run
+            is_same = earlier and earlier[0].key == finding.key
+            flags[test].append(earlier[0] if is_same else Flagged(finding.rule, finding.key, since))
     return flags, deleted
 
 

@@ -120,7 +120,10 @@ class Whereabouts:
 
     def traced(self, test: str, moved: Mapping[Place, Place]) -> Past:
         """With its fate and its home. `moved` has the functions of which a case has moved."""
-        past, place = self._pasts[test], self.place(test)
+        past = self._pasts[test]
+        if self._subject.definitions is None and not self._subject.withheld:
+            return past if past.fate is Fate.LOST else past._replace(fate=Fate.LOST)
+        place = self.place(test)
         if self._is_withheld(place[0]):
             return past._replace(fate=Fate.WITHHELD)
         if past.body is None or self._subject.definitions is None or self._is_unread(place[0]):
