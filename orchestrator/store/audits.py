@@ -96,6 +96,7 @@ def inheritance_of(connection: Connection, job_id: int) -> Inheritance:
 
 def add_acceptance(connection: Connection, series_id: int, acceptance: Acceptance) -> None:
     found_by = {"series_id": series_id, "run_id": acceptance.run.id, "key": acceptance.key}
+    found_by["ending"] = acceptance.key.partition("-")[2]
     connection.execute(insert(acceptances).values(**found_by, record=_ACCEPTANCE.pack(acceptance)))
 
 
@@ -110,6 +111,10 @@ def acceptances_made_on(connection: Connection, job: Job) -> list[Acceptance]:
 
 def acceptances_with_keys(connection: Connection, series_id: int, keys: Collection[str]) -> list[Acceptance]:
     return _acceptances(connection, series_id, among(acceptances.c.key, keys))
+
+
+def acceptances_with_endings(connection: Connection, series_id: int, endings: Collection[str]) -> list[Acceptance]:
+    return _acceptances(connection, series_id, among(acceptances.c.ending, endings))
 
 
 def put_definitions(connection: Connection, source: str, found: Definitions) -> None:

@@ -311,6 +311,9 @@ acceptances = Table(
     Column("run_id", Integer, nullable=False),
     Column("key", Text, nullable=False),
     Column("record", LargeBinary, nullable=False),
+    # The part of the key after the dash, which stands for a rule, a severity and an environment.
+    Column("ending", Text),
+    Index("ix_acceptances_ending", "series_id", "ending"),
     Index("ix_acceptances_run", "series_id", "run_id"),
     Index("ix_acceptances_key", "series_id", "key"),
 )

@@ -90,8 +90,7 @@ def test_no_route_does_more_work_after_a_longer_history(histories):
 
     short, long = map(steps_of_routes, histories)
     growing = {(name[0], sql) for name in long for sql in grown(short[name], long[name])}
-    # Its answer lists every acceptance that the branch has made.
-    assert [(route, "FROM acceptances" in sql) for route, sql in growing] == [("/api/baseline", True)], growing
+    assert not growing
 
 
 def a_tests_history(history):

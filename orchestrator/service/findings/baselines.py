@@ -8,7 +8,7 @@ from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, wit
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.grouping import examine
-from orchestrator.audit.rules import rule_named
+from orchestrator.audit.rules import RULES, rule_named
 from orchestrator.model.baselines import (
     NO_PAST,
     Acceptance,
@@ -56,7 +56,9 @@ def branch_baseline(
         its_runs = runs_named(pasts) | runs_named(fork.pasts if fork else {})
         facts = {named.id: facts_in_line(subjects, head.series_id, named) for named in its_runs}
         rekeying = Rekeying(head.key_name, environment)
-        on_branch = (it for it in acceptances_for(connection, head) if it.branch == branch)
+        # An acceptance that resets a baseline has done so in `pasts`.
+        lasting = [name for name, rule in RULES.items() if not rule.baseline]
+        on_branch = (it for it in acceptances_for(connection, head, rules=lasting) if it.branch == branch)
         accepted = tuple(map(rekeying.acceptance, _still_needed(on_branch, pasts)))
         applied = tuple(_run_since(applications_for(connection, head, branch), pasts))
         family = head.environment.family
@@ -74,11 +76,11 @@ def branch_baseline(
 
 
 def _still_needed(acceptances: Iterable[Acceptance], pasts: Pasts) -> Iterator[Acceptance]:
-    """One that resets a baseline has done so in `pasts`. The others count for as long as their tests exist."""
+    """Each counts for as long as its tests exist."""
     known = {name for test, past in pasts.items() if not past.gone for name in (test, *past.former_ids)}
     for acceptance in acceptances:
         rule = rule_named(acceptance.rule)
-        tests = () if rule.baseline else tuple(it for it in acceptance.tests if it in known or rule.about_uncollected)
+        tests = tuple(it for it in acceptance.tests if it in known or rule.about_uncollected)
         if tests:
             yield replace(acceptance, tests=tests)
 

@@ -22,6 +22,7 @@ from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.facts import flatten
 from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.findings.waiver_file import RepoAcceptance
+from orchestrator.audit.keys import key_ending
 from orchestrator.audit.rules import RULES_VERSION
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.environments.resolve.requirements import wishes_of
@@ -32,7 +33,7 @@ from orchestrator.model.environment import NO_DEVICE, SIMULATOR
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
-from orchestrator.model.findings import RunRef
+from orchestrator.model.findings import RunRef, Severity
 from orchestrator.model.job import ACTIVE, JobSpec, Lock, Status
 from orchestrator.model.origins import same_commit
 from orchestrator.model.records import Job, Run, RunKind
@@ -259,10 +260,15 @@ def facts_in_line(subjects: Subjects, series_id: int, run: RunRef) -> FlatFacts:
     return subjects.facts_at(lineage.series_in_run(subjects.connection, series_id, run.id) or series_id, run)
 
 
-def acceptances_for(connection: Connection, job: Job, keys: Collection[str] | None = None) -> list[Acceptance]:
-    """Those of its series, and those that the series took over from other drivers. Without `keys`, all."""
+def acceptances_for(
+    connection: Connection, job: Job, keys: Collection[str] | None = None, *, rules: Collection[str] | None = None
+) -> list[Acceptance]:
+    """Of its series, and taken over from other drivers: all, or those of `keys` or `rules`."""
 
     def of(series_id: int, name: str) -> list[Acceptance]:
+        if rules is not None:
+            endings = [key_ending(rule, severity, name) for rule in rules for severity in Severity]
+            return audits.acceptances_with_endings(connection, series_id, endings)
         if keys is None:
             return audits.acceptances_of(connection, series_id)
         return audits.acceptances_with_keys(connection, series_id, list(map(Rekeying(job.key_name, name).key, keys)))

@@ -71,7 +71,8 @@ class ClosureEntry(TypedDict):
     at: str | None
 
 
-class ClosedEntry(FindingEntry):
+class ClosedEntry(FindingKeys):
+    tests: list[str]
     closure: ClosureEntry
 
 
@@ -223,7 +224,7 @@ def audit_document(audit: Audit) -> AuditDocument:
         "findings": _findings(audit),
         "fixed": list(map(finding_entry, audit.fixed)),
         "closed": [
-            {**finding_entry(it.finding), "closure": closure_entry(it)}
+            {**finding_keys(it.finding), "tests": list(it.finding.tests), "closure": closure_entry(it)}
             for it in audit.closed
             if it.way is not Way.FIXED
         ],
