@@ -11,7 +11,7 @@ from orchestrator.model.baselines import Definitions, FlatFacts
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
-from orchestrator.model.job import ACTIVE, Status
+from orchestrator.model.job import ACTIVE, Invocation, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome, Result
 from pytest_cuda_farm.nodeids import collector_hiding
@@ -54,8 +54,7 @@ class Subject:
     """Of the suite's files that it imported, by file. Empty where work wasn't recorded."""
     disproved: bool = False
     """Its probe contradicted its mode or device, so its results say nothing about this environment."""
-    command: tuple[str, ...] = ()
-    """The `farm run` that builds its environment, where the farm can."""
+    invocation: Invocation = field(default_factory=Invocation)
     pyargs: bool = False
     """Its tests ship in a package, so their ids aren't paths."""
     stripped: bool = False

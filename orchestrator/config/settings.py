@@ -68,6 +68,11 @@ class Config:
     def suite_changes(self) -> Changes:
         return Changes(self.settings.suite, self.file or self.folder / "farm.toml")
 
+    @property
+    def written_in(self) -> str | None:
+        """What a printed command gives `--config`. None where there are no settings to find."""
+        return str(self.file) if self.file and self.file.exists() else None
+
     def reloaded(self) -> "Config":
         """A file that has appeared since is read; one that has gone is an error."""
         if self.file and (self.file.exists() or self.settings.model_fields_set):

@@ -1,8 +1,9 @@
 """One suite in one environment: its spec, and the lock that it resolved to."""
 
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import Field, JsonValue, model_validator
 
@@ -81,6 +82,29 @@ class Status(StrEnum):
 ACTIVE = frozenset({Status.QUEUED, Status.RUNNING})
 
 
+class Asked(Value):
+    """What else it takes to ask for the job again. Paths are absolute."""
+
+    suite: str
+    """A built-in suite's name, or the suite's file."""
+    config: str | None = None
+    source: str | None = None
+    env: str | None = None
+
+
+class Invocation(NamedTuple):
+    """How a job's tests are run again."""
+
+    command: tuple[str, ...] = ()
+    """A `farm run`, up to its packages. Empty where the farm doesn't know the suite's file."""
+    packages: Mapping[str, str | None] = {}
+    """What the user added, each with the package's name where that is known."""
+    pins: tuple[str, ...] = ()
+    """Those of them that name the environment."""
+    arguments: tuple[str, ...] = ()
+    interpreter: str | None = None
+
+
 class JobSpec(Value):
     suite: Suite
     """With the overlays for this CUDA major, device and variant applied."""
@@ -106,6 +130,7 @@ class JobSpec(Value):
     """Test ids to which a scratch job is confined."""
     instruments: dict[str, JsonValue] = Field(default_factory=dict)
     """Payload modules that a scratch job loads into pytest, with their settings."""
+    asked: Asked | None = Field(default=None, exclude_if=lambda asked: asked is None)
 
     @property
     def shards(self) -> int:

@@ -143,7 +143,7 @@ def test_the_rerun_of_a_built_environment_is_a_farm_run(nights):
     nights.add({"x[1]": "passed"}, facts={"packages": {"cuda-core": "1.0.1"}}, suite=suite)
     run = nights.add({"x[1]": "skipped"}, facts={"packages": {"cuda-core": "1.1.0"}}, suite=suite)
     rerun = nights.finding(run, "new-skip").evidence.rerun
-    assert rerun == "farm run --suite cuda_core --with cuda-core==1.0.1 -- tests/test_a.py::x"
+    assert rerun == "farm run --suite cuda_core --backend native --with cuda-core==1.0.1 -- tests/test_a.py::x"
 
 
 def test_a_finding_is_new_again_when_another_test_joins_it(nights):

@@ -1,24 +1,22 @@
 """Applies the rules to one job, groups what they flag into findings, and folds findings into problems."""
 
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 
 from orchestrator.audit.baselines.inheritance import combined
 from orchestrator.audit.context import Subject
-from orchestrator.audit.facts import PACKAGES, differences
+from orchestrator.audit.facts import differences
+from orchestrator.audit.findings.commands import rerun_command
 from orchestrator.audit.keys import MAX_LENGTH, finding_key, shapes_of, steady, wording
 from orchestrator.audit.rules import RULES, rule_named, summarised
 from orchestrator.audit.rules.rule import Case, Flag
 from orchestrator.audit.work import swallowed
 from orchestrator.model.baselines import NO_PAST, Acceptance, FlatFacts, Inheritance
-from orchestrator.model.findings import Difference, Evidence, Finding, Handled, Problem, RunRef, Severity, State
+from orchestrator.model.findings import Evidence, Finding, Handled, Problem, RunRef, Severity, State
 from orchestrator.model.records import MAIN
 from orchestrator.model.results import Cause, Outcome, Result
-from pytest_cuda_farm.nodeids import parts_of
 
-MAX_TARGETS = 3
 MAX_CAUSES = 3
 
 FactsAt = Callable[[RunRef], FlatFacts]
@@ -27,30 +25,6 @@ FactsAt = Callable[[RunRef], FlatFacts]
 AcceptancesWith = Callable[[Collection[str]], Iterable[Acceptance]]
 """At least those of this suite and environment that have one of these keys."""
 _SEVERITIES = list(Severity)
-
-
-def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Difference]) -> str | None:
-    packages = {
-        change.fact.removeprefix(PACKAGES): change.before for change in changes if change.fact.startswith(PACKAGES)
-    }
-    pins = [f"{name}=={version}" for name, version in packages.items() if version]
-    if not pins:
-        return None
-    targets = _targets(tests, by_name=subject.pyargs)
-    if not subject.command:
-        return f"{shlex.join(['pip', 'install', *pins])} && {shlex.join(['pytest', *targets])}"
-    options = [word for pin in pins for word in ("--with", pin)]
-    return shlex.join([*subject.command, *options, *(["--", *targets] if targets else [])])
-
-
-def _targets(tests: Sequence[str], *, by_name: bool) -> list[str]:
-    """Functions or files, since parameter cases can differ between versions. Nothing stands for the whole suite."""
-    parts = [parts_of(test) for test in tests]
-    files = sorted({part.file for part in parts})
-    if by_name:
-        return ["-k", " or ".join(file.rpartition("/")[2] for file in files)] if len(files) <= MAX_TARGETS else []
-    functions = sorted({"::".join(filter(None, part[:2])) for part in parts})
-    return next((targets for targets in (functions, files) if len(targets) <= MAX_TARGETS), [])
 
 
 def examine(

@@ -20,16 +20,17 @@ from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.facts import flatten
+from orchestrator.audit.findings.commands import invocation_of
 from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.audit.keys import key_ending
 from orchestrator.audit.rules import RULES_VERSION
+from orchestrator.config.files import path_from
 from orchestrator.config.suites import built_in_suites, load_suite
 from orchestrator.environments.resolve.requirements import wishes_of
 from orchestrator.environments.toolkit.recipes import Target
 from orchestrator.environments.toolkit.verification import broken_promises
 from orchestrator.model.baselines import Acceptance, FlatFacts, Fork, Inheritance, Pasts
-from orchestrator.model.environment import NO_DEVICE, SIMULATOR
 from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
@@ -81,7 +82,7 @@ class Subjects:
             withheld=frozenset(jobs.checkout_of(connection, job.id).withheld),
             outlines=outlines_of(connection, job.id),
             disproved=bool(job.status is not Status.COMPLETE and spec and facts and broken_promises(spec, facts)),
-            command=_command(argument, spec) if suite else (),
+            invocation=invocation_of(argument, self._config.written_in, spec, lock),
             stripped=bool(spec and spec.without_packages),
             requirements=cache(partial(_requirements, spec, lock)),
             variables=_variables(spec),
@@ -101,13 +102,13 @@ class Subjects:
             self._facts[series_id, run.id] = flat_facts_of(self.connection, job) if job else {}
         return self._facts[series_id, run.id]
 
-    def suite_named(self, name: str) -> tuple[str, Suite | None]:
-        """What `--suite` takes for it, and the suite where the farm knows its file."""
+    def suite_named(self, name: str) -> tuple[str | None, Suite | None]:
+        """What `--suite` takes for it, and the suite, where the farm knows its file."""
         if name in self._listed:
             return self._listed[name]
         if name in built_in_suites():
             return name, load_suite(name, self._config.folder, self._config.suite_changes)
-        return f"{name}.toml", None
+        return None, None
 
     @cached_property
     def repo_acceptances(self) -> tuple[RepoAcceptance, ...]:
@@ -123,7 +124,7 @@ class Subjects:
             suites = {file: load_suite(file, self._config.folder) for file in files}
         except BadInput as error:
             raise BadInput(f"defaults.suites in farm.toml: {error}") from error
-        return {suite.name: (file, suite) for file, suite in suites.items()}
+        return {suite.name: (str(path_from(self._config.folder, file)), suite) for file, suite in suites.items()}
 
 
 def flat_facts_of(connection: Connection, job: Job) -> FlatFacts:
@@ -180,29 +181,6 @@ def _setup_digest(spec: JobSpec | None, lock: Lock | None, facts: Facts) -> str 
     asked = spec and spec.model_dump(mode="json", include={"suite", "environment", "pytest_args"})
     parts = [lock and _lock_digest(lock, facts), flat, asked]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def _command(suite: str, spec: JobSpec | None) -> tuple[str, ...]:
-    if spec is None:
-        return "farm", "run", "--suite", suite
-    if spec.interpreter:
-        return ()
-    environment = spec.environment
-    options = {
-        "--suite": suite,
-        "--mode": environment.mode,
-        "--cu": environment.cuda,
-        "--python-version": environment.python,
-        "--variant": environment.variant,
-        "--gpus": str(spec.gpus) if spec.gpus not in (0, spec.suite.gpus) else None,
-        "--driver": environment.driver,
-        "--host-label": ",".join(environment.host_labels),
-    }
-    without_gpu = spec.suite.gpus and environment.device in (NO_DEVICE, SIMULATOR)
-    words = [word for option, value in options.items() if value for word in (option, value)]
-    words += [word for variable in environment.variables for word in ("--variable", variable)]
-    words += [word for pin in environment.pins for word in ("--pin", pin)]
-    return "farm", "run", *words, *(["--no-gpu"] if without_gpu else [])
 
 
 def refresh_audits(farm: Farm) -> None:

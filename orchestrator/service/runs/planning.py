@@ -25,7 +25,7 @@ from orchestrator.environments.sources.git import checkout_of
 from orchestrator.environments.sources.snapshots import freeze_requirement, snapshot
 from orchestrator.model.environment import CUDA_MAJORS
 from orchestrator.model.errors import BadInput, Unavailable
-from orchestrator.model.job import JobSpec
+from orchestrator.model.job import Asked, JobSpec
 from orchestrator.model.names import checked_name
 from orchestrator.model.suite import MAJOR_PLACEHOLDER, Suite
 from orchestrator.payload.staging import probe
@@ -51,7 +51,8 @@ def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None
     """
     home = farm.config.home
     choices = request.choices.over(farm.config.settings.defaults)
-    suites = suites or chosen_suites(farm, request)
+    named = {} if suites else _named_suites(farm, request)
+    suites = suites or list(named.values())
     if request.choices.mode:
         suites = [suite.model_copy(update={"mode": None}) for suite in suites]
     for suite in suites:
@@ -68,7 +69,15 @@ def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None
     for job in plan.jobs:
         check_wishes(job.spec, _origin(farm, job.spec.suite))
     jobs = _with_local_sources(plan.jobs, folders, request, home)
+    asked = {suite.name: _asked(farm, request, argument, suite.name) for argument, suite in named.items()}
+    jobs = [replace(job, spec=job.spec.model_copy(update={"asked": asked.get(job.spec.suite.name)})) for job in jobs]
     return replace(plan, jobs=jobs, left_out=[*plan.left_out, *filter(None, map(_git_refusal, folders.values()))])
+
+
+def _asked(farm: Farm, request: Request, argument: str, suite: str) -> Asked:
+    given = request.choices.source.get(suite)
+    source = os.path.abspath(path_from(request.folder, given)) if given else None
+    return Asked(suite=argument, config=farm.config.written_in, source=source, env=request.choices.env)
 
 
 def _git_refusal(folder: Path) -> str | None:
@@ -98,6 +107,11 @@ def backends_for(farm: Farm, asked: str, *, interpreter: bool = False) -> list[s
 
 
 def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
+    return list(_named_suites(farm, request).values())
+
+
+def _named_suites(farm: Farm, request: Request) -> dict[str, Suite]:
+    """By what `--suite` takes for each in any folder."""
     names, folder = request.choices.suites, request.folder
     if not names:
         names, folder = farm.config.settings.defaults.suites or tuple(built_in_suites()), farm.config.folder
@@ -106,7 +120,10 @@ def chosen_suites(farm: Farm, request: Request) -> list[Suite]:
     for name, count in Counter(suite.name for suite in suites).items():
         if count > 1:
             raise BadInput(f"--suite: two of the suites are named {name}; rename one")
-    return suites
+    arguments = (
+        it if it in built_in_suites() else os.path.abspath(path_from(folder, it)) for it in dict.fromkeys(names)
+    )
+    return dict(zip(arguments, suites, strict=True))
 
 
 def source_folders(request: Request, suites: list[Suite]) -> dict[str, Path]:

@@ -10,9 +10,9 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
+from orchestrator.audit.findings.commands import reproduce_command
 from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of
-from orchestrator.config.suites import built_in_suites
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Problem
 from orchestrator.model.records import MAIN, Job
@@ -27,7 +27,6 @@ from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of,
 from orchestrator.service.views.scope import Scope, Scoped
 from orchestrator.store import audits, jobs, lineage
 from orchestrator.store.database import Connection
-from pytest_cuda_farm.nodeids import parts_of
 
 LINES_BEFORE = 6
 LINES_AFTER = 3
@@ -172,7 +171,7 @@ def finding_view(farm: Farm, key: str, query: FindingQuery, page_size: int = TES
         briefs = job_briefs(connection, [job for job, _ in placed])
         excerpts = _excerpts(farm, connection, lead_job, [finding for job, finding in placed if job == lead_job])
         keys = _keys_to_settle(key, query, placed, every)
-        commands = _commands(Subjects(farm, connection), keys, lead_job, lead)
+        commands = _commands(Subjects(farm, connection), farm.config.written_in, keys, lead_job, lead)
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
     tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, page_size)
     return FindingView(
@@ -257,36 +256,19 @@ def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[F
     return excerpts[:EXCERPTS_SHOWN]
 
 
-def _commands(subjects: Subjects, keys: str, job: Job, lead: Finding) -> Commands:
+def _commands(subjects: Subjects, config: str | None, keys: str, job: Job, lead: Finding) -> Commands:
     spec = jobs.spec_of(subjects.connection, job.id)
-    in_run = f"--run {job.run_id}"
+    farm, in_run = shlex.join(["farm", *(["--config", config] if config else [])]), f"--run {job.run_id}"
     if lead.about_job:
-        return Commands(resume=f"farm resume {job.run_id}" if spec else None)
+        return Commands(resume=f"{farm} resume {job.run_id}" if spec else None)
     subject = subjects.load(job)
-    # One function shows it as well as all would, and its parameter cases may be what vanished.
-    parts = parts_of(lead.tests[0])
-    by_name = ["-k", parts.function or parts.file.rpartition("/")[2]]
-    targets = by_name if subject.pyargs else ["::".join(filter(None, [parts.file, parts.names]))]
-    reproduce = [*subject.command, "--"] if subject.command else ["pytest", "-rs"]
-    if spec and spec.interpreter:
-        suite = job.suite if job.suite in built_in_suites() else f"{job.suite}.toml"
-        reproduce = [
-            "farm",
-            "run",
-            "--suite",
-            suite,
-            "--python",
-            str(spec.interpreter),
-            "--env",
-            job.environment.name,
-            "--",
-        ]
     first = subject.result_for(lead.tests[0])
+    skipped = shlex.join([lead.tests[0], "--suite", job.suite, "--env", job.environment.name])
     explainable = spec and first and first.outcome is Outcome.SKIPPED
     return Commands(
-        reproduce=shlex.join([*reproduce, *targets]),
+        reproduce=reproduce_command(subject, lead.tests[:1]),
         rerun=lead.evidence.rerun,
-        explain=f"farm explain {shlex.quote(lead.tests[0])} {in_run}" if explainable else None,
-        accept=f"farm accept {keys} {in_run} --why '{WHY_ACCEPTED}'",
-        waive=None if lead.waived or lead.known else f"farm waive {keys} {in_run} --expires 30d --why '{WHY_WAIVED}'",
+        explain=f"{farm} explain {skipped} {in_run}" if explainable else None,
+        accept=f"{farm} accept {keys} {in_run} --why '{WHY_ACCEPTED}'",
+        waive=None if lead.waived or lead.known else f"{farm} waive {keys} {in_run} --expires 30d --why '{WHY_WAIVED}'",
     )
