@@ -261,7 +261,8 @@ def _findings(audit: Audit) -> list[FindingEntry]:
 
 
 def finding_entry(finding: Finding) -> FindingEntry:
-    return {**finding_keys(finding), "tests": list(finding.tests)}
+    # mypy takes the absent `on_main` for a key that `**` might hide.
+    return {**finding_keys(finding), "tests": list(finding.tests)}  # type: ignore[typeddict-item]
 
 
 def finding_keys(finding: Finding) -> FindingKeys:
