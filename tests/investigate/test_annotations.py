@@ -36,7 +36,7 @@ DROPPED = (Difference("packages.lz4", "4", None), Difference("packages.numpy", "
 
 @pytest.fixture(scope="module")
 def repository(tmp_path_factory):
-    repository = Repository(tmp_path_factory.mktemp("repository"))
+    repository = Repository(tmp_path_factory.mktemp("annotated") / "repository")
     repository.commit("Start", FILES)
     return repository
 
