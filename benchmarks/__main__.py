@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import cached, commands, comparing, gpu, history, images, importing, sweep
+from benchmarks import cached, commands, comparing, gpu, history, images, importing, shards, sweep
 from benchmarks.bench import Bench
 from benchmarks.measuring import BenchmarkError, say
 from benchmarks.table import Row, markdown
@@ -24,9 +24,10 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "compare": comparing.measure,
     "help": commands.measure_help,
     "sweep": sweep.measure,
+    "shards": shards.measure,
     "images": images.measure,
 }
-ONLY_WHEN_NAMED = ("images", GPU)
+ONLY_WHEN_NAMED = ("shards", "images", GPU)
 
 
 def main() -> None:
@@ -34,7 +35,7 @@ def main() -> None:
     rows = []
     try:
         with tempfile.TemporaryDirectory(prefix="bench-") as scratch:
-            for row in _measure(given, Bench(Path(scratch), given.rounds, given.scale)):
+            for row in _measure(given, Bench(Path(scratch), given.rounds, given.scale, given.durations)):
                 say(f"{row.what}: {row.result}")
                 rows.append(row)
     except (BenchmarkError, FarmError) as error:
@@ -55,10 +56,11 @@ def _measure(given: argparse.Namespace, bench: Bench) -> Iterator[Row]:
 def _arguments() -> argparse.Namespace:
     names = ", ".join([*BENCHMARKS, GPU])
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
-    default = f"all but {' and '.join(ONLY_WHEN_NAMED)}"
+    default = f"all but {', '.join(ONLY_WHEN_NAMED)}"
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{names}; default: {default}")
     parser.add_argument("--rounds", type=int, default=5, help="default: 5; quick rows take more")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of tests and results")
+    parser.add_argument("--durations", type=Path, metavar="REPORT", help="for shards: replay the times of this report")
     group = parser.add_argument_group(GPU)
     group.add_argument("--python", type=shutil.which, help="an interpreter that holds what the suite needs")
     group.add_argument("--source", type=Path, help="a checkout with the suite's tests")

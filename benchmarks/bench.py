@@ -13,6 +13,8 @@ class Bench:
     rounds: int
     scale: float
     """Multiplies every size. The targets hold for 1."""
+    durations: Path | None = None
+    """A report whose tests' times are replayed."""
 
     def sized(self, full: int) -> int:
         return max(1, round(full * self.scale))

@@ -54,13 +54,13 @@ def farm_variables(home: Path) -> dict[str, str]:
     return {**os.environ, "FARM_HOME": str(home), "FARM_CACHE": "", "PYTHONDONTWRITEBYTECODE": ""}
 
 
-def in_turns(sides: Sequence[Callable[[], Sample]], rounds: int) -> list[Sample]:
+def in_turns(sides: Sequence[Callable[[], Sample]], rounds: int, *, warm_up: bool = True) -> list[Sample]:
     """Each side's median, after one round that warms the caches. The order alternates, so that drift hits all alike."""
     samples: list[list[Sample]] = [[] for _ in sides]
-    for number in range(rounds + 1):
+    for number in range(rounds + warm_up):
         for side, taken in list(zip(sides, samples, strict=True))[:: -1 if number % 2 else 1]:
             taken.append(side())
-    return [typical(taken[1:]) for taken in samples]
+    return [typical(taken[warm_up:]) for taken in samples]
 
 
 def typical(samples: Sequence[Sample]) -> Sample:
