@@ -11,7 +11,7 @@ from sqlalchemy import Connection, func, select
 from orchestrator.model.records import Job
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store.jobs import update_job
-from orchestrator.store.schema import attempts, results, tests
+from orchestrator.store.schema import attempts, results, series, tests
 from orchestrator.store.work import ids_by_digest, intern_works, works_of
 from pytest_cuda_farm.outline import Work
 
@@ -118,6 +118,10 @@ def durations_of(connection: Connection, job_id: int, *, skipped: bool = False) 
     idle = [CODES[Outcome.DESELECTED], *([] if skipped else [CODES[Outcome.SKIPPED]])]
     ran = query.where(results.c.job_id == job_id, results.c.outcome.not_in(idle), ~results.c.collector)
     return {node_id: millis / 1000 for node_id, millis in connection.execute(ran)}
+
+
+def series_of(connection: Connection, suite: str) -> list[int]:
+    return list(connection.scalars(select(series.c.id).where(series.c.suite == suite)))
 
 
 def _remark_of(result: Result) -> _Remark:

@@ -56,10 +56,16 @@ def collections_of(connection: Connection, job_id: int) -> dict[int, set[str]]:
     return {number: _COLLECTION.unpack(it) for number, it in _by_number(connection, job_id, "collection").items()}
 
 
+def durations_of(connection: Connection, job_id: int) -> dict[str, float] | None:
+    """The first shard's row holds them for all."""
+    kept = _by_number(connection, job_id, "durations")
+    return _DURATIONS.unpack(kept[1]) if kept else None
+
+
 def keep_durations(connection: Connection, job_id: int, durations: dict[str, float]) -> dict[str, float]:
-    """Returns those that the job was given first, which its first shard's row holds for all."""
-    if kept := _by_number(connection, job_id, "durations"):
-        return _DURATIONS.unpack(kept[1])
+    """Returns those that the job was given first."""
+    if (kept := durations_of(connection, job_id)) is not None:
+        return kept
     connection.execute(update(shards).filter_by(job_id=job_id, number=1).values(durations=_DURATIONS.pack(durations)))
     return durations
 

@@ -1,6 +1,7 @@
 """`farm run`, `plan`, `build`, `resume`, `cancel` and `shell`."""
 
 import subprocess
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -44,11 +45,22 @@ def run(
     request: Request,
     label: Label = None,
     explain_seconds: ExplainSeconds = None,
+    durations_from: Annotated[
+        str | None, typer.Option(metavar="URL", help="Schedule jobs without history by the times on this `farm serve`.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Arguments after -- go to pytest; a path or node id among them replaces the suite's paths."""
+    server = None
+    if durations_from is not None:
+        # The HTTP client is slow to import, and most runs need none.
+        from orchestrator.service.remote.client import Remote
+
+        server = Remote(durations_from)
     farm = farm_of(context)
     with watching() as watcher:
+        if server:
+            watcher = replace(watcher, stored=partial(server.lend_durations, farm, watcher.say))
         finished = run_request(farm, request, label, watcher, explain_seconds)
     conclude(farm, finished, as_json=as_json)
 

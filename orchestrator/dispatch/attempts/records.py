@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt
+from orchestrator.dispatch.durations import durations_for
 from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.shards import add_to_job, change_shard
@@ -71,12 +72,7 @@ def move_in(farm: Farm, record: AttemptRecord, attempt: Attempt, laid_out: Path,
     workers = record.cores if attempt.spec.suite.pytest.workers is None else worker_count(attempt.spec, host)
     with farm.database.read() as connection:
         done = results.settled_ids(connection, record.job_id, record.shard)
-        last = jobs.last_full_job(connection, jobs.get_job(connection, record.job_id).series_id)
-        durations = results.durations_of(connection, last.id, skipped=attempt.spec.shards > 1) if last else {}
-    if attempt.spec.shards > 1:
-        # A run that ends meanwhile mustn't change the split under a later shard, a retry or a resume.
-        with farm.database.write() as connection:
-            durations = shards.keep_durations(connection, record.job_id, durations)
+    durations = durations_for(farm, record.job_id, attempt.spec)
     laid_out.rename(attempt.folder)
     order = order_for(attempt.spec, workers, attempt.folder / SOURCE_FOLDER)
     replace(order, done=done, durations=durations, shard=record.shard, shards=attempt.spec.shards).write(attempt.folder)

@@ -39,7 +39,12 @@ MAX_FILES = 2000
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Model = TypeVar("Model", bound=BaseModel)
 MAX_TEST_SECONDS = 10**9
-_NEWER_KEYS: dict[str, Any] = {"spec": {"gpu_model": True, "source": {"checkout"}}, "lock": {"source": {"checkout"}}}
+_EACH = {"__all__": {"shards"}}
+_SHARDS = {"pytest": {"shards"}, "no_gpu": {"shards"}, "cuda": _EACH, "variants": _EACH}
+_NEWER_KEYS: dict[str, Any] = {
+    "spec": {"gpu_model": True, "source": {"checkout"}, "suite": _SHARDS},
+    "lock": {"source": {"checkout"}},
+}
 """Servers of the first release refuse them. Later ones derive the model."""
 
 

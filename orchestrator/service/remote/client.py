@@ -3,23 +3,25 @@
 import os
 import ssl
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import httpx
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from orchestrator.audit.rules import RELEASED_RULES
+from orchestrator.dispatch.durations import summary
 from orchestrator.model.baselines import Baseline, as_slots
-from orchestrator.model.errors import BadInput, NotFound, Unavailable
+from orchestrator.model.errors import BadInput, FarmError, NotFound, Unavailable
+from orchestrator.model.job import ACTIVE
 from orchestrator.model.names import checked_label, checked_name
 from orchestrator.model.records import Job, Run
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.baselines import branch_baseline
-from orchestrator.service.remote.bundle import write_bundle
-from orchestrator.store import jobs
+from orchestrator.service.remote.bundle import MAX_TEST_SECONDS, write_bundle
+from orchestrator.store import jobs, lineage, results, shards
 
 Answer = TypeVar("Answer", bound=BaseModel)
 _TIMEOUT = httpx.Timeout(600, connect=15)
@@ -30,6 +32,8 @@ class BaselineAnswer(BaseModel):
     format: int
     baseline: Baseline | None
     """Null where the branch has no history of the suite in that environment."""
+    durations: dict[str, Annotated[float, Field(ge=0, le=MAX_TEST_SECONDS)]] = {}
+    """Seconds in its last full job: of each slow test, and under a file's id of all that file's others."""
 
 
 @dataclass(frozen=True)
@@ -64,12 +68,19 @@ def baseline_answer(
     except NotFound:
         return BaselineAnswer(format=FORMAT_VERSION, baseline=None)
     if named:
-        return BaselineAnswer(format=FORMAT_VERSION, baseline=baseline)
+        return BaselineAnswer(format=FORMAT_VERSION, baseline=baseline, durations=_durations(farm, suite, environment))
     older: dict[str, Any] = {
         "pasts": {test: as_slots(past, RELEASED_RULES) for test, past in baseline.pasts.items()},
         "acceptances": tuple(each for each in baseline.acceptances if each.rule in RELEASED_RULES),
     }
     return SlottedAnswer(format=FORMAT_VERSION, baseline=SlottedBaseline(**vars(baseline) | older))
+
+
+def _durations(farm: Farm, suite: str, environment: str) -> dict[str, float]:
+    with farm.database.read() as connection:
+        full = (jobs.last_full_job(connection, it) for it in lineage.series_named(connection, suite, environment))
+        last = next(filter(None, full), None)
+        return summary(results.durations_of(connection, last.id)) if last else {}
 
 
 class Remote:
@@ -104,13 +115,28 @@ class Remote:
         """What the server's main knows of these jobs' suites and environments, on another driver if not on theirs."""
         with farm.database.read() as connection:
             commits = [jobs.checkout_of(connection, job.id).commits for job in its_jobs]
-        return list(filter(None, map(self._baseline, its_jobs, commits)))
+        return [it.baseline for it in map(self._answer_for, its_jobs, commits) if it and it.baseline]
 
-    def _baseline(self, job: Job, commits: Sequence[str]) -> Baseline | None:
+    def lend_durations(self, farm: Farm, say: Callable[[str], None], run: Run) -> None:
+        """To the run's jobs that have no history here, before they start. A run can do without them."""
+        with farm.database.read() as connection:
+            queued = [job for job in jobs.jobs_of(connection, run.id) if job.status in ACTIVE]
+            new = [job for job in queued if not jobs.last_full_job(connection, job.series_id)]
+        try:
+            for job in new:
+                if (answer := self._answer_for(job, ())) and answer.durations:
+                    with farm.database.write() as connection:
+                        shards.keep_durations(connection, job.id, answer.durations)
+                else:
+                    say(f"{self.url} has no durations of {job.suite} in {job.environment.name}")
+        except FarmError as error:
+            say(f"Going on without the server's durations. {error}")
+
+    def _answer_for(self, job: Job, commits: Sequence[str]) -> BaselineAnswer | None:
         wanted = {"suite": job.suite, "named": "true", "commits": ",".join(commits)}
         asked = (wanted | {"env": name} for name in job.environment.names)
         answers = (self._ask("GET", "/api/baseline", BaselineAnswer, params=params) for params in asked)
-        return next((answer.baseline for answer in answers if answer.baseline), None)
+        return next((answer for answer in answers if answer.baseline), None)
 
     def _ask(self, method: str, path: str, shape: type[Answer], **content: Any) -> Answer:
         headers = {b"Authorization": f"Bearer {self._token}".encode()} if self._token else {}

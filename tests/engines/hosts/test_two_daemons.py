@@ -232,3 +232,17 @@ def test_a_full_disk_stops_the_run_with_one_line_and_loses_nothing(farm, hosts, 
     assert farm.outcomes() == {"test_first": "passed", "test_waits": "not-run"}
     finish(spawn("resume"), hosts.near)
     assert hosts_of_both_attempts(farm, hosts) == ["near", "near"]
+
+
+def test_shards_spread_over_both_daemons_and_a_killed_one_runs_again_alone(farm, hosts, spawn):
+    write_gpu_suite(farm, GATED + "\n    def test_waits_too(): test_waits()\n")
+    run = spawn("run", "--shards", 2)
+    eventually(lambda: run.poll() is not None or all(it.running_attempts() for it in hosts.daemons), 300)
+    wait_at_the_gate(farm, run)
+    hosts.near.api.kill(*hosts.near.running_attempts())
+    finish(run, *hosts.daemons)
+    job = farm.only_job()
+    assert (job["status"], job["counts"], job["partial"]) == ("complete", {"passed": 3}, False)
+    first = {attempt["host"]: attempt["shard"] for attempt in job["attempts"][:2]}
+    assert (sorted(first.values()), [it["shard"] for it in job["attempts"][2:]]) == ([1, 2], [first["near"]])
+    assert not hosts.containers()

@@ -161,3 +161,17 @@ def test_a_burst_is_accounted_for_once_and_polled_in_batches(farm):
     assert len(farm.began) == len(set(farm.began)) == farm.calls("sbatch") == count
     assert farm.calls("squeue") <= polls + 2
     assert (farm.calls("sacct"), farm.calls("scancel"), farm.leftovers) == (0, 0, [])
+
+
+def test_each_shard_is_a_slurm_job_that_a_resume_adopts(farm):
+    farm.write_gated()
+    process = farm.spawn("run", *farm.sample_choices, "--shards", 2)
+    eventually(lambda: "second" in farm.began or process.poll() is not None)
+    eventually(lambda: any(job["counts"] for job in farm.document("show")["jobs"]))
+    process.kill()
+    process.communicate()
+    farm.open_gate()
+    (job,) = farm.document("resume")["jobs"]
+    assert (job["status"], job["counts"]) == ("complete", {"passed": 2})
+    assert (sorted(it["shard"] for it in job["attempts"]), sorted(farm.began)) == ([1, 2], ["first", "second"])
+    assert (farm.calls("sbatch"), farm.leftovers) == (2, [])
