@@ -19,6 +19,7 @@ from orchestrator.service.views import (
     finding,
     grids,
     hosts,
+    news,
     overview,
     problems,
     results,
@@ -48,7 +49,7 @@ def page(path: str, template: str, twin: str | None = None) -> Callable[[Shows],
 
 @page("/", "overview.html", twin="/api/overview")
 def get_overview(farm: TheFarm, query: Annotated[BranchScope, Query()]) -> overview.OverviewView:
-    """A branch's open problems, its sweeps, and the matrix of suites and environments."""
+    """What is new, fixed and still open on a branch, its sweeps, and the matrix of suites and environments."""
     return overview.overview_view(farm, query)
 
 
@@ -59,9 +60,17 @@ def list_findings(farm: TheFarm, query: Annotated[problems.FindingsQuery, Query(
 
 
 @page("/findings/{key}", "finding.html")
-def get_finding(farm: TheFarm, key: str, query: Annotated[finding.FindingQuery, Query()]) -> finding.FindingView:
-    """One problem or finding: its tests, its evidence, and the commands that reproduce and settle it."""
-    return finding.finding_view(farm, key, query)
+def get_finding(
+    farm: TheFarm, raw: ShowsRaw, key: str, query: Annotated[finding.FindingQuery, Query()]
+) -> finding.FindingView:
+    """One problem or finding: its tests, evidence and commands. Off loopback, its tracebacks need the role logs."""
+    return finding.finding_view(farm, key, query, raw=raw)
+
+
+@page("/lost", "lost.html")
+def list_lost(farm: TheFarm, query: Annotated[news.LostQuery, Query()]) -> news.LostView:
+    """The tests that open problems have cost, as the overview's matrix counts them."""
+    return news.lost_view(farm, query)
 
 
 @router.get("/api/findings/{key}/report", response_class=PlainTextResponse)

@@ -13,8 +13,9 @@ from pathlib import Path
 from orchestrator.audit.findings.commands import reproduce_command
 from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of
+from orchestrator.model.audits import Closure
 from orchestrator.model.errors import NotFound
-from orchestrator.model.findings import Finding, Handled, Problem
+from orchestrator.model.findings import Finding, Handled, Problem, Severity
 from orchestrator.model.records import MAIN, Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
@@ -22,11 +23,13 @@ from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
+from orchestrator.service.views.news import fixes_named
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of
 from orchestrator.service.views.scope import Scope, Scoped
-from orchestrator.store import audits, jobs, lineage
+from orchestrator.store import audits, jobs, lineage, results
 from orchestrator.store.database import Connection
+from pytest_cuda_farm.nodeids import collectors_over
 
 LINES_BEFORE = 6
 LINES_AFTER = 3
@@ -34,6 +37,7 @@ MAX_LINE_LENGTH = 400
 MAX_LINE_DIGITS = 7
 TESTS_ON_A_PAGE = 50
 EXCERPTS_SHOWN = 3
+TRACEBACKS_SHOWN = 3
 _KEY = re.compile(r"[0-9a-f]{7}(?:[-.][0-9a-f]{5})?")
 
 
@@ -64,7 +68,10 @@ def excerpt_at(location: str, root: Path, cache: Path) -> SourceLines | None:
 
 
 class FindingQuery(Scope, Searched):
-    pass
+    severity: Severity | None = None
+    """List only the tests of its findings of this severity."""
+    fixed: bool = False
+    """Show what last night fixed of it, even if it is still open elsewhere."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +126,16 @@ class ClosedPart:
 
 
 @dataclass(frozen=True)
+class Traceback:
+    suite: str
+    test: str
+    """Or the collector that hid the finding's tests."""
+    job: int
+    text: str | None
+    """Null for a reader who may not read logs."""
+
+
+@dataclass(frozen=True)
 class FindingView(View):
     scope: Scoped
     key: str
@@ -132,6 +149,8 @@ class FindingView(View):
     paging: Paging
     closed: list[ClosedPart] = field(default_factory=list)
     """In place of `parts`, where the key is no longer open."""
+    tracebacks: list[Traceback] = field(default_factory=list)
+    """That of the first test for each of the first few reasons."""
 
 
 def is_key(text: str) -> bool:
@@ -158,13 +177,20 @@ def problems_named(farm: Farm, key: str, query: FindingQuery) -> list[Problem]:
     return _named(problems_of(findings_in(farm, query)[1]), key)
 
 
-def finding_view(farm: Farm, key: str, query: FindingQuery, page_size: int = TESTS_ON_A_PAGE) -> FindingView:
-    """`key` is that of a finding, of a problem, or of a topic: the part before the dash."""
+def finding_view(
+    farm: Farm, key: str, query: FindingQuery, page_size: int = TESTS_ON_A_PAGE, *, raw: bool = False
+) -> FindingView:
+    """`key` is that of a finding, of a problem, or of a topic: the part before the dash.
+
+    A traceback can hold secrets, so it is given only with `raw`.
+    """
     scoped, every = findings_in(farm, query)
+    if query.fixed and (fixes := fixes_named(farm, key, query)):
+        return _closed_view(key, query, scoped, fixes, page_size)
     job_of = {(finding.key, finding.suite): job for job, finding in every}
     problems = _named(problems_of(every), key)
     if not problems:
-        return _closed_view(farm, key, query, scoped, page_size)
+        return _closed_view(key, query, scoped, _last_closures(farm, key, scoped), page_size)
     placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
@@ -172,11 +198,11 @@ def finding_view(farm: Farm, key: str, query: FindingQuery, page_size: int = TES
         excerpts = _excerpts(farm, connection, lead_job, [finding for job, finding in placed if job == lead_job])
         keys = _keys_to_settle(key, query, placed, every)
         commands = _commands(Subjects(farm, connection), farm.config.written_in, keys, lead_job, lead)
+        tracebacks = _tracebacks(connection, placed, raw=raw)
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
-    tests = page_of([test for test in _tests(placed, briefs) if query.finds(test.id)], query.page, page_size)
-    return FindingView(
-        scoped, key, briefs_of(problems, placed)[0], parts, problems[0].handled, excerpts, commands, *tests
-    )
+    listed = [test for test in _tests(placed, briefs, query.severity) if query.finds(test.id)]
+    tests, brief = page_of(listed, query.page, page_size), briefs_of(problems, placed)[0]
+    return FindingView(scoped, key, brief, parts, problems[0].handled, excerpts, commands, *tests, [], tracebacks)
 
 
 def _named(problems: Sequence[Problem], key: str) -> list[Problem]:
@@ -197,16 +223,21 @@ def _keys_to_settle(key: str, query: FindingQuery, placed: Sequence[Placed], eve
     return key if is_exact else " ".join(dict.fromkeys(finding.key for finding in shown))
 
 
-def _closed_view(farm: Farm, key: str, query: FindingQuery, scoped: Scoped, page_size: int) -> FindingView:
+def _last_closures(farm: Farm, key: str, scoped: Scoped) -> list[Closure]:
     with farm.database.read() as connection:
         closures = audits.last_closures(connection, key.partition(".")[0], scoped.branch)
     if not closures:
         where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
         raise NotFound(f"no open finding {key!r:.80} {where}, and none that has closed; it may belong to another run")
+    return closures
+
+
+def _closed_view(
+    key: str, query: FindingQuery, scoped: Scoped, closures: Sequence[Closure], page_size: int
+) -> FindingView:
     problem = Problem(tuple(by_gravity(it.finding for it in closures)))
-    listed = [
-        FlaggedTest(it, problem.lead.suite, None, problem.rules, problem.environments, None) for it in problem.tests
-    ]
+    named = sorted({(it.suite, test) for it in problem.grave for test in it.tests})
+    listed = [FlaggedTest(test, suite, None, problem.rules, problem.environments, None) for suite, test in named]
     tests = page_of([test for test in listed if query.finds(test.id)], query.page, page_size)
     parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
     return FindingView(scoped, key, briefs_of([problem], [])[0], [], problem.handled, [], Commands(), *tests, parts)
@@ -218,11 +249,11 @@ def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:
     return FindingPart(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
 
 
-def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[FlaggedTest]:
+def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief], severity: Severity | None) -> list[FlaggedTest]:
     """Those of the gravest finding first."""
     found: dict[tuple[str, str], tuple[int, dict[str, None], dict[str, None]]] = {}
     for (_, finding), job in zip(placed, briefs, strict=True):
-        for test in finding.tests:
+        for test in finding.tests if severity in (None, finding.severity) else ():
             _, rules, environments = found.setdefault((finding.suite, test), (job.id, {}, {}))
             rules[finding.rule] = environments[job.short_environment] = None
     moves = {new: old for _, finding in placed for new, old in rule_of(finding).former_ids(finding).items()}
@@ -230,6 +261,18 @@ def _tests(placed: Sequence[Placed], briefs: Sequence[JobBrief]) -> list[Flagged
         FlaggedTest(test, suite, job_id, list(rules), list(names), moves.get(test))
         for (suite, test), (job_id, rules, names) in found.items()
     ]
+
+
+def _tracebacks(connection: Connection, placed: Sequence[Placed], *, raw: bool) -> list[Traceback]:
+    found: dict[str, Traceback] = {}
+    for job, finding in placed:
+        if finding.about_job or finding.topic in found or len(found) == TRACEBACKS_SHOWN:
+            continue
+        holders = finding.tests[0], *collectors_over(finding.tests[0])
+        result = next((it for test in holders for it in results.results_of(connection, job.id, test=test)), None)
+        if result and result.traceback:
+            found[finding.topic] = Traceback(job.suite, result.id, job.id, result.traceback if raw else None)
+    return list(dict.fromkeys(found.values()))
 
 
 def _excerpts(farm: Farm, connection: Connection, job: Job, findings: Sequence[Finding]) -> list[SourceLines]:

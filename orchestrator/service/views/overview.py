@@ -1,4 +1,4 @@
-"""The state of a branch: its open problems, and the matrix of suites and environments."""
+"""The state of a branch: what is new, fixed and still open, and the matrix of suites and environments."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,8 +18,9 @@ from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.sweeps.firings import sweep_states
 from orchestrator.service.views.documents.execution import SweepEntry, sweep_entry
+from orchestrator.service.views.news import News, lost_tests, news_of
 from orchestrator.service.views.parts import View
-from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, problem_briefs
+from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, briefs_of, problems_of
 from orchestrator.service.views.scope import BranchScope, Scoped, Timeline, timelines_in
 from orchestrator.store import jobs, lineage, runs
 from orchestrator.store.lineage import Point
@@ -71,6 +72,10 @@ class Cell:
     baseline: CellBaseline | None
     trend: list[Point]
     """Oldest first."""
+    counted: Point
+    """The job whose counts stand for the cell: `latest`, or after narrowed jobs the full one before them."""
+    lost: int
+    """The tests that its open problems of high severity have cost, as /api/lost lists them."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,8 @@ class OverviewView(View):
     waived: int
     sweeps: list[SweepEntry]
     """As `farm sweep --json` lists them."""
+    news: News
+    """The problems of high severity that are new, fixed and still open."""
 
 
 def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
@@ -99,12 +106,14 @@ def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
         scoped, timelines = timelines_in(connection, scope)
         heads = [jobs.get_job(connection, (timeline.ended or timeline.points)[0].job) for timeline in timelines]
     audits = Audits(farm)
-    placed = [list(audits.open_in(timeline)) for timeline in timelines]
+    placed = audits.open_on(timelines)
     cells = [
         _cell(farm, timeline, audits.of(head.run_id, head.id)[0], found, row, now)
         for timeline, head, found, row in zip(timelines, heads, placed, row_names(heads), strict=True)
     ]
-    problems = problem_briefs([one for found in placed for one in found])
+    every = [one for found in placed for one in found]
+    folded = problems_of(every)
+    problems = briefs_of(folded, every)
     unwaived = [problem for problem in problems if not problem.waived]
     high = [problem for problem in unwaived if problem.severity is Severity.HIGH]
     severities = Counter(problem.severity for problem in unwaived)
@@ -121,6 +130,7 @@ def overview_view(farm: Farm, scope: BranchScope) -> OverviewView:
         new=sum(problem.state is State.NEW for problem in high),
         waived=len(problems) - len(unwaived),
         sweeps=sweeps,
+        news=news_of(farm, audits, timelines, heads, folded),
     )
 
 
@@ -147,6 +157,8 @@ def _cell(
     job, points = audited.job, timeline.ended or timeline.points
     alarming = [finding for _, finding in placed if finding.alarming and not finding.about_job]
     stale = is_stale([point.started_at for point in points], now)
+    was_narrowed = all(point.partial for point in timeline.current[:-1]) and timeline.representative.is_full
+    counted = timeline.current[-1] if was_narrowed else points[0]
     return Cell(
         suite=timeline.suite,
         environment=timeline.environment,
@@ -159,8 +171,10 @@ def _cell(
         known_failures=audited.known,
         latest=points[0],
         under_way=next((point for point in timeline.points if point.status in ACTIVE), None),
-        baseline=_baseline(farm, timeline, audited, alarming) if points[0].is_full else None,
+        baseline=_baseline(farm, timeline, audited, alarming) if counted.is_full else None,
         trend=timeline.ended[::-1],
+        counted=counted,
+        lost=len(lost_tests(finding for _, finding in placed)),
     )
 
 
@@ -183,8 +197,8 @@ def _baseline(farm: Farm, timeline: Timeline, audited: AuditedJob, alarming: Seq
     before_changes = sorted(set(filter(None, (finding.evidence.baseline_run for finding in alarming))), reverse=True)
     candidates = [
         *(run.id for run in before_changes),
-        *(point.run for point in timeline.ended[1:] if point.is_full),
-        *([audited.compared_with.id] if audited.compared_with else []),
+        *(point.run for point in timeline.ended[len(timeline.current) :] if point.is_full),
+        *([audited.compared_with.id] if audited.compared_with and not audited.job.partial else []),
     ]
     with farm.database.read() as connection:
         for run_id in candidates:

@@ -1,13 +1,14 @@
 """The findings that are open in a scope, folded into problems."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from functools import cache
 
 from orchestrator.audit.findings.causes import with_problems
 from orchestrator.audit.findings.grouping import by_gravity
-from orchestrator.audit.rules import RuleName, rule_of
-from orchestrator.model.audits import AuditedJob
+from orchestrator.audit.rules import RuleName, rule_of, summarised
+from orchestrator.model.audits import AuditedJob, Closure
 from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Problem, Severity, SharedCause, State
 from orchestrator.model.job import ACTIVE
@@ -18,8 +19,11 @@ from orchestrator.service.views.documents.runs import RunReference, run_referenc
 from orchestrator.service.views.parts import Paging, Searched, View, page_of
 from orchestrator.service.views.scope import Scope, Scoped, Timeline, jobs_in, timelines_in
 from orchestrator.store import results, runs
+from orchestrator.store.lineage import Point
 
 PROBLEMS_ON_A_PAGE = 50
+NIGHT = timedelta(hours=20)
+"""Under a day, so that the night before stays out even if it began late."""
 Placed = tuple[Job, Finding]
 
 
@@ -69,32 +73,70 @@ class Audits:
         self._of_run = cache(self._read)
 
     def of(self, run_id: int, job_id: int) -> tuple[AuditedJob, list[Finding]]:
-        return self._of_run(run_id)[job_id]
+        audited, findings, _ = self._of_run(run_id)[job_id]
+        return audited, findings
 
-    def open_in(self, timeline: Timeline) -> Iterator[Placed]:
-        """A narrowed or incomplete job closes only the findings whose tests it ran."""
-        keys: set[str] = set()
-        seen: set[str] = set()
-        for age, point in enumerate(timeline.ended):
+    def closed_by(self, point: Point) -> list[Closure]:
+        return self._of_run(point.run)[point.job][2]
+
+    def open_on(self, timelines: Sequence[Timeline]) -> list[list[Placed]]:
+        """What is open in each timeline. Only what came last night is new."""
+        since = last_night(timelines)
+        return [self._open_in(timeline, since) for timeline in timelines]
+
+    def _open_in(self, timeline: Timeline, since: datetime) -> list[Placed]:
+        """A narrowed or incomplete job speaks only for the tests that it ran."""
+        found: dict[tuple[str, int | None, str | None], Placed] = {}
+        for point in reversed(timeline.current):
+            if found:
+                with self._farm.database.read() as connection:
+                    ran = set(results.settled_ids(connection, point.job))
+                closed = {closure.finding.key for closure in self.closed_by(point)}
+                found = {
+                    name: (job, replace(it, tests=tuple(test for test in it.tests if test not in ran)))
+                    for name, (job, it) in found.items()
+                    if not it.about_job and it.key not in closed
+                }
             audited, findings = self.of(point.run, point.job)
             for finding in findings:
-                lives_on = not finding.about_job and not seen.issuperset(finding.tests)
-                if not age or (lives_on and finding.key not in keys):
-                    yield audited.job, finding
-            if point.is_full:
-                return
-            keys.update(finding.key for finding in findings)
-            with self._farm.database.read() as connection:
-                seen.update(results.settled_ids(connection, point.job))
+                name = finding.key, finding.waiver, finding.known
+                dated = finding if point.started_at > since else replace(finding, state=State.ONGOING)
+                found[name] = _renewed(found.get(name), (audited.job, dated))
+            found = {name: (job, it) for name, (job, it) in found.items() if it.tests or it.about_job}
+        placed = list(found.values())
+        if len(timeline.current) == 1:
+            return placed
+        return [(job, it if it.about_job else summarised(it)) for job, it in placed]
 
-    def _read(self, run_id: int) -> dict[int, tuple[AuditedJob, list[Finding]]]:
+    def _read(self, run_id: int) -> dict[int, tuple[AuditedJob, list[Finding], list[Closure]]]:
         with self._farm.database.read() as connection:
             run = runs.get_run(connection, run_id)
         audit = audit_at_hand(self._farm, run)
-        by_series: dict[tuple[str, str], list[Finding]] = {}
+        read: dict[tuple[str, str], tuple[AuditedJob, list[Finding], list[Closure]]] = {
+            (it.job.suite, it.job.environment.name): (it, [], []) for it in audit.jobs
+        }
         for finding in audit.findings:
-            by_series.setdefault((finding.suite, finding.environment), []).append(finding)
-        return {it.job.id: (it, by_series.get((it.job.suite, it.job.environment.name), [])) for it in audit.jobs}
+            read[finding.suite, finding.environment][1].append(finding)
+        for closure in audit.closed:
+            if its := read.get((closure.finding.suite, closure.finding.environment)):
+                its[2].append(closure)
+        return {it.job.id: (it, *read[it.job.suite, it.job.environment.name][1:]) for it in audit.jobs}
+
+
+def last_night(timelines: Iterable[Timeline]) -> datetime:
+    """Jobs that began after this bring news. It goes by the newest job, so that a pause makes nothing old."""
+    starts = (timeline.ended[0].started_at for timeline in timelines if timeline.ended)
+    return max(starts, default=datetime.now(UTC)) - NIGHT
+
+
+def _renewed(earlier: Placed | None, later: Placed) -> Placed:
+    """A finding stays with the job that showed the most of it, since that is the job to settle or search."""
+    if earlier is None:
+        return later
+    (_, rest), (_, again) = earlier, later
+    job, finding = earlier if rest.tests else later
+    state = State.NEW if State.NEW in (rest.state, again.state) else State.ONGOING
+    return job, replace(finding, tests=tuple(sorted({*rest.tests, *again.tests})), state=state)
 
 
 def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
@@ -103,7 +145,7 @@ def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
     if scope.run is None:
         with farm.database.read() as connection:
             scoped, timelines = timelines_in(connection, scope)
-        return scoped, [placed for timeline in timelines for placed in audits.open_in(timeline)]
+        return scoped, [placed for found in audits.open_on(timelines) for placed in found]
     with farm.database.read() as connection:
         scoped, chosen = jobs_in(connection, scope)
     ended = (job for job in chosen if job.status not in ACTIVE)

@@ -65,6 +65,12 @@ class Timeline:
         return [point for point in self.points if point.status not in ACTIVE]
 
     @property
+    def current(self) -> list[Point]:
+        """The ended jobs back to the latest full one, which together say how things stand."""
+        ended = self.ended
+        return ended[: next((age + 1 for age, point in enumerate(ended) if point.is_full), None)]
+
+    @property
     def representative(self) -> Point:
         """The latest full job, or else the latest with any results, or else the latest."""
         return max(self.points, key=lambda point: (point.is_full, bool(point.counts)))
