@@ -12,13 +12,17 @@ from orchestrator.config.folders import SUITES, Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.model.errors import FarmError
+from orchestrator.model.findings import State
 from orchestrator.model.job import Status
 from orchestrator.model.records import MAIN, Job, Run, RunKind
 from orchestrator.model.suite import Overlay
 from orchestrator.plan.matrix import Plan, PlannedJob
 from orchestrator.service.farm import Farm, open_farm
+from orchestrator.service.findings.audits import audit_run
+from orchestrator.service.investigations.bisect import bisect_finding
 from orchestrator.service.lookup import find_jobs
 from orchestrator.service.runs.execution import queued
+from orchestrator.service.runs.history import record_history
 from orchestrator.service.runs.planning import Request, plan_request
 from orchestrator.store import lineage
 
@@ -31,6 +35,8 @@ ENVIRONMENTS = {
     "wheel-cu12": {"DEMO_CUDA": "12", "DEMO_HEADERS": "1"},
     "conda-cu13": {"DEMO_CUDA": "13"},
 }
+SLIPS = {(NIGHTS - 1, "conda-cu13"): {"DEMO_CUDA": "12"}, (NIGHTS, "wheel-cu12"): {"DEMO_HEADERS": "0"}}
+"""Set-ups that are wrong for one night, so that the last has a fixed problem and a new one."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ def demo_farm(folder: Path, tell: Callable[[Night], None]) -> Farm:
         if broken := next((job for job in its_jobs if job.status is not Status.COMPLETE), None):
             raise FarmError(f"the demo's suite couldn't run in {sys.executable}: {broken.detail}")
         tell(Night(run, its_jobs))
+    oldest = next(it for it in audit_run(farm, run).findings if it.alarming and it.state is State.ONGOING)
+    bisect_finding(farm, oldest.problem, run, Watcher())
     return farm
 
 
@@ -70,12 +78,14 @@ def _run_night(farm: Farm, example: Path, night: int) -> Run:
         with farm.database.write() as connection:
             lineage.backdate_run(connection, run.id, datetime.now(UTC) - timedelta(days=NIGHTS - night))
         dispatch(farm, run.id, Watcher())
+    record_history(farm, run, Watcher())
     return run
 
 
 def _in_environment(planned: PlannedJob, name: str, night: int) -> PlannedJob:
     release = NEW if night >= FIRST_BROKEN_NIGHT and name.startswith("wheel") else OLD
     spec = planned.spec
-    suite = spec.suite.overlaid(Overlay(env=ENVIRONMENTS[name] | {"PYTHONPATH": f"{{source}}/releases/{release}"}))
+    variables = ENVIRONMENTS[name] | SLIPS.get((night, name), {})
+    suite = spec.suite.overlaid(Overlay(env=variables | {"PYTHONPATH": f"{{source}}/releases/{release}"}))
     environment = spec.environment.model_copy(update={"name": name})
     return replace(planned, spec=spec.model_copy(update={"suite": suite, "environment": environment}))

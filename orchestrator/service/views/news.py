@@ -82,7 +82,8 @@ class News:
 
 
 class LostQuery(Scope, Searched):
-    pass
+    problem: str | None = None
+    """A key. Each of that problem's tests is then listed once, however many environments lost it."""
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,8 @@ def lost_view(farm: Farm, query: LostQuery) -> LostView:
     scoped, placed = findings_in(farm, query)
     job_of = {(finding.key, finding.suite): job for job, finding in placed}
     by_series: dict[tuple[str, str], list[Finding]] = {}
-    for finding in (it for problem in problems_of(placed) for it in problem.findings):
-        by_series.setdefault((finding.suite, finding.environment), []).append(finding)
+    for finding in (it for each in problems_of(placed) if query.problem in (None, each.key) for it in each.findings):
+        by_series.setdefault((finding.suite, "" if query.problem else finding.environment), []).append(finding)
     listed = [
         LostTest(job_of[it.key, suite].id, test, it.rule, it.reason, it.problem, run_reference(baseline))
         for _, findings in sorted(by_series.items())

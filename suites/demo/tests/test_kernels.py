@@ -14,7 +14,7 @@ def test_saxpy(kind, length):
     assert saxpy(kind(2), [kind(3)] * length, [kind(1)] * length) == [kind(7)] * length
 
 
-@pytest.mark.skipif("DEMO_HEADERS" not in os.environ, reason="need the toolkit's headers")
+@pytest.mark.skipif(os.environ.get("DEMO_HEADERS") != "1", reason="need the toolkit's headers")
 @pytest.mark.parametrize("header", ["cuda_fp16.h", "cuda_bf16.h", "cooperative_groups.h"])
 def test_include(header):
     assert header in f"#include <{header}>"
