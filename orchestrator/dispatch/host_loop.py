@@ -104,7 +104,7 @@ class HostLoop:
             ticket, lock = preparation.ticket, preparation.lock.result()
             if record := self._leaser.claim(ticket, lock, host, host.cores - self.poller.cores):
                 self._preparer.hand_over(ticket)
-                self.poller.start(ticket, record, host, preparation.folder)
+                self.poller.start(ticket, record, host, lock, preparation.folder)
                 self.host_state.wake.set()
 
     def _free_lost_gpus(self, host: Host) -> None:

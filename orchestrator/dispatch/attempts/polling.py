@@ -15,7 +15,7 @@ from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticke
 from orchestrator.ingest.journal import Journal, JournalReader
 from orchestrator.model.errors import HostLost, Unavailable
 from orchestrator.model.hosts import Host
-from orchestrator.model.job import Status
+from orchestrator.model.job import Lock, Status
 from orchestrator.model.records import AttemptRecord
 from orchestrator.model.results import Outcome
 from orchestrator.store import attempts, jobs
@@ -64,10 +64,12 @@ class AttemptPoller:
         earlier = settled_outcomes(self._farm, record.job_id)
         self._live.append(_LiveAttempt(ticket, record, attempt, JournalReader(attempt.journal), earlier))
 
-    def start(self, ticket: Ticket, record: AttemptRecord, host: Host, laid_out: Path) -> None:
+    def start(self, ticket: Ticket, record: AttemptRecord, host: Host, lock: Lock, laid_out: Path) -> None:
         # Adopted first: where the host is lost meanwhile, nobody knows whether the attempt began.
         self.adopt(ticket, record)
         live = self._live[-1]
+        # The job's stored lock may by now be another shard's, rebuilt on that host's copy of the base image.
+        live.attempt = replace(live.attempt, lock=lock)
         ticket.attempts += 1
         try:
             move_in(self._farm, record, live.attempt, laid_out, host)
