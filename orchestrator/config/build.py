@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, StrictBool, model_validator
 
 from orchestrator.model.suite import spelt
 from orchestrator.model.value import Value
@@ -32,4 +32,6 @@ class Build(Value):
     ca_bundle: Path | None = None
     network: Word = "host"
     """Of the containers that install packages. The host's has its name service and reaches its loopback."""
+    share_images: StrictBool = False
+    """A host copies an image from another that has it, and so trusts that host."""
     toolkit: dict[CudaVersion, Toolkit] = Field(default_factory=dict)

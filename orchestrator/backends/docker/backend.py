@@ -60,6 +60,8 @@ class DockerBackend(ImageHost):
         self._config = config
         self._host = host
         self._engine = DockerClient(host.url)
+        others = [it for it in config.settings.host if it.name != host.name and config.settings.build.share_images]
+        self._peers = [DockerClient(it.url) for it in others]
         self._followers: dict[str, _Follower] = {}
 
     def survey(self) -> Host:
@@ -92,7 +94,7 @@ class DockerBackend(ImageHost):
         if spec.interpreter:
             raise Unavailable("--python names an interpreter of this machine; use it with --backend native")
         with self._engine.doing("build the image", Unavailable):
-            return prepare_image(spec, lock, self._config, self._engine, say)
+            return prepare_image(spec, lock, self._config, self._engine, say, self._peers)
 
     def start(self, attempt: Attempt) -> None:
         with self._engine.doing("start the container"):

@@ -1,6 +1,6 @@
 """Turns a lock into an image, as layers that other locks share, and brings it to a cluster through a registry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -33,16 +33,47 @@ def image_variables(target: Target, *, cuda_home: bool) -> dict[str, str]:
 
 
 def prepare_image(
-    spec: JobSpec, lock: Lock | None, config: Config, engine: DockerClient, say: Callable[[str], None]
+    spec: JobSpec, lock: Lock | None, config: Config, engine: DockerClient, say: Say, peers: Sequence[DockerClient] = ()
 ) -> Lock:
-    """Afterwards the engine holds `image_tag` of the lock that is returned."""
+    """Afterwards the engine holds `image_tag` of the lock that is returned. `peers` may have it to copy."""
     target, indexes = Target.of(spec.environment), Indexes.of(config)
     lock = renewed(lock, target) if lock else _resolve(spec, target, config, engine, indexes, say)
     check_frozen(lock)
     if engine.find_image(image_tag(lock)):
         return lock
+    if not peers:
+        return _build(lock, target, config, engine, say)
+    # One host at a time, so that the others find the image built.
+    with exclusive(indexes.cache / "images" / digest(image_tag(lock))):
+        if engine.find_image(image_tag(lock)) or any(_copy(lock, it, engine, indexes.cache, say) for it in peers):
+            return lock
+        return _build(lock, target, config, engine, say)
+
+
+def _copy(lock: Lock, peer: DockerClient, engine: DockerClient, cache: Path, say: Say) -> bool:
+    """False where the peer lacks the image or the copy fails, since the host can still build it."""
+    tag = image_tag(lock)
+    try:
+        with peer.doing("copy the image"):
+            if not peer.find_image(tag):
+                return False
+            say("copying the image from another host")
+            # As a build's does, this lock tells pruning that the image is this farm's.
+            with exclusive(cache / "images" / digest(tag, engine.identity)), engine.doing("copy the image"):
+                image = peer.patient_api.get_image(tag)
+                events = list(engine.patient_api.load_image(image))  # type: ignore[no-untyped-call]
+    except Unavailable as error:
+        say(f"not copying the image: {error}")
+        return False
+    for event in events:
+        if "error" in event:
+            say(f"not copying the image: {complaint(event['error'])}")
+    return engine.find_image(tag) is not None
+
+
+def _build(lock: Lock, target: Target, config: Config, engine: DockerClient, say: Say) -> Lock:
     lock = _on_this_host(lock, target, engine, say)
-    builder = ImageBuilder(engine, indexes, config.settings.build.network, say)
+    builder = ImageBuilder(engine, Indexes.of(config), config.settings.build.network, say)
     top = _environment_image(builder, _toolkit_image(builder, lock, target, config), lock, target)
     engine.api.tag(top, REPOSITORY, lock.key)
     return lock

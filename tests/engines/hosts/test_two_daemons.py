@@ -234,8 +234,12 @@ def test_a_full_disk_stops_the_run_with_one_line_and_loses_nothing(farm, hosts, 
     assert hosts_of_both_attempts(farm, hosts) == ["near", "near"]
 
 
-def test_shards_spread_over_both_daemons_and_a_killed_one_runs_again_alone(farm, hosts, spawn):
+def test_shards_share_one_image_over_both_daemons_and_a_killed_one_runs_again_alone(farm, hosts, spawn):
     write_gpu_suite(farm, GATED + "\n    def test_waits_too(): test_waits()\n")
+    settings = (farm.folder / "farm.toml").read_text()
+    farm.write("farm.toml", settings.replace("[build]", "[build]\nshare_images = true"))
+    (built,) = farm.document("build", "--host", "near")["builds"]
+    hosts.far.api.remove_image(image := f"cuda-farm:{built['lock']}")
     run = spawn("run", "--shards", 2)
     eventually(lambda: run.poll() is not None or all(it.running_attempts() for it in hosts.daemons), 300)
     wait_at_the_gate(farm, run)
@@ -245,4 +249,5 @@ def test_shards_spread_over_both_daemons_and_a_killed_one_runs_again_alone(farm,
     assert (job["status"], job["counts"], job["partial"]) == ("complete", {"passed": 3}, False)
     first = {attempt["host"]: attempt["shard"] for attempt in job["attempts"][:2]}
     assert (sorted(first.values()), [it["shard"] for it in job["attempts"][2:]]) == ([1, 2], [first["near"]])
+    assert hosts.far.api.inspect_image(image)["Id"] == hosts.near.api.inspect_image(image)["Id"]
     assert not hosts.containers()
