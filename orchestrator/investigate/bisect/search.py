@@ -156,7 +156,9 @@ class _Search:
             names = [change.title if change.kind is Kind.SOURCE else change.name for it in groups for change in it]
             notes.insert(0, f"It takes these changes together: {', '.join(names)}.")
         if self._scope is not scopes[0]:
-            notes.append(f"It shows only in the company of other tests, so the steps ran {self._scope}.")
+            notes.append(
+                f"The ends differed only with the tests in the company of others, so the steps ran {self._scope}."
+            )
         return Bisection(tuple(it for boundary in boundaries for it in boundary.culprits), " ".join(notes))
 
     def _known(self, point: Point, repeat: int = 0) -> Step | None:

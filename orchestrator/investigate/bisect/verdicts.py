@@ -35,21 +35,21 @@ class Sample:
     pasts: Pasts
     """What the baseline's job left behind of them."""
     reasons: frozenset[str]
-    witness: str | None
-    """A test that passed at both ends. It keeps a job complete in which none of the others is collected."""
+    witness: dict[str, str]
+    """As `ids`, a test that passed at both ends. It keeps a job complete in which none of the others is collected."""
     scopes: tuple[Scope, ...]
 
     def only(self, scope: Scope, definitions: Definitions | None) -> tuple[str, ...] | None:
         """`definitions` are of the step's source."""
         if scope is Scope.SUITE:
             return None
-        tests = [*self.ids, *self.ids.values(), *self._new_places(definitions or {})]
-        chosen = tests if scope is Scope.TESTS else list(map(file_of, tests))
-        return tuple(dict.fromkeys([*chosen, *filter(None, [self.witness])]))
+        tests, witness = (self._places(ids, definitions or {}) for ids in (self.ids, self.witness))
+        return tuple(dict.fromkeys([*(tests if scope is Scope.TESTS else map(file_of, tests)), *witness]))
 
-    def _new_places(self, definitions: Definitions) -> Iterator[str]:
-        """Where a test may be at a commit that has it under neither end's id."""
-        for new, old in self.ids.items():
+    def _places(self, ids: dict[str, str], definitions: Definitions) -> Iterator[str]:
+        """Both ends' ids, and where a test may be at a commit that has it under neither."""
+        for new, old in ids.items():
+            yield from (new, old)
             if any((found := definition_of(test, definitions)) and found.body for test in (new, old)):
                 continue
             parts, body = parts_of(old), self.pasts.get(old, Past()).body
@@ -82,10 +82,10 @@ def sample_of(finding: Finding, former: Pasts, good: Subject, memory: Pasts, bad
     }
     outcomes = {old: _outcome(good.result_for(old)) for old in ids.values()}
     now = [bad.result_for(test) for test in tests]
-    witness = None
+    witness = {}
     if not all([*outcomes.values(), *map(_outcome, now)]):
-        steady_ones = (it for it in bad.results.values() if _passes(it) and _passes(good.results.get(it.id)))
-        witness = min(steady_ones, key=lambda it: it.duration, default=Result("", Outcome.PASSED)).id or None
+        passing = (it for it in bad.results.values() if _passes(it) and _passes(good.results.get(old_id(it.id))))
+        witness = {it.id: old_id(it.id) for it in sorted(passing, key=lambda it: it.duration)[:1]}
     reasons = frozenset(map(_gist, [finding.reason, *(wording(it) for it in now if it and it.reason)]))
     return Sample(finding, ids, outcomes, pasts, reasons, witness, _scopes(tests, bad))
 

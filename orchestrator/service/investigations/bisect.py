@@ -153,7 +153,7 @@ def _search(farm: Farm, run: Run, finding: Finding, watcher: Watcher, *, resume:
     with farm.database.read() as connection:
         finding_then, bad = _bad_job(connection, run, finding)
         audit = audits.audit_of(connection, bad.id)
-        before = finding.evidence.baseline_run or (audit and audit.compared_with)
+        before = finding.evidence.baseline_run or (audit.compared_with if audit else None)
         good = _job_in(connection, bad, before)
         for job in filter(None, (bad, good)):
             if not jobs.spec_of(connection, job.id):

@@ -65,7 +65,9 @@ def resume_jobs(farm: Farm, run: Run, watcher: Watcher) -> None:
     """Runs the tests that have no outcome yet, on each job's own lock and source."""
     if run.kind is RunKind.SCRATCH:
         stop = f"stop it with `farm cancel {run.id}` and " if run.owner else ""
-        raise BadInput(f"{run.title} belongs to a challenge, explain, check or shell; {stop}repeat that command")
+        raise BadInput(
+            f"{run.title} belongs to a bisection, challenge, explain, check or shell; {stop}repeat that command"
+        )
     read_waivers(farm)
     with farm.database.read() as connection:
         if not any(jobs.spec_of(connection, job.id) for job in jobs.jobs_of(connection, run.id)):

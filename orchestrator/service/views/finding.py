@@ -22,6 +22,7 @@ from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
+from orchestrator.service.investigations.bisect import is_searchable
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.news import fixes_named
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
@@ -115,6 +116,7 @@ class Commands:
     accept: str | None = None
     waive: str | None = None
     resume: str | None = None
+    bisect: str | None = None
 
 
 @dataclass(frozen=True)
@@ -307,10 +309,12 @@ def _commands(subjects: Subjects, config: str | None, keys: str, job: Job, lead:
     subject = subjects.load(job)
     first = subject.result_for(lead.tests[0])
     skipped = shlex.join([lead.tests[0], "--suite", job.suite, "--env", job.environment.name])
+    is_unsolved = spec and is_searchable(lead) and not lead.evidence.culprits
     explainable = spec and first and first.outcome is Outcome.SKIPPED
     return Commands(
         reproduce=reproduce_command(subject, lead.tests[:1]),
         rerun=lead.evidence.rerun,
+        bisect=f"{farm} bisect {lead.key} {in_run}" if is_unsolved else None,
         explain=f"{farm} explain {skipped} {in_run}" if explainable else None,
         accept=f"{farm} accept {keys} {in_run} --why '{WHY_ACCEPTED}'",
         waive=None if lead.waived or lead.known else f"{farm} waive {keys} {in_run} --expires 30d --why '{WHY_WAIVED}'",
