@@ -87,7 +87,10 @@ def test_a_finding_shows_the_claim_the_fact_and_what_changed(client):
     page = html.unescape(client.get(f"/findings/{problem['key']}").text)
     for expected in ("below 9.0", "has compute capability 9.0", "packages.numpy", "numpy==2.0", "t.py:7", "farm waive"):
         assert expected in page
-    assert {test["id"] for test in client.get(f"/api/findings/{problem['key']}").json()["tests"]} == set(HIDDEN)
+    # The odd test was lost to the same upgrade, so it is in the same problem.
+    listed = client.get(f"/api/findings/{problem['key']}").json()["tests"]
+    assert {test["id"] for test in listed} == {*HIDDEN, ODD_TEST}
+    assert len(listed) == problem["test_count"]
 
 
 def test_pages_of_a_list_hold_each_result_once(client):

@@ -76,14 +76,14 @@ class ClosedEntry(FindingKeys):
     closure: ClosureEntry
 
 
-class CauseEntry(TypedDict):
+class ProblemCauseEntry(TypedDict):
     kind: CauseKind
     text: str
 
 
 class ProblemEntry(TypedDict):
     key: str
-    cause: CauseEntry
+    cause: ProblemCauseEntry
     suites: list[str]
     severity: Severity
     state: State
