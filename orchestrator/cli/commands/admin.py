@@ -12,7 +12,7 @@ import typer
 from rich.filesize import decimal
 
 from orchestrator.cli.options import Json, config_of, farm_of
-from orchestrator.cli.output.terminal import Cell, counted, print_json, print_table, say, styled
+from orchestrator.cli.output.terminal import Cell, command, counted, print_json, print_table, say, styled, whole
 from orchestrator.config.folders import Home
 from orchestrator.config.starter import SUITE_FILE, Project, read_project, write_starters
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
@@ -56,7 +56,9 @@ def _print_reports(reports: list[HostReport]) -> None:
     headers = ["host", "backend", "health", "platform", "cores", "driver", "GPUs"]
     labelled = any(report.survey and report.survey.labels for report in reports)
     headers += ["labels"] * labelled
-    print_table(headers, (_row(report)[: len(headers)] for report in reports), right=["cores"])
+    print_table(
+        headers, (_row(report)[: len(headers)] for report in reports), right=["cores"], lesser=["GPUs", "platform"]
+    )
     if leases := list(dict.fromkeys(row for report in reports for row in _lease_rows(report))):
         say()
         print_table(["leased GPU", "host", "run", "suite", "environment", "since (UTC)"], leases)
@@ -137,7 +139,7 @@ def backup(
     path = Path(os.path.expanduser(destination))
     if not destination or (destination.endswith(("/", os.sep)) and not path.is_dir()):
         raise BadInput(f"{destination!r}: no such folder; make it first, or give a file's name")
-    say(str(back_up(Home.from_environment(), path)))
+    say(whole(str(back_up(Home.from_environment(), path))))
 
 
 def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Default: here.")] = Path()) -> None:
@@ -149,8 +151,8 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Defaul
         _print_project(project)
     choices = shlex.join(["--suite", str(suite), *(project.options if written[suite] else ())])
     say()
-    say(f"Run it:          farm run {choices}")
-    say(f"Check a change:  farm check --base main {choices}")
+    say("Run it:          ", command(f"farm run {choices}"))
+    say("Check a change:  ", command(f"farm check --base main {choices}"))
 
 
 def _print_project(project: Project) -> None:

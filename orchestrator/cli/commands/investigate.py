@@ -22,7 +22,7 @@ from orchestrator.cli.output.ci_formats import of_check
 from orchestrator.cli.output.investigations import print_bisection, print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
-from orchestrator.cli.output.terminal import counted, print_json, say, shortened, styled
+from orchestrator.cli.output.terminal import command, counted, print_json, say, shortened, styled
 from orchestrator.environments.sources.git import GitRefusal, checkout_of
 from orchestrator.investigate.lint import LintFinding, LintReport, lint_paths
 from orchestrator.investigate.lint.sarif import sarif_document
@@ -123,7 +123,7 @@ def _print_challenge(found: Challenge, *, everything: bool) -> None:
     for why, count in Counter(whys).most_common():
         say(styled(f"  not tried ({count:,}): {why}", "dim"))
     if fails:
-        say(styled(f"Every test: --all. pytest's output: farm logs {found.scratch_run}", "dim"))
+        say(styled("Every test: --all. pytest's output: ", "dim"), command(f"farm logs {found.scratch_run}", "dim"))
 
 
 def explain(

@@ -77,7 +77,8 @@ def print_tally(run: Run, tally: Tally, names: Mapping[str, str]) -> None:
     say()
     if not tally.high:
         waived = f", apart from {len(tally.waived):,} waived" if tally.waived else ""
-        say(f"No high findings{waived}. The audit: ", command(f"farm audit {run.id}"))
+        blind = ", but no history to compare with" if tally.lacks_history else ""
+        say(f"No high findings{waived}{blind}. The audit: ", command(f"farm audit {run.id}"))
         return
     tests = f" in {counted(tally.tests, 'test')}" if tally.tests else ""
     say(styled(f"Findings: {counted(len(tally.high), 'high problem')}{tests}, {tally.new or 'none'} new", "bold"))

@@ -43,7 +43,7 @@ def conclude(farm: Farm, run: Run, *, as_json: bool) -> NoReturn:
             say()
             say(styled("What to try next", "bold"))
             for command, purpose in _next_steps(jobs):
-                say("  ", styled(f"{command:<31}", "cyan"), purpose)
+                say("  ", styled(f"{command:<31}", "cyan"), purpose, hang=33)
     raise typer.Exit(exit_code)
 
 

@@ -127,6 +127,7 @@ def _commands(commands: Commands) -> Iterator[tuple[str, str]]:
         "Fix the cause, then run the rest": commands.resume,
         "Reproduce it with one test": commands.reproduce,
         "Try the baseline's packages": commands.rerun,
+        "Name the commit or release": commands.bisect,
         "See what the suite caught on the way": commands.explain,
         "If it was meant": commands.accept,
         "If it can wait": commands.waive,

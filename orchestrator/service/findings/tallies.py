@@ -8,7 +8,7 @@ from orchestrator.audit.findings.grouping import fold
 from orchestrator.audit.findings.waivers import Waiving
 from orchestrator.model.audits import Audit
 from orchestrator.model.errors import FarmError
-from orchestrator.model.findings import Finding, Problem, Severity, State
+from orchestrator.model.findings import Problem, Severity, State
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job, Run
 from orchestrator.model.results import FAILING, Result
@@ -26,14 +26,17 @@ class Tally:
 
     high: list[Problem] = field(default_factory=list)
     waived: list[Problem] = field(default_factory=list)
+    lacks_history: bool = False
 
     @classmethod
-    def of(cls, findings: Sequence[Finding], jobs: Sequence[Job]) -> "Tally":
+    def of(cls, audit: Audit, jobs: Sequence[Job]) -> "Tally":
         """A job that is still running has found nothing yet."""
         ended = {(job.suite, job.environment.name) for job in jobs if job.status not in ACTIVE}
-        problems = fold(it for it in findings if (it.suite, it.environment) in ended)
+        problems = fold(it for it in audit.findings if (it.suite, it.environment) in ended)
         high = [problem for problem in problems if problem.lead.severity is Severity.HIGH]
-        return cls([it for it in high if not it.lead.waived], [it for it in high if it.lead.waived])
+        ids = {job.id for job in jobs}
+        lacks_history = any(it.lacks_history for it in audit.jobs if it.job.id in ids)
+        return cls([it for it in high if not it.lead.waived], [it for it in high if it.lead.waived], lacks_history)
 
     @property
     def new(self) -> int:
@@ -57,19 +60,19 @@ def tally_runs(farm: Farm, listed: Sequence[tuple[Run, Sequence[Job]]]) -> Talli
     try:
         audit_changes(farm)
         for run, jobs in listed[:RUNS_TALLIED]:
-            found[run.id] = Tally() if _is_quiet(farm, jobs) else Tally.of(audit_at_hand(farm, run).findings, jobs)
+            found[run.id] = Tally() if _is_quiet(farm, jobs) else Tally.of(audit_at_hand(farm, run), jobs)
     except FarmError as error:
         return Tallies(found, str(error))
     return Tallies(found)
 
 
 def _is_quiet(farm: Farm, jobs: Sequence[Job]) -> bool:
-    """Reading adds high findings only for incomplete jobs and for failures."""
+    """Whether it has history and nothing high. Reading adds high findings only for incomplete jobs and for failures."""
     if any(job.status is not Status.COMPLETE or FAILING & job.counts.keys() for job in jobs):
         return False
     with farm.database.read() as connection:
-        stored = filter(None, (audits.audit_of(connection, job.id) for job in jobs))
-        return not any(finding.alarming for audit in stored for finding in audit.findings)
+        stored = (audits.audit_of(connection, job.id) for job in jobs)
+        return all(it and it.compared_with and not any(found.alarming for found in it.findings) for it in stored)
 
 
 def waived_failures(farm: Farm, audit: Audit, job: Job, results: Sequence[Result]) -> set[str]:
