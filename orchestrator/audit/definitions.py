@@ -2,9 +2,9 @@
 
 from orchestrator.model.baselines import Definitions
 from pytest_cuda_farm.nodeids import parts_of
-from pytest_cuda_farm.source.definitions import DOCTEST, TRIVIAL, Definition, Place, read_definitions
+from pytest_cuda_farm.source.definitions import DOCTEST, OUTSIDE, TRIVIAL, Definition, Place, read_definitions
 
-__all__ = ["TRIVIAL", "Place", "definition_of", "place_of", "read_definitions"]
+__all__ = ["OUTSIDE", "TRIVIAL", "Place", "definition_of", "place_of", "read_definitions"]
 
 
 def place_of(test: str, definitions: Definitions) -> Place:

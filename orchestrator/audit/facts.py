@@ -9,6 +9,8 @@ from orchestrator.model.job import Lock
 from orchestrator.model.origins import NO_ORIGIN, Origin, same_commit
 
 PACKAGES = "packages."
+PINS = "pins"
+"""All in one, with spaces between them. They only explain a difference, and are none themselves."""
 _PLAIN = ("os", "wsl", "arch", "python", "simulator", "driver", "driver_cuda")
 # Lists that are complete, so that a name missing from one is absent and not unknown.
 _COMPLETE = (PACKAGES, "conda.")
@@ -29,7 +31,7 @@ def is_known(name: str, facts: FlatFacts) -> bool:
 def differences(before: FlatFacts, after: FlatFacts) -> tuple[Difference, ...]:
     """Of what both know, the likeliest causes first."""
     names = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    names = {name for name in names if is_known(name, before) and is_known(name, after)}
+    names = {name for name in names - {PINS} if is_known(name, before) and is_known(name, after)}
     if "revision" in names and same_commit(before["revision"] or "", after["revision"] or ""):
         names.discard("revision")
     if "revision" in names:
@@ -51,6 +53,8 @@ def _of_probe(facts: Facts) -> Iterator[tuple[str, object]]:
             yield f"libraries.{name}.found_via", library["found_via"]
     yield from ((f"binaries.{name}", "present" if found else None) for name, found in facts.get("binaries", {}).items())
     yield from ((PACKAGES + name, version) for name, version in facts.get("packages", {}).items())
+    if "pins" in facts:
+        yield PINS, " ".join(facts["pins"])
     yield from ((f"env.{name}", value) for name, value in facts.get("env", {}).items())
 
 

@@ -1,9 +1,11 @@
 """The merge base of a checkout, in a folder of the farm's own. The checkout is only read."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.audit.findings.waiver_file import RepoAcceptance, load_acceptances
 from orchestrator.environments.sources.git import ask, checkout_of, git
 from orchestrator.model.errors import BadInput, Unavailable
 
@@ -22,6 +24,12 @@ class Base:
         """Where a path of the checkout was at the base. None for one outside it."""
         path = path.resolve()
         return self.folder / path.relative_to(self.checkout) if path.is_relative_to(self.checkout) else None
+
+    def acceptances(self, waivers: Path) -> tuple[RepoAcceptance, ...]:
+        """Those that the checkout's file had at the base. A fault there may be what the change mends."""
+        with suppress(BadInput):
+            return load_acceptances(earlier) if (earlier := self.counterpart(waivers)) else ()
+        return ()
 
 
 def changed_checkout(here: Path, inputs: Sequence[Path]) -> Path:

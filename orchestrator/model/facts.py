@@ -30,4 +30,5 @@ class Facts(TypedDict, total=False):
     libraries: dict[str, LibraryFacts | None]
     binaries: dict[str, bool]
     packages: dict[str, str]
+    pins: list[str]
     env: dict[str, str | None]

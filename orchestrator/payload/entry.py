@@ -21,7 +21,7 @@ from .events import (
     Launched,
     process_file,
 )
-from .order import CODE_FOLDER, SPARE_FOLDER, Order
+from .order import CODE_FOLDER, SOURCE_FOLDER, SPARE_FOLDER, Order
 from .processes import prepare_pytest_process
 from .runner.job import run_job
 from .runner.shell import PYTEST_COMMAND, enter_shell, run_pytest_in_shell
@@ -63,5 +63,6 @@ def _run_probe(folder: Path, file: Path, *, gpus_only: bool) -> int:
     order = Order.read(folder)
     # Last on the path, so the environment's own copies win. They have no metadata, so they aren't among the packages.
     sys.path.append(str(folder / CODE_FOLDER / SPARE_FOLDER))
-    append_facts(file, order.env, simulator=order.simulator, gpus_only=gpus_only)
+    folders = [str(folder / SOURCE_FOLDER / it) for it in (".", order.subdir)]
+    append_facts(file, order.env, folders, simulator=order.simulator, gpus_only=gpus_only)
     return 0

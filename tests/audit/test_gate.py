@@ -11,7 +11,7 @@ from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
-from orchestrator.model.job import Status
+from orchestrator.model.job import Checkout, Status
 from orchestrator.model.records import RunKind
 from orchestrator.service.findings.audits import audit_exit_code
 from orchestrator.service.findings.baselines import branch_baseline, run_baselines
@@ -86,6 +86,18 @@ def test_a_server_says_what_main_has(nights, elsewhere, named):
     answer = baseline_answer(nights.farm, "sample", "gpu", "main", named=named).model_dump_json()
     baselines = [BaselineAnswer.model_validate_json(answer).baseline]
     assert blamed(elsewhere, elsewhere.add(BOTH, branch="pull"), baselines, remote=True) == {"b"}
+
+
+def test_a_branch_that_is_behind_isnt_blamed_for_what_main_has_fixed_since(nights, elsewhere):
+    def at(*commits):
+        return {"source": {}, "git": Checkout(commits=tuple(it * 12 for it in commits))}
+
+    for outcomes, commits in ((GOOD, "a"), (LOST, "ba"), (GOOD, "cba")):
+        nights.add(outcomes, **at(*commits))
+    assert blamed(nights, nights.add(BOTH, branch="behind", **at(*"dba"))) == {"b"}
+    assert blamed(nights, nights.add(BOTH, branch="ahead", **at(*"ecba"))) == {"a", "b"}
+    baselines = [branch_baseline(nights.farm, "sample", "gpu", commits=["d" * 12, "b" * 12])]
+    assert blamed(elsewhere, elsewhere.add(BOTH, branch="behind", **at(*"dba")), baselines, remote=True) == {"b"}
 
 
 def test_without_main_all_is_new_and_an_incomplete_job_stays_one(nights):

@@ -10,6 +10,7 @@ from orchestrator.model.findings import RunRef
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.suite import Suite
 from pytest_cuda_farm.outline import Caught, Work
+from pytest_cuda_farm.probe.facts import read_pins
 
 BUILT = Environment(name="plain", mode="none", platform="linux-64", python="3.12")
 NEWER = "requires numpy >= 2.0"
@@ -47,6 +48,28 @@ def test_the_projects_own_pin_asks_too(nights):
     suite = {"install": {"groups": ["test"]}}
     found = new_skip(nights, NEWER, having(numpy="2.3.0"), having(numpy="1.26.4"), source, **suite)
     assert (found.severity, found.evidence.details["asked"]) == ("medium", ["numpy<2"])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "severity"),
+    [
+        ({"pyproject.toml": "test = ['NumPy>=1']"}, {"pyproject.toml": "test = ['NumPy[x] >= 1, < 2']"}, "medium"),
+        ({"setup.py": ""}, {"requirements-test.txt": "\ufeffnumpy==1.26.4\r\n"}, "medium"),
+        ({"setup.py": ""}, {".github/workflows/ci.yaml": "- run: pip install 'numpy<2' pytest"}, "medium"),
+        ({"pyproject.toml": "oldest = ['numpy<2']"}, {}, "high"),
+        ({"setup.py": ""}, {"requirements.txt": "# numpy<2\nmy-numpy<2\nnumpy<1.20\nnumpy>=1\nnumpy<2x"}, "high"),
+        ({}, {"requirements.txt": "numpy<2"}, "high"),
+    ],
+)
+def test_in_an_import_a_pin_asks_if_it_came_with_the_change(nights, tmp_path, before, after, severity):
+    for files, version, outcome in ((before, "2.3.0", "passed"), (after, "1.26.4", f"skipped: {NEWER}")):
+        for name, text in files.items():
+            (tmp_path / "lib" / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / "lib" / name).write_text(text)
+        pins = read_pins([str(tmp_path / "lib")], {"numpy": version})
+        run = nights.add({"x": outcome}, facts=having(numpy=version) | ({} if pins is None else {"pins": pins}))
+    found = nights.finding(run, "new-skip")
+    assert (found.severity, [it.fact for it in found.evidence.differences]) == (severity, ["packages.numpy"])
 
 
 @pytest.mark.parametrize(("env", "severity"), [({"CUDA_LAUNCH_BLOCKING": "1"}, "medium"), ({}, "high")])

@@ -5,11 +5,13 @@ import subprocess
 import pytest
 
 from orchestrator.audit.baselines import moves
+from orchestrator.audit.rules import rule_of
 from orchestrator.audit.rules.vanished import REASONS
 from orchestrator.cli.output.wording import caveats
 from orchestrator.environments.sources.git import describe_checkout
 from orchestrator.model.baselines import Fate
 from orchestrator.model.job import Checkout
+from orchestrator.model.suite import Suite
 
 A, B = "tests/test_a.py", "tests/test_b.py"
 KEEP = {"tests/test_keep.py::test_keep": "passed"}
@@ -37,6 +39,8 @@ FATES = {
     "commented out": (["test_x"], {A: X}, {}, {A: "# " + X.replace("\n ", "\n# ")}, Fate.UNCLEAR),
     "quoted out": (["test_x"], {A: X}, {}, {A: f'"""\n{X}"""'}, Fate.UNCLEAR),
     "deleted beside an old comment": (["test_x"], {A: f"{X}# def test_x():"}, {}, {A: "# def test_x():"}, Fate.DELETED),
+    "moved into a broken file": (["test_x"], {A: X}, {}, {"tests/b.py": f"{X}("}, Fate.UNCLEAR),
+    "deleted beside a broken file": (["test_x"], {A: X, "b.py": f"{X}("}, {}, {"b.py": f"{X}("}, Fate.DELETED),
     "hidden and edited": (["test_x"], {A: X}, {}, {"tests/a.py": OTHER}, Fate.UNCLEAR),
     "hidden beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {"tests/a.py": X, B: OTHER}, Fate.LOST),
     "deleted beside a namesake": (["test_x"], {A: X}, passing(f"{B}::test_x"), {B: OTHER}, Fate.DELETED),
@@ -63,6 +67,19 @@ def test_the_source_shows_the_fate_of_an_absent_test(nights, tests, before, outc
     nights.add(passing(*tests), source=before)
     assert nights.finding(nights.add(KEEP | outcomes, source=after), "vanished").reason == REASONS[fate]
     assert ("vanished" in nights.flagged(nights.add(KEEP | outcomes, source=after))) == (fate is not Fate.DELETED)
+
+
+@pytest.mark.parametrize(("namesakes", "moves"), [(0, True), (2, True), (2, False), (30, False)])
+def test_a_test_that_leaves_the_suites_folder_isnt_deleted(nights, namesakes, moves):
+    suite = Suite.model_validate({"name": "sample", "gpus": 0, "source": {"path": ".", "subdir": "lib"}})
+    others = {f"other/test_{number}.py": OTHER for number in range(namesakes)} | {"lib/README": ""}
+    for _ in range(2):
+        nights.add(passing("test_x"), suite=suite, source=others | {f"lib/{A}": X})
+    after = others | ({"attic/old.py": X} if moves else {})
+    found = nights.finding(nights.add(KEEP, suite=suite, source=after), "vanished")
+    assert found.reason == REASONS[Fate.UNCLEAR if moves else Fate.DELETED]
+    assert ("../attic/old.py" in str(list(rule_of(found).remarks(found)))) == moves
+    assert bool(high(nights, nights.add(KEEP, suite=suite, source=after))) == moves
 
 
 @pytest.mark.parametrize(

@@ -140,3 +140,25 @@ def test_a_spent_budget_leaves_the_run_as_it_is(farm):
     assert "new-skip" in done.stdout
     assert CAUGHT not in done.stdout
     assert "explain" in done.stderr
+
+
+@pytest.mark.long
+def test_an_acceptance_in_the_repository_covers_one_change_in_any_home(farm):
+    running = "import pytest\ndef test_keep(): assert 1\ndef test_ipc(): assert len('ipc')\n"
+    lost = running.replace("def test_ipc", "@pytest.mark.skip(reason='dropped')\ndef test_ipc")
+
+    def check(expect):
+        return farm.document("check", "--base", "HEAD", *farm.sample_choices, expect=expect)
+
+    farm.write_suite(running)
+    for words in (["init", "-b", "main"], ["add", "sample*"], ["commit", "-m", "Start"]):
+        git(farm, *words)
+    for home in ("first", "second"):
+        farm.variables["FARM_HOME"] = str(farm.folder / home)
+        farm.write_suite(lost)
+        (key,) = (it["key"] for it in check(1)["findings"] if it["severity"] == "high")
+        farm.command("accept", key, "--why", f"Dropped for the {home} time", "--in-repo")
+        check(0)
+        git(farm, "add", "waivers.toml")
+        farm.write_suite(running)
+        git(farm, "commit", "-m", "Drop it, and bring it back")

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 
 from orchestrator.audit.context import Subject
-from orchestrator.audit.definitions import TRIVIAL, Place, definition_of, place_of
+from orchestrator.audit.definitions import OUTSIDE, TRIVIAL, Place, definition_of, place_of
 from orchestrator.model.baselines import DOCTEST, Definition, Fate, Past, Pasts
 from pytest_cuda_farm.nodeids import collectors_over, parts_of
 
@@ -33,6 +33,9 @@ def sighted(past: Past, found: Definition | None, twins: tuple[str, ...]) -> Pas
 def _marks(place: Place, body: str, shape: str) -> Iterator[Hashable]:
     """What a test has in common with its own code under another name, the surest first."""
     file, names = place
+    if file.endswith(OUTSIDE):
+        yield OUTSIDE, names.removeprefix("#")
+        return
     if not body:
         yield "maker", shape, not names
         yield "name", names or file.rpartition("/")[2]
@@ -70,6 +73,9 @@ class Idle:
         maker = place if past.body else (place[0], past.origin or "")
         for mark in _marks(maker, past.body or "", past.shape):
             yield from islice(self._by_mark.get(mark, ()), MAX_SUSPECTS)
+        # Other packages have many namesakes. One of them is new only if all the earlier ones are known.
+        if past.body and len(past.twins) < MAX_TWINS:
+            yield from islice(self._by_mark.get((OUTSIDE, place[1].rpartition("::")[2]), ()), MAX_SUSPECTS)
 
     def seen(self, test: str, past: Past) -> Past:
         """With what the source says of it now. A job that isn't full leaves much idle that does run."""
@@ -77,7 +83,7 @@ class Idle:
         past = sighted(past, found, past.twins)
         if not (found and self._subject.is_full and self._by_mark):
             return past
-        twins = dict.fromkeys(self.like(place_of(test, self.definitions), past))
+        twins = dict.fromkeys(self.like(place_of(test, self.definitions), past._replace(twins=())))
         return past._replace(twins=tuple(map("::".join, islice(twins, MAX_TWINS))))
 
 

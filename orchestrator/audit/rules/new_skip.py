@@ -1,15 +1,16 @@
 """Passed at its baseline, skipped now."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TypedDict
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion
 
 from orchestrator.audit.claims import judge
 from orchestrator.audit.context import Subject
-from orchestrator.audit.facts import PACKAGES
+from orchestrator.audit.facts import PACKAGES, PINS
 from orchestrator.audit.rules.rule import SKIPS, Case, Flag, OutcomeRule, baseline_title, tests_phrase
 from orchestrator.model.audits import Verdict
 from orchestrator.model.baselines import FlatFacts
@@ -76,7 +77,7 @@ def _deciding_requests(subject: Subject, skip: Result, before: FlatFacts) -> lis
         undone = undone | Facts(env=facts.get("env", {}) | variables) if variables else undone
         return judge(skip.reason or "", undone, subject.skips, condition).verdict is not Verdict.CONFIRMED
 
-    pins = [(text, {name: version}) for text, name, version in _moved_by_pins(subject, before)]
+    pins = [(text, {name: version}) for text, name, version in dict.fromkeys(_moved_by_pins(subject, before))]
     asked = [text for text, earlier in pins if decides(earlier, {})]
     for name, value in facts.get("env", {}).items():
         earlier = before.get(f"env.{name}", value)
@@ -95,7 +96,7 @@ def _moved_by_pins(subject: Subject, before: FlatFacts) -> Iterator[tuple[str, s
     """
     installed, python = subject.facts.get("packages", {}), subject.facts.get("python", "0")
     markers = {"python_full_version": python, "python_version": ".".join(python.split(".")[:2])}
-    for requirement in map(Requirement, subject.requirements()):
+    for requirement in (*map(Requirement, subject.requirements()), *_new_pins(subject.facts, before)):
         name, allowed = canonicalize_name(requirement.name), requirement.specifier
         earlier, now = before.get(PACKAGES + name), installed.get(name)
         try:
@@ -104,3 +105,11 @@ def _moved_by_pins(subject: Subject, before: FlatFacts) -> Iterator[tuple[str, s
             continue
         if earlier and is_moved and (not requirement.marker or requirement.marker.evaluate(markers)):
             yield f"{name}{allowed}", name, earlier
+
+
+def _new_pins(facts: Facts, before: FlatFacts) -> Iterator[Requirement]:
+    """Files also hold pins for other environments. One that was there while the test passed isn't in force here."""
+    earlier = before.get(PINS)
+    for pin in sorted(set(facts.get("pins", ())).difference(earlier.split())) if earlier is not None else ():
+        with suppress(InvalidRequirement):
+            yield Requirement(pin)

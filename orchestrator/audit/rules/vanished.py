@@ -8,6 +8,7 @@ from orchestrator.model.baselines import Fate
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import Outcome
 
+MAX_HOMES_SHOWN = 3
 REASONS = {
     Fate.DELETED: "deleted from the source",
     Fate.LOST: ABSENT,
@@ -40,6 +41,11 @@ class Vanished(OutcomeRule[Homes]):
     def merged(self, latest: Homes, every: Sequence[Homes]) -> Homes:
         homes = {test: home for each in every for test, home in each.get("now_at", {}).items()}
         return Homes(now_at=homes) if homes else Homes()
+
+    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+        homes = self.details(finding).get("now_at", {})
+        for home in list(dict.fromkeys(homes[it] for it in finding.tests if it in homes))[:MAX_HOMES_SHOWN]:
+            yield "now at", home.replace("::#", "::")
 
     def headline(self, finding: Finding) -> str:
         if "left_out" in finding.evidence.details:

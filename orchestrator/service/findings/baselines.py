@@ -7,7 +7,9 @@ from functools import partial
 from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, with_resets
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
+from orchestrator.audit.findings.acceptances import entries_for
 from orchestrator.audit.findings.grouping import examine
+from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.audit.rules import RULES, rule_named
 from orchestrator.model.baselines import (
     NO_PAST,
@@ -33,9 +35,12 @@ from orchestrator.service.findings.refresh import (
     fork_from,
     refresh_audits,
 )
-from orchestrator.store import audits, jobs, lineage
+from orchestrator.store import applications, audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
+
+_AT_BASE = ""
+"""In place of a branch, for the entries that the base of one check holds. No branch has this name."""
 
 
 def branch_baseline(
@@ -85,9 +90,9 @@ def _still_needed(acceptances: Iterable[Acceptance], pasts: Pasts) -> Iterator[A
             yield replace(acceptance, tests=tests)
 
 
-def _run_since(applications: Iterable[Application], pasts: Pasts) -> Iterator[Application]:
+def _run_since(applied: Iterable[Application], pasts: Pasts) -> Iterator[Application]:
     """The other tests can't be lost again yet."""
-    for it in applications:
+    for it in applied:
         if tests := tuple(test for test in it.tests if (ran := pasts.get(test, NO_PAST).ran) and ran >= it.run):
             yield replace(it, tests=tests)
 
@@ -97,8 +102,24 @@ def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
     refresh_audits(farm)
     with farm.database.read() as connection:
         loaded = _comparable(Subjects(farm, connection), jobs.jobs_of(connection, run.id))
-        applied = [applications_for(connection, subject.job, subject.branch) for subject in loaded]
-    return [_baseline_from(it, _siblings(it, loaded), its) for it, its in zip(loaded, applied, strict=True)]
+        applied = [(applications_for(connection, it.job, it.branch), _held_by(connection, it)) for it in loaded]
+    return [_baseline_from(it, _siblings(it, loaded), *its) for it, its in zip(loaded, applied, strict=True)]
+
+
+def hold_entries(connection: Connection, base: Run, entries: Sequence[RepoAcceptance]) -> None:
+    """Those in the waivers.toml of a check's base came with an earlier change, so they are used up for this one.
+
+    They are stored, because `farm accept` has to find the check's findings again.
+    """
+    for job in jobs.jobs_of(connection, base.id):
+        for entry in entries_for(entries, job):
+            held = Application(entry.id, RunRef.of(base), _AT_BASE, entry.tests)
+            applications.add_application(connection, job.series_id, held)
+
+
+def _held_by(connection: Connection, base: Subject) -> list[Application]:
+    held = applications.applications_of(connection, base.job.series_id, [_AT_BASE])
+    return [replace(it, branch=MAIN) for it in held if it.run == base.run]
 
 
 def audits_against(
@@ -129,11 +150,13 @@ def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
     return [other for other in loaded if other is not subject and other.job.suite == subject.job.suite]
 
 
-def _baseline_from(subject: Subject, siblings: Sequence[Subject], applications: Sequence[Application]) -> Baseline:
+def _baseline_from(
+    subject: Subject, siblings: Sequence[Subject], in_history: Sequence[Application], held: Sequence[Application]
+) -> Baseline:
     findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
     job, facts = subject.job, {subject.run.id: subject.flat_facts}
     pasts = Rekeying(job.key_name, job.environment.name).pasts(remember(subject, Inheritance(), findings))
-    applied, family = tuple(_run_since(applications, pasts)), job.environment.family
+    applied, family = (*_run_since(in_history, pasts), *held), job.environment.family
     return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=family, applications=applied)
 
 

@@ -36,7 +36,10 @@ def only_new(farm: Farm, audit: Audit, baselines: Sequence[Baseline] | None = No
                 continue
             flags = None if remote else _flags_on_main(farm, connection, job, audit)
             if flags is None and (baseline := baseline_for(job, baselines or ())):
-                flags = _flags(baseline.pasts, Rekeying(baseline.environment, job.key_name))
+                rekeying = Rekeying(baseline.environment, job.key_name)
+                flags = _flags(baseline.pasts, rekeying) | _flags(
+                    baseline.fork.pasts if baseline.fork else {}, rekeying
+                )
             main = _Main(connection, job, flags or set(), own)
             for finding in high:
                 old = set(main.shared_tests(finding))
@@ -58,6 +61,9 @@ def _flags_on_main(farm: Farm, connection: Connection, job: Job, audit: Audit) -
     rekeying = Rekeying(head.key_name, job.key_name)
     unstored = KnownFailures(farm, connection).changed(runs.get_run(connection, head.run_id), head, stored)
     flags = _flags(Subjects(farm, connection).memory_after(head)[1], rekeying)
+    if (taken := audits.inheritance_of(connection, job.id)).behind:
+        # The branch took these from main, which may have fixed them since.
+        flags |= _flags(taken.main, Rekeying(job.key_name, job.key_name))
     return flags | {(rekeying.key(finding.key), test) for finding in unstored for test in finding.tests}
 
 

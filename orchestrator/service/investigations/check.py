@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from orchestrator.audit.definitions import read_definitions
 from orchestrator.audit.facts import PACKAGES, differences, flatten
+from orchestrator.audit.findings.waiver_file import RepoAcceptance, waivers_path
 from orchestrator.audit.keys import finding_key
 from orchestrator.audit.rules import LEFT_OUT_RULE, summarised
 from orchestrator.config.files import path_from
@@ -47,7 +48,7 @@ from orchestrator.model.suite import LeaveOut, Suite
 from orchestrator.plan.matrix import Plan
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_exit_code, audit_run, read_waivers
-from orchestrator.service.findings.baselines import run_baselines
+from orchestrator.service.findings.baselines import hold_entries, run_baselines
 from orchestrator.service.investigations.annotations import Folders, annotated
 from orchestrator.service.investigations.scratch import run_scratch, run_scratch_plan, was_stopped
 from orchestrator.service.runs.history import record_history
@@ -137,12 +138,19 @@ class _Pair(NamedTuple):
     problem: str | None = None
 
 
+class _Earlier(NamedTuple):
+    """What the base's own files say."""
+
+    suites: dict[str, Suite]
+    acceptances: tuple[RepoAcceptance, ...]
+
+
 def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check:
     """The change goes first, since the base's lock follows its lock."""
     read_waivers(farm)
     try:
         request = _with_sources_here(farm, request)
-        base, base_plan, earlier_suites = _plan_base(farm, request, ref)
+        base, base_plan, earlier = _plan_base(farm, request, ref)
     except GitRefusal as error:
         raise BadInput(str(error)) from error
     change_plan = plan_request(farm, request)
@@ -162,12 +170,14 @@ def run_check(farm: Farm, request: Request, ref: str, watcher: Watcher) -> Check
         if lock and (series := (job.suite, job.environment.name)) in base_specs
     ]
     check = Check(base.commit, base.checkout, starts, change)
-    return _compared(farm, check, pairs, earlier_suites, watcher) if pairs else check
+    return _compared(farm, check, pairs, earlier, watcher) if pairs else check
 
 
-def _compared(farm: Farm, check: Check, pairs: list[_Pair], earlier: dict[str, Suite], watcher: Watcher) -> Check:
+def _compared(farm: Farm, check: Check, pairs: list[_Pair], earlier: _Earlier, watcher: Watcher) -> Check:
     left_out = [
-        each for it in pairs for each in _newly_left_out(it.job, it.base_spec, it.base_lock, earlier[it.job.suite])
+        each
+        for it in pairs
+        for each in _newly_left_out(it.job, it.base_spec, it.base_lock, earlier.suites[it.job.suite])
     ]
     base = run_scratch(farm, [(it.base_spec, it.base_lock) for it in pairs], watcher)
     with farm.database.write() as connection:
@@ -175,6 +185,7 @@ def _compared(farm: Farm, check: Check, pairs: list[_Pair], earlier: dict[str, S
         for job in (*jobs.jobs_of(connection, check.change.id), *base_jobs):
             # Both sides are narrowed alike, so here an absent test does mean something.
             jobs.update_job(connection, job.id, partial=False)
+        hold_entries(connection, base, earlier.acceptances)
     folders = {
         (before.folder / _subdir(it.base_spec.suite), after.folder / _subdir(it.base_spec.suite)): None
         for it in pairs
@@ -237,8 +248,7 @@ def _comes_from(root: Path, suite: Suite) -> bool:
     return has_subdir or bool(package_folders(root, suite))
 
 
-def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[Base, Plan, dict[str, Suite]]:
-    """The merge base, its jobs, and its suites as it has them."""
+def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[Base, Plan, _Earlier]:
     suites = chosen_suites(farm, request)
     sources = {name: path for name, path in source_folders(request, suites).items() if not path.is_relative_to(SUITES)}
     # The base may keep a package in another folder, which is found from the root.
@@ -262,7 +272,8 @@ def _plan_base(farm: Farm, request: Request, ref: str) -> tuple[Base, Plan, dict
         earlier = Request(request.choices.model_copy(update=at_base), request.folder, _suite_changes(farm, base))
         own = {suite.name: suite for suite in chosen_suites(farm, earlier)}
         comparable = [_comparable(own[suite.name], suite) for suite in suites if suite.name in own]
-        return base, plan_request(farm, earlier, comparable), own
+        accepted = base.acceptances(waivers_path(farm.config.folder))
+        return base, plan_request(farm, earlier, comparable), _Earlier(own, accepted)
 
 
 def _comparable(earlier: Suite, changed: Suite) -> Suite:

@@ -51,8 +51,8 @@ def pytest_sessionstart(session: pytest.Session) -> None:
     if not hasattr(config, "workerinput"):
         path = _absolute(config, file)
         plugins.register(writer := ReportWriter(farm, path))
-        call_in_child(append_facts, file=str(path), env={})
         start, source, installed = str(farm.files.start), str(farm.files.source), bool(config.getoption("pyargs"))
+        call_in_child(append_facts, file=str(path), env={}, folders=[source, start])
         call_in_child(append_source, file=str(path), start=start, source=source, installed=installed)
     if not plugins.has_plugin("dsession"):
         recorder = Recorder(farm, work_tracker(config))

@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from ctypes import byref, c_int
 from functools import partial
@@ -42,6 +42,14 @@ VARIABLES = (
     "DISPLAY",
     "WAYLAND_DISPLAY",
 )
+PIN_FILES = (
+    *("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "*requirements*.txt", "*constraints*.txt"),
+    *("requirements/*.txt", ".gitlab-ci.yml", ".github/workflows/*.y*ml"),
+)
+MAX_PINS = 1000
+MAX_PIN_FILE_BYTES = 2**20
+_BOUND = r"(?:[<>]=?|[=!~]=) *\d[\w.*+!]{0,40}"
+_PIN = re.compile(rf"(?<![\w.-])(\w[\w.-]*)(?:\[[\w, .-]{{0,200}}\])? *({_BOUND}(?: *, *{_BOUND}){{0,8}})")
 _VERSION_FUNCTIONS = {
     "cudart": "cudaRuntimeGetVersion",
     "nvrtc": "nvrtcVersion",
@@ -68,12 +76,23 @@ def call_in_child(function: Callable[..., None], **literals: object) -> None:
             child.kill()  # without waiting: a process that is stuck in the driver never ends
 
 
-def append_facts(file: Path | str, env: Mapping[str, str], *, simulator: bool = False, gpus_only: bool = False) -> None:
-    """Each group is written at once, in case the next one crashes. `env` is what the suite sets, as it spells it."""
+def append_facts(
+    file: Path | str,
+    env: Mapping[str, str],
+    folders: Sequence[str],
+    *,
+    simulator: bool = False,
+    gpus_only: bool = False,
+) -> None:
+    """Each group is written at once, in case the next one crashes.
+
+    `env` is what the suite sets, as it spells it. `folders` may hold the project's requirements.
+    """
     records = RecordWriter(Path(file))
     groups: list[Callable[[], dict[str, Any]]] = [gpu_facts]
     if not gpus_only:
-        groups = [partial(_interpreter_facts, env, simulator), _package_facts, gpu_facts, driver_facts, _library_facts]
+        packages = partial(_package_facts, folders)
+        groups = [partial(_interpreter_facts, env, simulator), packages, gpu_facts, driver_facts, _library_facts]
     for group in groups:
         try:
             records.write(FactsRecord(group()))
@@ -95,15 +114,33 @@ def _interpreter_facts(env: Mapping[str, str], simulator: bool) -> dict[str, Any
     }
 
 
-def _package_facts() -> dict[str, Any]:
+def _package_facts(folders: Sequence[str]) -> dict[str, Any]:
     packages: dict[str, str] = {}
     for distribution in distributions():
         # Parsing the whole of each description would take most of the probe's time.
         text = distribution.read_text("METADATA") or distribution.read_text("PKG-INFO") or distribution.read_text("")
         name, version = (re.search(rf"^{key}: *(\S+)", text or "", re.MULTILINE) for key in ("Name", "Version"))
         if name and version:
-            packages.setdefault(re.sub(r"[-_.]+", "-", name[1]).lower(), version[1])
-    return {"packages": dict(sorted(packages.items()))}
+            packages.setdefault(_normalised(name[1]), version[1])
+    pins = read_pins(folders, packages)
+    return {"packages": dict(sorted(packages.items()))} | ({} if pins is None else {"pins": pins})
+
+
+def read_pins(folders: Sequence[str], installed: Mapping[str, str]) -> list[str] | None:
+    """The bounds that the project's files put on installed packages, in force or not. None if they are unknown."""
+    pins: set[str] = set()
+    files = {path for folder in folders for pattern in PIN_FILES for path in Path(folder).glob(pattern)}
+    for path in files:
+        with suppress(OSError):
+            if path.is_file() and path.stat().st_size <= MAX_PIN_FILE_BYTES:
+                text = re.sub("#.*", "", path.read_text(encoding="utf-8", errors="replace"))
+                found = ((_normalised(name), bounds.replace(" ", "")) for name, bounds in _PIN.findall(text))
+                pins.update(name + bounds for name, bounds in found if name in installed)
+    return sorted(pins) if files and len(pins) <= MAX_PINS else None
+
+
+def _normalised(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def _library_facts() -> dict[str, Any]:

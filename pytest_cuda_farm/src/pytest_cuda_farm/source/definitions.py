@@ -9,6 +9,7 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -23,6 +24,8 @@ DOCTEST = ">>>"
 """Starts the name of a doctest's definition."""
 TRIVIAL = "trivial"
 """Stands for every body such as `pass` or `assert True`, which identifies no test."""
+UNPARSED, OUTSIDE = " (doesn't parse)", " (outside the suite)"
+"""Follow the name of a file whose tests are known only by their names, so that no id can lie in it."""
 MAX_OTHER_FILE_BYTES = 2**20
 """Of a file that isn't named `.py`, and may be a test file under another name or hold doctests."""
 LINES_IN_SHAPE = 8
@@ -38,7 +41,7 @@ _LITERAL = re.compile(r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\b\d[\w.]*""")
 _SKIPS = re.compile(r"skip|xfail", re.IGNORECASE)
 _EXAMPLE = re.compile(r"^\s*>>> (.*)", re.MULTILINE)
 _COMMENTED_OUT = re.compile(r"^[ \t]*#[# \t]*(?:async )?def (test\w*)\(", re.MULTILINE)
-_QUOTED_OUT = re.compile(r"^[ \t]*(?:async )?def (test\w*)\(", re.MULTILINE)
+_DEFINED = re.compile(r"^[ \t]*(?:async )?def (test\w*)\(", re.MULTILINE)
 _SUBMODULE = re.compile(r'^\s*path\s*=\s*"?(.*?)/?"?\s*$', re.MULTILINE)
 
 
@@ -68,10 +71,10 @@ class _Module:
 def read_definitions(
     root: Path, checkout: Path | None = None, most_files: int | None = None
 ) -> dict[str, dict[str, Definition] | None]:
-    """`checkout` is the folder above `root` that may list submodules. Empty where there are too many files."""
+    """`checkout` is the folder above `root`, to which tests may have moved. Empty where there are too many files."""
     modules: dict[str, _Module | None] = {}
     listings = {checkout / ".gitmodules"} if checkout else set()
-    paths = list(islice(_walk(root, frozenset()), most_files))
+    paths = list(islice(_walk(root, frozenset(), top=True), most_files))
     if len(paths) == most_files:
         return {}
     for path in paths:
@@ -85,21 +88,39 @@ def read_definitions(
                 modules[file] = None
     _Family({file: module for file, module in modules.items() if module}).add_heirs()
     found = {file: module.defined if module else None for file, module in modules.items()}
+    named = {file + UNPARSED: root / file for file, module in modules.items() if not module}
+    named |= {file + OUTSIDE: path for file, path in _outside(root, checkout or root, most_files)}
+    found |= {file: tests for file, path in named.items() if (tests := _named_in(path))}
     found |= {f"{Path(os.path.relpath(folder, root)).as_posix()}/": None for folder in _empty_submodules(listings)}
     return dict(sorted(found.items()))
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def _walk(folder: Path, above: frozenset[Path], *, top: bool = False) -> Iterator[Path]:
     """The files that a job's copy of the folder would have: links are followed, unless they lead in a circle."""
     real = folder.resolve()
     names = sorted(os.listdir(folder)) if real not in above and os.access(folder, os.R_OK) else []
-    if above and MARKS_OF_CLUTTER.intersection(names):
+    if not top and MARKS_OF_CLUTTER.intersection(names):
         return
     for path in (folder / name for name in names if name not in CLUTTER):
         if os.path.isdir(path):
             yield from _walk(path, above | {real, *real.parents})
         elif os.path.isfile(path):
             yield path
+
+
+def _outside(root: Path, checkout: Path, most_files: int | None) -> Iterator[tuple[str, Path]]:
+    for path in islice(_walk(checkout, frozenset({root.resolve()}), top=True), most_files):
+        file = Path(os.path.relpath(path, root)).as_posix()
+        if file.endswith(".py") and file.isprintable() and not path.is_symlink():
+            yield file, path
+
+
+def _named_in(path: Path) -> dict[str, Definition]:
+    """Without parsing, which would take seconds for the other packages of a large repository."""
+    module = _Module()
+    with suppress(OSError):
+        _add_switched_off(module, _DEFINED.findall(path.read_text(encoding="utf-8", errors="replace")))
+    return module.defined
 
 
 def _empty_submodules(listings: Iterable[Path]) -> Iterator[Path]:
@@ -161,13 +182,13 @@ def _scan(module: _Module, node: ast.AST, owner: str, *, in_function: bool = Fal
         elif isinstance(child, ast.Assign) and not owner:
             _add_made(module, child)
         elif isinstance(child, ast.Expr) and isinstance(text := getattr(child.value, "value", None), str):
-            _add_switched_off(module, _QUOTED_OUT.findall(text))
+            _add_switched_off(module, _DEFINED.findall(text))
         elif not isinstance(child, ast.expr):
             _scan(module, child, owner, in_function=in_function)
 
 
 def _add_switched_off(module: _Module, names: list[str]) -> None:
-    """A test in a comment or a bare string is known by its name alone, under one that no id can have."""
+    """A test in a comment, a bare string or an unread file is known by name alone, and by one that no id has."""
     module.defined.update((f"#{name}", Definition(_digest(f"#{name}"))) for name in names)
 
 
