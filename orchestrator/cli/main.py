@@ -52,6 +52,7 @@ GROUPS = {
     "Settle a finding": {
         "accept": Command("audit", "Record that a change was meant, and reset its tests' baseline."),
         "waive": Command("audit", "Add a waiver to waivers.toml, by finding or by pattern."),
+        "undo": Command("audit", "Take back an acceptance or a waiver, so that its finding is open again."),
         "issue": Command("audit", "Print a finding as a bug report, or link it to its issue."),
     },
     "Find gaps in a suite": {

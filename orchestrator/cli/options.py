@@ -1,6 +1,7 @@
 """Options that several commands share, and the way from them to the service."""
 
 import functools
+import getpass
 import inspect
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +37,13 @@ def config_of(context: typer.Context) -> Config:
 
 def farm_of(context: typer.Context) -> Farm:
     return open_farm(config_of(context))
+
+
+def user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        return "an unnamed user"
 
 
 def _many(flag: str, metavar: str, help: str) -> Any:

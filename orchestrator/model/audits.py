@@ -45,7 +45,7 @@ class WaiverStatus(StrEnum):
 @dataclass(frozen=True)
 class WaiverUse:
     number: int
-    """Its place in waivers.toml, from 1."""
+    """Its place in waivers.toml, from 1. Those in the database count from 1,000,001."""
     status: WaiverStatus
     suite: str
     tests: tuple[str, ...]

@@ -94,10 +94,18 @@ def inheritance_of(connection: Connection, job_id: int) -> Inheritance:
     return _INHERITANCE.unpack(packed) if packed else Inheritance()
 
 
-def add_acceptance(connection: Connection, series_id: int, acceptance: Acceptance) -> None:
-    found_by = {"series_id": series_id, "run_id": acceptance.run.id, "key": acceptance.key}
+def add_acceptance(
+    connection: Connection, series_id: int, acceptance: Acceptance, activity_id: int | None = None
+) -> None:
+    found_by = {"series_id": series_id, "run_id": acceptance.run.id, "key": acceptance.key, "activity_id": activity_id}
     found_by["ending"] = acceptance.key.partition("-")[2]
     connection.execute(insert(acceptances).values(**found_by, record=_ACCEPTANCE.pack(acceptance)))
+
+
+def take_acceptances(connection: Connection, activity_id: int) -> list[tuple[int, Acceptance]]:
+    """Deletes those that an activity made, and returns each with its series."""
+    statement = delete(acceptances).filter_by(activity_id=activity_id).returning(*acceptances.c["series_id", "record"])
+    return [(series_id, _ACCEPTANCE.unpack(record)) for series_id, record in connection.execute(statement)]
 
 
 def acceptances_of(connection: Connection, series_id: int) -> list[Acceptance]:

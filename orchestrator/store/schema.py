@@ -145,6 +145,7 @@ shards = Table(
     Column("facts", JSON),
     Column("collection", LargeBinary),
     Column("durations", LargeBinary),
+    Column("cancel_requested", Boolean, nullable=False, server_default="0"),
 )
 
 # Apart from its job, whose row ends in columns that are too long to read past.
@@ -313,9 +314,43 @@ acceptances = Table(
     Column("record", LargeBinary, nullable=False),
     # The part of the key after the dash, which stands for a rule, a severity and an environment.
     Column("ending", Text),
+    # Null for one that came from waivers.toml.
+    Column("activity_id", Integer, index=True),
     Index("ix_acceptances_ending", "series_id", "ending"),
     Index("ix_acceptances_run", "series_id", "run_id"),
     Index("ix_acceptances_key", "series_id", "key"),
+)
+
+# No keys to runs or jobs, which are pruned.
+activities = Table(
+    "activities",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("action", Text, nullable=False),
+    Column("by", Text, nullable=False),
+    Column("at", Moment, nullable=False),
+    Column("why", Text, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("keys", JSON, nullable=False),
+    Column("run", Integer),
+    Column("in_file", Boolean, nullable=False),
+    Column("undoable", Boolean, nullable=False),
+)
+
+activity_subjects = Table(
+    "activity_subjects",
+    metadata,
+    Column("subject", Text, primary_key=True),
+    Column("activity_id", Integer, ForeignKey("activities.id"), primary_key=True, index=True),
+)
+
+waivers = Table(
+    "waivers",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("activity_id", Integer, ForeignKey("activities.id"), nullable=False),
+    Column("record", JSON, nullable=False),
+    sqlite_autoincrement=True,
 )
 
 # Of the acceptances in waivers.toml. These too outlive their runs.

@@ -1,5 +1,6 @@
 """The shards of jobs that aren't complete."""
 
+from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
 from sqlalchemy import Connection, delete, select, update
@@ -8,7 +9,7 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.facts import Facts
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Shard
-from orchestrator.store.schema import Packing, shards
+from orchestrator.store.schema import Packing, among, shards
 
 _COLLECTION = Packing(set[str])
 _DURATIONS = Packing(dict[str, float])
@@ -26,7 +27,7 @@ def queue_shards(connection: Connection, job_id: int, count: int) -> None:
     rows = [{"job_id": job_id, "number": number, "status": Status.QUEUED} for number in range(1, count + 1)]
     connection.execute(insert(shards).on_conflict_do_nothing(), rows)
     ended = update(shards).where(shards.c.job_id == job_id, shards.c.status.not_in([*ACTIVE, Status.COMPLETE]))
-    connection.execute(ended.values(status=Status.QUEUED, detail=""))
+    connection.execute(ended.values(status=Status.QUEUED, detail="", cancel_requested=False))
 
 
 def shards_of(connection: Connection, job_id: int) -> list[Shard]:
@@ -37,6 +38,17 @@ def shards_of(connection: Connection, job_id: int) -> list[Shard]:
 
 def update_shard(connection: Connection, job_id: int, number: int, **changes: Unpack[ShardChanges]) -> None:
     connection.execute(update(shards).filter_by(job_id=job_id, number=number).values(**changes))
+
+
+def request_cancel(connection: Connection, job_id: int) -> bool:
+    """False where none is queued or running, or they have been told already."""
+    active = update(shards).filter_by(job_id=job_id, cancel_requested=False).where(shards.c.status.in_(ACTIVE))
+    return bool(connection.execute(active.values(cancel_requested=True)).rowcount)
+
+
+def cancelled_among(connection: Connection, job_ids: Iterable[int]) -> frozenset[int]:
+    query = select(shards.c.job_id).where(among(shards.c.job_id, job_ids), shards.c.cancel_requested)
+    return frozenset(connection.scalars(query))
 
 
 def delete_shards(connection: Connection, job_id: int) -> None:

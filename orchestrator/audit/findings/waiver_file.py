@@ -1,6 +1,8 @@
 """waivers.toml: reviewed exceptions to findings, which expire, and acceptances, which don't."""
 
 import os
+import shutil
+import tempfile
 import tomllib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -101,6 +103,25 @@ def append_entries(path: Path, new: Sequence[Waiver | RepoAcceptance]) -> None:
         raise BadInput(f"{path}: {error.strerror}") from error
     except UnicodeEncodeError as error:
         raise BadInput(f"{path}: the waiver holds bytes that aren't UTF-8 text; retype it") from error
+
+
+def remove_waivers(path: Path, unwanted: Sequence[Waiver]) -> None:
+    """Only entries that stand as they were appended, so that nothing of the user's own goes with them."""
+    kept = [waiver for waiver in load_waivers(path) if waiver not in unwanted]
+    content = path.read_bytes()
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    for waiver in unwanted:
+        entry = _entry(waiver).encode().replace(b"\n", newline)
+        content = content.replace(newline + entry, b"").replace(entry, b"")
+    with tempfile.TemporaryDirectory(dir=path.resolve().parent) as folder:
+        trial = Path(folder, FILE_NAME)
+        trial.write_bytes(content)
+        with suppress(BadInput):
+            if list(load_waivers(trial)) == kept and load_acceptances(trial) == load_acceptances(path):
+                shutil.copymode(path, trial)
+                trial.replace(path.resolve())
+                return
+    raise BadInput(f"{path}: the waiver has been edited by hand; remove it by hand too")
 
 
 def _check_readable(path: Path, content: bytes) -> None:

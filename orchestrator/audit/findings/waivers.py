@@ -25,10 +25,10 @@ from pytest_cuda_farm.nodeids import collector_hiding, file_of
 
 
 class Waiving:
-    """The waivers as they stand on one day. It notes which of them cover something."""
+    """The waivers, by their numbers, as they stand on one day. It notes which of them cover something."""
 
-    def __init__(self, waivers: Sequence[Waiver], today: date) -> None:
-        self._waivers = dict(enumerate(waivers, 1))
+    def __init__(self, waivers: Mapping[int, Waiver], today: date) -> None:
+        self._waivers = waivers
         self._today = today
         self._used: set[int] = set()
         self._by_id: dict[str, list[int]] = defaultdict(list)

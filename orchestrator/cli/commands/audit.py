@@ -1,19 +1,16 @@
-"""`farm audit`, `accept` and `waive`."""
+"""`farm audit`, `accept`, `waive`, `undo` and `issue`."""
 
-import getpass
-import re
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from orchestrator.audit.findings.waiver_file import Waiver
-from orchestrator.cli.options import Format, Json, RunName, farm_of
+from orchestrator.audit.findings.waiver_file import waivers_path
+from orchestrator.cli.options import Format, Json, RunName, farm_of, user_name
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.ci_formats import FORMATS
 from orchestrator.cli.output.terminal import counted, print_json, say
-from orchestrator.config.files import suggest, validate_options
+from orchestrator.config.files import suggest
 from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Baseline
 from orchestrator.model.changes import AttachmentKind
@@ -21,6 +18,8 @@ from orchestrator.model.errors import BadInput, Unavailable
 from orchestrator.model.origins import checked_link
 from orchestrator.model.records import Run
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings import settlements
+from orchestrator.service.findings.activity import author_of, place
 from orchestrator.service.findings.audits import audit_exit_code, audit_run
 from orchestrator.service.findings.baselines import run_baselines
 from orchestrator.service.findings.changes import attach
@@ -29,9 +28,8 @@ from orchestrator.service.findings.refresh import rebuild_audits
 from orchestrator.service.findings.settlements import (
     accept_findings,
     accept_in_repo,
-    add_waivers,
+    by_problem,
     find_findings,
-    waiver_scopes,
 )
 from orchestrator.service.investigations.annotations import annotated_here
 from orchestrator.service.lookup import find_jobs, find_run
@@ -136,13 +134,13 @@ def accept(
     baselines = _baselines(farm, chosen, against, baseline) if chosen else None
     found, findings = find_findings(farm, keys, chosen, baselines, checks=in_repo)
     if in_repo:
-        path, entries = accept_in_repo(farm, found, findings, why, environment)
+        path, entries = accept_in_repo(farm, found, findings, why, environment, user_name())
         say(f"Added to {path}; commit it with the change:")
         for entry in entries:
             where = "every environment" if entry.environment == "*" else entry.environment
             say(f"  {entry.rule}, {entry.suite} in {where}: {counted(len(entry.tests), 'test')}")
         return
-    accepted = accept_findings(farm, found, findings, why, _user())
+    accepted = accept_findings(farm, found, findings, why, user_name())
     say(f"Accepted on {found.branch}, from {found.title} on:")
     for finding in accepted:
         where = f"{finding.suite} in {finding.environment}"
@@ -165,19 +163,49 @@ def waive(
     rule: Annotated[str | None, typer.Option("--rule", metavar="RULE", help="Such as new-skip.")] = None,
     reason: Annotated[str | None, typer.Option(metavar="PATTERN", help="Of the skip's or failure's reason.")] = None,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Who will see to it.")] = None,
+    in_database: Annotated[
+        bool, typer.Option("--in-database", help="Keep it in the database, where it holds for every folder.")
+    ] = False,
 ) -> None:
     if not keys and suite is None:
         raise BadInput("give a finding's key from `farm audit`, or --suite with other patterns")
     options = {"suite": suite, "environment": environment, "tests": tests, "rule": rule, "reason": reason}
-    options |= {"why": why, "expires": _day(expires), "owner": owner}
+    options |= {"why": why, "expires": settlements.last_day(expires), "owner": owner}
     given = {name: value for name, value in options.items() if value is not None}
     farm = farm_of(context)
-    findings = find_findings(farm, keys, find_run(farm, run) if run else None)[1] if keys else []
-    scopes = waiver_scopes(findings, replaced=given) if keys else [{}]
-    waivers = [validate_options(scope | given, Waiver) for scope in scopes]
-    distinct = [waiver for index, waiver in enumerate(waivers) if waiver not in waivers[:index]]
-    path = add_waivers(farm, distinct)
-    say(f"Added {counted(len(distinct), 'waiver')} to {path}, until {distinct[0].expires}.")
+    placed = place(farm, *find_findings(farm, keys, find_run(farm, run) if run else None)) if keys else []
+    wanted, path = settlements.waivers_for(by_problem(placed), given), waivers_path(farm.config.folder)
+    misses_server = settlements.server_reads_another_file(farm)
+    # A folder with neither file is no project, and a new file there would be read by nobody.
+    in_database = in_database or (misses_server and not (path.exists() or farm.config.written_in))
+    settlements.waive(farm, wanted, author_of(user_name(), why), in_file=not in_database)
+    added = [waiver for it in wanted for waiver in it.waivers]
+    where = f"the database in {farm.config.home.root}" if in_database else path
+    say(f"Added {counted(len(added), 'waiver')} to {where}, until {added[0].expires}.")
+    if misses_server and not in_database:
+        fix = "Add --in-database, or run this in the server's folder."
+        say(f"This farm's server reads another waivers.toml, so the waiver doesn't hold there. {fix}", stderr=True)
+
+
+def undo(
+    context: typer.Context,
+    keys: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY]...", help="Keys of findings or problems, as they were settled.")
+    ] = None,
+    waiver: Annotated[
+        list[int] | None, typer.Option(metavar="N", help="A waiver by its number, in place of a key; repeatable.")
+    ] = None,
+    why: Annotated[str, typer.Option(metavar="TEXT", help="Why it is taken back.")] = "",
+) -> None:
+    """The latest acceptance or waiver of each key goes, with all that was settled as part of the same problem."""
+    if not (keys or waiver):
+        raise BadInput("give the key of a finding that was accepted or waived, or --waiver with a number")
+    farm = farm_of(context)
+    done = [settlements.last_settlement(farm, key) for key in keys or ()]
+    done += [settlements.settlement_of_waiver(farm, number) for number in waiver or ()]
+    settlements.undo(farm, [it.id for it in done], author_of(user_name(), why), may_edit_file=True)
+    for it in {it.id: it for it in done}.values():
+        say(f"Undone: on {it.at:%Y-%m-%d}, {it.by} {it.summary}.")
 
 
 def issue(
@@ -199,19 +227,6 @@ def issue(
     if not (link or clear):
         print(bug_report(farm, key, Scope(run=str(found.id))), end="")
         return
-    attach(farm, found, findings, AttachmentKind.ISSUE, link, _user() if by is None else by)
+    attach(farm, found, findings, AttachmentKind.ISSUE, link, user_name() if by is None else by)
     which = f"{counted(len(findings), 'finding')} on {found.branch}"
     say(f"Linked {which} to {link}" if link else f"Removed the link of {which}.")
-
-
-def _day(text: str) -> str:
-    if days := re.fullmatch(r"([0-9]{1,4})d", text):
-        return str(datetime.now(UTC).date() + timedelta(days=int(days[1])))
-    return text
-
-
-def _user() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):
-        return "an unnamed user"

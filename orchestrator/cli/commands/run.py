@@ -15,11 +15,13 @@ from orchestrator.cli.options import (
     OnlySuite,
     RunName,
     farm_of,
+    user_name,
     with_choices,
 )
 from orchestrator.cli.output.conclusion import conclude
 from orchestrator.cli.output.progress import watching
 from orchestrator.cli.output.terminal import print_json, print_table, say, styled
+from orchestrator.model.activity import Author
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.job import Status
@@ -81,7 +83,7 @@ def resume(
 def cancel(context: typer.Context, run: RunName = None) -> None:
     farm = farm_of(context)
     found = find_run(farm, run)
-    if not request_cancel(farm, found):
+    if not request_cancel(farm, found, Author(user_name())):
         say(f"Nothing to cancel: {found.title} has ended.")
     elif wait_until_ended(farm, found):
         say(f"Cancelled {found.title}. `farm resume {found.id}` runs the rest.")

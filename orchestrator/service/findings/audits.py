@@ -39,7 +39,7 @@ from orchestrator.service.findings.refresh import (
     flat_facts_of,
     refresh_audits,
 )
-from orchestrator.store import audits, bisections, jobs, lineage, outcomes
+from orchestrator.store import activities, audits, bisections, jobs, lineage, outcomes
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
@@ -49,8 +49,11 @@ SILENCE_MENTIONED = timedelta(days=30)
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
 
 
-def read_waivers(farm: Farm) -> tuple[Waiver, ...]:
-    return load_waivers(waivers_path(farm.config.folder))
+def read_waivers(farm: Farm) -> dict[int, Waiver]:
+    """By number: those in waivers.toml, and then those in the database."""
+    with farm.database.read() as connection:
+        stored = {it.number: Waiver.model_validate(it.table) for it in activities.stored_waivers(connection)}
+    return dict(enumerate(load_waivers(waivers_path(farm.config.folder)), 1)) | stored
 
 
 def audit_exit_code(audit: Audit) -> int:

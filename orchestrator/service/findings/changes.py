@@ -7,13 +7,15 @@ from functools import cache, partial
 
 from orchestrator.audit.changes import changes_for, files_of_tests, revisions_of, span_between
 from orchestrator.audit.codeowners import CodeOwners, parse_codeowners
+from orchestrator.model.activity import Action, Activity, Author
 from orchestrator.model.changes import Attachment, AttachmentKind
 from orchestrator.model.findings import Finding
 from orchestrator.model.names import checked_name
 from orchestrator.model.origins import NO_ORIGIN, Origin, checked_link
 from orchestrator.model.records import Job, Run
 from orchestrator.service.farm import Farm
-from orchestrator.store import attachments, origins
+from orchestrator.service.findings.activity import Placed, findings_counted, place, record
+from orchestrator.store import attachments, origins, runs
 from orchestrator.store.database import Connection
 from pytest_cuda_farm.source.origin import GITLAB
 
@@ -42,14 +44,24 @@ def with_changes(
 
 
 def attach(farm: Farm, run: Run, findings: Sequence[Finding], kind: AttachmentKind, value: str | None, by: str) -> None:
-    """Gives findings of that run an issue's URL or an assignee, until they close. None takes it away."""
-    attachment = None
+    attach_placed(farm, place(farm, run, findings), kind, value, Author(checked_name("--by", by)))
+
+
+def attach_placed(
+    farm: Farm, placed: Sequence[Placed], kind: AttachmentKind, value: str | None, author: Author
+) -> Activity:
+    """Gives findings an issue's URL or an assignee, until they close. None takes it away."""
+    attachment, which = None, findings_counted(placed)
+    action = Action.LINK if kind is AttachmentKind.ISSUE else Action.ASSIGN
+    summary = f"removed the {kind} of {which}"
     if value is not None:
-        value = checked_link("the issue", value) if kind is AttachmentKind.ISSUE else checked_name(kind, value.strip())
-        attachment = Attachment(value, checked_name("--by", by), datetime.now(UTC).isoformat(timespec="seconds"))
+        value = checked_link("the issue", value) if action is Action.LINK else checked_name(kind, value.strip())
+        attachment = Attachment(value, author.by, datetime.now(UTC).isoformat(timespec="seconds"))
+        summary = f"{action}ed {which} to {value}"
     with farm.database.write() as connection:
-        for key in {finding.key for finding in findings}:
-            attachments.put_attachment(connection, run, key, kind, attachment)
+        for job, finding in placed:
+            attachments.put_attachment(connection, runs.get_run(connection, job.run_id), finding.key, kind, attachment)
+        return record(connection, action, author, summary, placed)
 
 
 def _codeowners(connection: Connection, origin: Origin) -> CodeOwners | None:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from filelock import Timeout
+from filelock import FileLock, Timeout
 
 from orchestrator.audit.context import Subject
 from orchestrator.audit.definitions import read_definitions
@@ -30,6 +30,7 @@ from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.refresh import Subjects, source_key
 from orchestrator.service.findings.settlements import find_findings
 from orchestrator.service.investigations.scratch import run_scratch, was_stopped
+from orchestrator.service.runs.reruns import ran_here
 from orchestrator.store import audits, bisections, jobs, lineage
 from orchestrator.store.database import Connection
 
@@ -64,9 +65,11 @@ def bisect_finding(
         return finding, stored
     with _alone(farm, finding):
         search = _search(farm, run, finding, watcher, resume=not again)
-        watcher.stored(run)
         if isinstance(search, Bisection):
+            watcher.stored(run)
             return finding, search
+        _store(farm, [finding], search.unfinished())
+        watcher.stored(run)
         try:
             return finding, search.go_on()
         except _Stopped:
@@ -111,6 +114,23 @@ def stored_bisection(farm: Farm, finding: Finding) -> Bisection | None:
         return bisections.bisections_of(connection, [first_run.id]).get((first_run.id, finding.key))
 
 
+def lead_for_search(findings: Sequence[Finding]) -> Finding | None:
+    return min(filter(is_searchable, findings), key=_rank, default=None)
+
+
+def is_being_bisected(farm: Farm, finding: Finding) -> bool:
+    try:
+        with _lock(farm, finding).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _lock(farm: Farm, finding: Finding) -> FileLock:
+    home = farm.config.home
+    return exclusive(home.cache / "bisections" / digest(home.root, finding.key))
+
+
 def _rank(finding: Finding) -> tuple[bool, ...]:
     """Of a problem's findings, the one to search."""
     evidence = finding.evidence
@@ -139,9 +159,9 @@ def _unsearched(farm: Farm, run: Run, tried: Container[str]) -> list[Finding]:
 
 @contextmanager
 def _alone(farm: Farm, finding: Finding) -> Iterator[None]:
-    home = farm.config.home
     try:
-        held = exclusive(home.cache / "bisections" / digest(home.root, finding.key)).acquire(blocking=False)
+        # A page that asks whether it is being bisected holds the lock for a moment.
+        held = _lock(farm, finding).acquire(timeout=0.5)
     except Timeout:
         raise FarmError(f"{finding.key} is being bisected already; its culprit will be in `farm audit`") from None
     with held:
@@ -156,10 +176,10 @@ def _search(farm: Farm, run: Run, finding: Finding, watcher: Watcher, *, resume:
         before = finding.evidence.baseline_run or (audit.compared_with if audit else None)
         good = _job_in(connection, bad, before)
         for job in filter(None, (bad, good)):
-            if not jobs.spec_of(connection, job.id):
+            if not ran_here(connection, job):
                 raise BadInput(
-                    f"{job.suite} in {job.environment.name} of run {job.run_id} was imported, so the farm can't run"
-                    " its tests again; bisecting needs two runs of `farm run`"
+                    f"{job.suite} in {job.environment.name} of run {job.run_id} was imported or pushed, so the farm"
+                    " can't run its tests again; bisecting needs two runs of `farm run`"
                 )
         if good:
             return _Search(

@@ -3,8 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
 from typing import Self
@@ -13,13 +14,18 @@ from weakref import WeakSet
 from orchestrator.config.choices import Choices
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import Fleet
-from orchestrator.model.errors import FarmError
+from orchestrator.model.activity import Action, Activity, Author
+from orchestrator.model.errors import BadInput, FarmError
 from orchestrator.model.records import Run, RunKind
 from orchestrator.service.farm import Farm, reread_config
-from orchestrator.service.investigations.bisect import bisect_finding
-from orchestrator.service.lifecycle import resume_run, run_request
+from orchestrator.service.findings.activity import Placed, findings_counted, record
+from orchestrator.service.findings.settlements import serving_waivers
+from orchestrator.service.investigations.bisect import bisect_finding, is_being_bisected, lead_for_search
+from orchestrator.service.lifecycle import resume_run, run_plan, run_request
+from orchestrator.service.lookup import find_run
 from orchestrator.service.runs.execution import detached_runs
 from orchestrator.service.runs.planning import Request
+from orchestrator.service.runs.reruns import plan_rerun, rerunnable
 
 STOP_SECONDS = 15.0
 
@@ -33,8 +39,10 @@ class Launcher:
         self._farm = farm
         self._stopping = threading.Event()
         self._threads: WeakSet[threading.Thread] = WeakSet()
+        self._held = ExitStack()
 
     def __enter__(self) -> Self:
+        self._held.enter_context(serving_waivers(self._farm))
         for run in detached_runs(self._farm):
             # A sweep's run is the scheduler's, which also owes its message.
             if run.kind is not RunKind.SWEEP:
@@ -46,18 +54,51 @@ class Launcher:
         deadline = time.monotonic() + STOP_SECONDS
         for thread in list(self._threads):
             thread.join(max(0, deadline - time.monotonic()))
+        self._held.close()
 
     def start(self, choices: Choices, label: str | None) -> int:
         """The run's id, once it is planned and stored. Raises whatever kept it from getting that far."""
-        return self._begin(
-            lambda farm, watcher: run_request(farm, Request(choices, farm.config.folder), label, watcher)
-        )
+        return self.begin(lambda farm, watcher: run_request(farm, Request(choices, farm.config.folder), label, watcher))
 
-    def bisect(self, key: str, run: Run | None = None, *, again: bool = False) -> int:
-        """The id of the finding's run, once the search has begun. Its state and result are in the evidence."""
-        return self._begin(lambda farm, watcher: bisect_finding(farm, key, run, watcher, again=again))
+    def rerun(self, placed: Sequence[Placed], author: Author) -> Activity:
+        """Leaves out the findings of jobs that were uploaded."""
+        own = self._own(placed)
 
-    def _begin(self, operation: Callable[[Farm, Watcher], object]) -> int:
+        def work(farm: Farm, watcher: Watcher) -> None:
+            plan, branch = plan_rerun(farm, own)
+            run_plan(farm, plan, RunKind.RUN, None, branch, watcher)
+
+        run_id = self.begin(work)
+        with self._farm.database.write() as connection:
+            summary = f"reran the tests of {findings_counted(own)}"
+            return record(connection, Action.RERUN, author, summary, own, started=run_id)
+
+    def bisect(self, placed: Sequence[Placed], author: Author) -> Activity:
+        """Returns once the search has begun. Its steps and result are stored with the finding."""
+        own = self._own(placed)
+        lead = lead_for_search([finding for _, finding in own])
+        if lead is None:
+            raise BadInput(f"the rule {own[0][1].rule} compares with no baseline, so there is no change to search")
+        if lead.evidence.culprits:
+            raise BadInput(f"{lead.key} has its culprit already; `farm bisect {lead.key} --again` searches anew")
+        if is_being_bisected(self._farm, lead):
+            raise BadInput(f"{lead.key} is being bisected already")
+        run = find_run(self._farm, next(str(job.run_id) for job, finding in own if finding is lead))
+        self.begin(lambda farm, watcher: bisect_finding(farm, lead.key, run, watcher))
+        with self._farm.database.write() as connection:
+            return record(connection, Action.BISECT, author, f"began to bisect {lead.key}", own)
+
+    def _own(self, placed: Sequence[Placed]) -> list[Placed]:
+        with self._farm.database.read() as connection:
+            own = rerunnable(connection, placed)
+        if own:
+            return own
+        if all(finding.about_job for _, finding in placed):
+            raise BadInput("an incomplete job has no tests of its own to run again; `farm resume` its run")
+        raise BadInput("its run was imported or pushed, and the farm runs nothing that an upload describes")
+
+    def begin(self, operation: Callable[[Farm, Watcher], object]) -> int:
+        """The id of the run that the operation tells its watcher of. The rest goes on in the background."""
         config = reread_config(self._farm.config)
         farm = Farm(config, self._farm.database, Fleet(config))
         stored: Future[Run] = Future()

@@ -15,14 +15,16 @@ from orchestrator.dispatch.attempts.recovery import (
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.dispatch.shards import queue_job
+from orchestrator.model.activity import Action, Author
 from orchestrator.model.errors import BadInput
-from orchestrator.model.job import JobSpec, Status
+from orchestrator.model.job import ACTIVE, JobSpec, Status
 from orchestrator.model.records import Run, RunKind
 from orchestrator.plan.matrix import Plan, PlannedJob, narrows
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import record
 from orchestrator.service.findings.audits import read_waivers
 from orchestrator.service.runs.planning import plan_again
-from orchestrator.store import attempts, hosts, jobs, runs
+from orchestrator.store import attempts, hosts, jobs, runs, shards
 from orchestrator.store.database import Connection
 
 CANCEL_WAIT_SECONDS = 120
@@ -73,9 +75,9 @@ def resume_jobs(farm: Farm, run: Run, watcher: Watcher) -> None:
         if not any(jobs.spec_of(connection, job.id) for job in jobs.jobs_of(connection, run.id)):
             raise BadInput(f"{run.title} was imported, so the farm can't run its tests; name a run of `farm run`")
         under_way = attempts.open_attempts(connection, run.id)
-    for record in under_way:
+    for attempt in under_way:
         # Raises before anything changes, where these settings lack the host.
-        farm.fleet.backend(record.backend, record.host)
+        farm.fleet.backend(attempt.backend, attempt.host)
     placed = _place_unstarted(farm, run)
     with as_owner(farm.config.home) as owner:
         _take_over_once_settled(farm, run, owner)
@@ -123,13 +125,26 @@ def _queue_again(connection: Connection, run: Run, placed: dict[int, PlannedJob]
             queue_job(connection, job.id, spec)
 
 
-def request_cancel(farm: Farm, run: Run) -> bool:
+def request_cancel(farm: Farm, run: Run, author: Author | None = None) -> bool:
     """False where the run had already ended."""
     with farm.database.write() as connection:
-        running = runs.get_run(connection, run.id).owner is not None
-        if running:
+        run = runs.get_run(connection, run.id)
+        if run.owner and not run.cancel_requested:
             runs.set_cancel_requested(connection, run.id, True)
-    return running
+            if author:
+                every = jobs.jobs_of(connection, run.id)
+                stopped = [job for job in every if job.status in ACTIVE] or every
+                record(connection, Action.CANCEL, author, f"cancelled {run.title}", on_jobs=stopped)
+    return run.owner is not None
+
+
+def request_job_cancel(farm: Farm, job_id: int, author: Author) -> bool:
+    """The run's other jobs go on. False where the job had already ended."""
+    with farm.database.write() as connection:
+        job = jobs.get_job(connection, job_id)
+        if shards.request_cancel(connection, job.id):
+            record(connection, Action.CANCEL, author, f"cancelled {job.suite} in {job.environment.name}", on_jobs=[job])
+    return job.status in ACTIVE
 
 
 def wait_until_ended(farm: Farm, run: Run) -> bool:

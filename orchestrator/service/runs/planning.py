@@ -156,7 +156,7 @@ def _with_local_sources(
     changed = []
     for job in jobs:
         folder = folders.get(job.spec.suite.name)
-        majors = _majors(job.spec) if folder or _subdir_needs_major(job.spec.suite) else []
+        majors = majors_for(job.spec) if folder or _subdir_needs_major(job.spec.suite) else []
         suite = _for_major(job.spec.suite, majors)
         if (key := (suite.name, *majors)) not in parts:
             parts[key] = {
@@ -184,7 +184,7 @@ def _for_major(suite: Suite, majors: Sequence[str]) -> Suite:
     return suite.model_copy(update={"source": suite.source.for_major(major)})
 
 
-def _majors(spec: JobSpec) -> list[str]:
+def majors_for(spec: JobSpec) -> list[str]:
     """`--python` has no CUDA axis, so there the installed package tells which of a checkout's folders is meant."""
     table, version = spec.suite.source, None
     if not (table and ((table.git and table.package) or _subdir_needs_major(spec.suite))):

@@ -96,7 +96,13 @@ def find_sweep(farm: Farm, name: str) -> Sweep:
 
 
 def fire_by_hand(farm: Farm, sweep: Sweep, label: str | None, watcher: Watcher) -> Run:
-    """Stands for a slot that is due, so a system timer can take the scheduler's place."""
+    run = fire_now(farm, sweep, label, watcher)
+    assert run, "only a server detaches"
+    return run
+
+
+def fire_now(farm: Farm, sweep: Sweep, label: str | None, watcher: Watcher) -> Run | None:
+    """Stands for a slot that is due, so a system timer can take the scheduler's place. None as for `see_through`."""
     with farm.database.read() as connection:
         runs.require_free_label(connection, checked_label(label))
     with as_owner(farm.config.home) as owner:
@@ -106,9 +112,7 @@ def fire_by_hand(farm: Farm, sweep: Sweep, label: str | None, watcher: Watcher) 
             _require_ended(farm, sweep, firing)
             announce(farm, sweep, firing)
             firing = _claim_by_hand(farm, sweep, owner)
-        run = see_through(farm, sweep, firing, watcher, label)
-    assert run, "only a server detaches"
-    return run
+        return see_through(farm, sweep, firing, watcher, label)
 
 
 def see_through(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: str | None = None) -> Run | None:
@@ -198,6 +202,7 @@ def _start(farm: Farm, sweep: Sweep, firing: Firing, watcher: Watcher, label: st
     def stored(run: Run) -> None:
         _record(farm, firing, run_id=run.id)
         log.info("Sweep %s: started %s", sweep.name, run.title)
+        watcher.stored(run)
 
     plan, label = plan_sweep(farm, sweep), label or _free_label(farm, sweep, firing)
     return run_plan(farm, plan, RunKind.SWEEP, label, sweep.branch or MAIN, replace(watcher, stored=stored))

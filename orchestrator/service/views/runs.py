@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from heapq import nlargest
 
+from orchestrator.model.activity import Activity
 from orchestrator.model.audits import Audit, AuditedJob
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.errors import NotFound
@@ -12,14 +13,16 @@ from orchestrator.model.origins import Origin
 from orchestrator.model.records import Artifact, ArtifactKind, Run, overall_status, tested_commits, total_counts
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import activity_of
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
 from orchestrator.service.findings.refresh import flat_facts_of
 from orchestrator.service.lookup import files_of, logs_of
+from orchestrator.service.sweeps.firings import SweepState, sweep_states
 from orchestrator.service.views.documents.runs import JobEntry, run_document
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, RunBrief, View, job_briefs, page_of
 from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
 from orchestrator.service.views.timeline import WorkerTimeline, timeline_of
-from orchestrator.store import attempts, jobs, lineage, results, runs
+from orchestrator.store import attempts, jobs, lineage, results, runs, shards
 
 RUNS_ON_A_PAGE = 20
 LOG_TAIL_CHARS = 12_000
@@ -45,6 +48,7 @@ class RunsView:
     rows: list[RunRow]
     branches: list[str]
     paging: Paging
+    sweeps: list[SweepState]
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class RunView:
     audit: Audit
     problems: list[ProblemBrief]
     paging: Paging
+    activity: list[Activity]
 
 
 def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
@@ -82,7 +87,8 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
         )
         for run, jobs in zip(listed, its_jobs.values(), strict=False)
     ]
-    return RunsView(rows, branches, Paging(query.page, RUNS_ON_A_PAGE, more=len(listed) > RUNS_ON_A_PAGE))
+    paging = Paging(query.page, RUNS_ON_A_PAGE, more=len(listed) > RUNS_ON_A_PAGE)
+    return RunsView(rows, branches, paging, sweep_states(farm))
 
 
 def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
@@ -100,8 +106,9 @@ def run_view(farm: Farm, run: Run, query: Paged) -> RunView:
             )
             for brief, audited in zip(job_briefs(connection, list(jobs.values())), audit.jobs, strict=True)
         ]
+        activity = activity_of(connection, "run", [run.id])
     problems, paging = page_of(problem_briefs(placed), query.page, PROBLEMS_ON_A_PAGE)
-    return RunView(run, overall_status(list(jobs.values())), rows, audit, problems, paging)
+    return RunView(run, overall_status(list(jobs.values())), rows, audit, problems, paging, activity)
 
 
 @dataclass(frozen=True)
@@ -126,6 +133,9 @@ class JobView(View):
     """Of all its tests that ran, added up."""
     timeline: WorkerTimeline | None
     """Of its attempts that have ended."""
+    activity: list[Activity]
+    stopping: bool
+    """It or its run was told to stop, and it hasn't yet."""
 
 
 def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
@@ -133,7 +143,8 @@ def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
         job = jobs.get_job(connection, job_id)
         run, files = runs.get_run(connection, job.run_id), attempts.artifacts_of(connection, job_id)
         facts, known = flat_facts_of(connection, job), KnownFailures(farm, connection).to_show(job)
-        took = results.durations_of(connection, job_id)
+        took, activity = results.durations_of(connection, job_id), activity_of(connection, "job", [job_id])
+        was_told = run.cancel_requested or bool(shards.cancelled_among(connection, [job_id]))
     slowest = [SlowTest(test, took[test]) for test in nlargest(SLOWEST_SHOWN, took, key=took.__getitem__) if took[test]]
     timeline = timeline_of((file.attempt, events) for file, events in files_of(farm, job, ArtifactKind.EVENTS))
     tails = [_tail(text) for _, text in logs_of(farm, job)] if raw else []
@@ -148,6 +159,8 @@ def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
         slowest,
         round(sum(took.values()), 3),
         timeline,
+        activity,
+        was_told and job.status in ACTIVE,
     )
 
 
