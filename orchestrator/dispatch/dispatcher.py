@@ -135,6 +135,7 @@ def _supervise(run_state: RunState, working: Working, watcher: Watcher) -> Endin
         _review_backlog(run_state)
         with farm.database.read() as connection:
             current = jobs.jobs_of(connection, run_id)
+            run_state.cancelled = shards.cancelled_among(connection, [job.id for job in current])
             cancelled = runs.get_run(connection, run_id).cancel_requested
         watcher.show(current, run_state.activity)
         if stop := CANCELLED if cancelled else watcher.stop():
@@ -155,11 +156,13 @@ def _raise_failures(working: Working) -> None:
 
 
 def _review_backlog(run_state: RunState) -> None:
-    """Ends the shards that no host is left for, and says of others that their hosts are silent."""
+    """Ends the shards that were cancelled or have no host left, and says of others that their hosts are silent."""
     for ticket in run_state.backlog.tickets():
         reasons = {host_state: host_state.refusal(ticket) for host_state in run_state.hosts_for(ticket)}
         possible = [host_state for host_state, reason in reasons.items() if not reason]
-        if not possible:
+        if ticket.job.id in run_state.cancelled:
+            run_state.give_up(ticket, CANCELLED.detail, CANCELLED.status)
+        elif not possible:
             run_state.give_up(ticket, no_host([f"{it.backend} on {it.name}: {why}" for it, why in reasons.items()]))
         elif all(host_state.silence for host_state in possible):
             run_state.activity[ticket.job.id] = f"waiting for host {possible[0].name}: {possible[0].silence}"

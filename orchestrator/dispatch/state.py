@@ -129,6 +129,8 @@ class RunState:
     began: float = field(default_factory=time.monotonic)
     activity: dict[int, str] = field(default_factory=dict)
     """What each queued job is waiting for, by id."""
+    cancelled: frozenset[int] = frozenset()
+    """The jobs that are to stop while the rest of the run goes on."""
     over: threading.Event = field(default_factory=threading.Event)
     changed: threading.Event = field(default_factory=threading.Event)
     """Wakes the dispatcher when the run may have ended."""
@@ -148,10 +150,10 @@ class RunState:
         host_state.failed_at = datetime.now(UTC)
         health.note_failure(self.farm, host_state.backend, host_state.name, why)
 
-    def give_up(self, ticket: Ticket, why: str) -> None:
+    def give_up(self, ticket: Ticket, why: str, status: Status = Status.INCOMPLETE) -> None:
         if self.backlog.take(ticket):
             with self.farm.database.write() as connection:
-                end_unstarted(connection, ticket.job.id, ticket.shard, Ending(Status.INCOMPLETE, why))
+                end_unstarted(connection, ticket.job.id, ticket.shard, Ending(status, why))
             self.changed.set()
 
     def end(self) -> None:

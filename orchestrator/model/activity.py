@@ -23,8 +23,6 @@ class Author:
 
     by: str
     why: str = ""
-    form: str | None = None
-    """A digest of the form that asked, by which it is known when it comes again."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ class StoredWaiver(NamedTuple):
 
 
 def subject(kind: str, name: object) -> str:
-    """What an activity is found by: a finding's `key`, a `job`, a `run`, a `waiver` or a `form`."""
+    """What an activity is found by: a finding's `key`, a `job`, a `run` or a `waiver`."""
     return f"{kind}:{name}"
 
 
@@ -41,8 +41,7 @@ def add_activity(
     at = datetime.now(UTC).replace(microsecond=0)
     statement = insert(activities).values(**values, at=at, run=run, in_file=in_file, undoable=undoable)
     added = _activity(connection.execute(statement.returning(activities)).one())
-    named = {*subjects, *([subject("form", author.form)] if author.form else [])}
-    connection.execute(insert(activity_subjects), [{"subject": it, "activity_id": added.id} for it in named])
+    connection.execute(insert(activity_subjects), [{"subject": it, "activity_id": added.id} for it in set(subjects)])
     return added
 
 
@@ -58,6 +57,10 @@ def activities_on(connection: Connection, subjects: Collection[str], limit: int 
     ids = select(activity_subjects.c.activity_id).where(among(activity_subjects.c.subject, subjects))
     query = select(activities).where(activities.c.id.in_(ids)).order_by(activities.c.id.desc()).limit(limit)
     return list(map(_activity, connection.execute(query)))
+
+
+def latest_activities(connection: Connection, limit: int) -> list[Activity]:
+    return list(map(_activity, connection.execute(select(activities).order_by(activities.c.id.desc()).limit(limit))))
 
 
 def subjects_of(connection: Connection, activity_id: int) -> set[str]:

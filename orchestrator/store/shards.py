@@ -47,8 +47,9 @@ def request_cancel(connection: Connection, job_id: int) -> bool:
 
 
 def cancelled_among(connection: Connection, job_ids: Iterable[int]) -> frozenset[int]:
-    query = select(shards.c.job_id).where(among(shards.c.job_id, job_ids), shards.c.cancel_requested)
-    return frozenset(connection.scalars(query))
+    """Those that were told to stop, and haven't yet."""
+    query = select(shards.c.job_id).where(among(shards.c.job_id, job_ids), shards.c.status.in_(ACTIVE))
+    return frozenset(connection.scalars(query.where(shards.c.cancel_requested)))
 
 
 def delete_shards(connection: Connection, job_id: int) -> None:

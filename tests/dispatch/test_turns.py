@@ -8,10 +8,17 @@ import pytest
 from orchestrator.dispatch.attempts import polling
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.queue import preparation
+from orchestrator.model.activity import Author
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
 from orchestrator.payload.order import ENTRY, Order
-from orchestrator.service.runs.execution import detached_runs, request_cancel, resume_jobs, wait_until_ended
+from orchestrator.service.runs.execution import (
+    detached_runs,
+    request_cancel,
+    request_job_cancel,
+    resume_jobs,
+    wait_until_ended,
+)
 from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import StoreError
 from tests.support.farm import eventually
@@ -265,6 +272,30 @@ def test_a_detached_run_survives_a_command_that_lacks_its_settings_and_can_be_ca
     farm, run = scripted.open(), scripted.find("run")
     assert request_cancel(farm, run) and wait_until_ended(farm, run)
     assert (scripted.jobs("run")[0]["status"], cluster.attempts) == ("cancelled", {})
+
+
+def test_one_job_is_cancelled_while_it_waits_or_runs_and_the_others_go_on(scripted):
+    (host,) = scripted.use(ScriptedHost("a", "H100"))
+    host.held = {"*"}
+    thread = scripted.start("run", "one", "two", "three")
+    eventually(lambda: host.attempts)
+    farm, ids = scripted.open(), {job["suite"]: job["id"] for job in scripted.jobs("run")}
+    running = host.started[0]
+    waiting, spared = ids.keys() - {running}
+
+    def told(key):
+        return {job["suite"]: job[key] for job in scripted.jobs("run")}
+
+    for suite in (waiting, running):
+        assert request_job_cancel(farm, ids[suite], Author("ada"))
+        eventually(lambda suite=suite: told("status")[suite] == "cancelled")
+    host.held = set()
+    thread.result(120)
+    assert told("counts") == {running: {"passed": 1, "not-run": 1}, waiting: {}, spared: {"passed": 2}}
+    assert (host.started, host.attempts) == ([running, spared], {})
+    assert not request_job_cancel(farm, ids[spared], Author("ada"))
+    resume_jobs(farm, scripted.find("run"), Watcher())
+    assert set(told("status").values()) == {"complete"}
 
 
 def test_a_shutdown_stops_jobs_that_would_not_outlive_it(scripted):

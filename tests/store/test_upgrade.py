@@ -9,7 +9,7 @@ from sqlalchemy import create_engine
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import RunRef
 from orchestrator.model.results import Cause, Outcome, Result
-from orchestrator.store import audits, results
+from orchestrator.store import activities, audits, results
 from orchestrator.store.database import Database, upgrade
 
 TRACEBACKS = [None, "", "E   assert 'größe' == '\N{SNOWMAN}'\n" * 200]
@@ -40,5 +40,8 @@ def test_tracebacks_and_acceptances_survive_from_format_5(tmp_path):
         when = datetime(2026, 1, 1, tzinfo=UTC)
         acceptance = Acceptance("abc-12", "new-skip", RunRef(5.0, 7, "night"), "main", ("t0",), "meant", "me", when)
         assert audits.acceptances_of(connection, 3) == [acceptance]
+        (made,) = activities.activities_on(connection, ["key:abc"])
+        assert (made.by, made.at, made.why, made.undoable) == ("me", when, "meant", True)
+        assert connection.exec_driver_sql("SELECT activity_id FROM acceptances").scalar() == made.id
         assert connection.exec_driver_sql("SELECT run_id, key FROM acceptances").all() == [(7, "abc-12")]
         assert connection.exec_driver_sql("SELECT max(length(traceback)) < 200 FROM remarks").scalar()

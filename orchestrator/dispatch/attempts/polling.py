@@ -9,7 +9,7 @@ from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
 from orchestrator.dispatch.attempts.records import attempt_of, clear_attempt, move_in, settled_outcomes, store_attempt
 from orchestrator.dispatch.disk import require_space
-from orchestrator.dispatch.endings import ending_of, host_fault
+from orchestrator.dispatch.endings import CANCELLED, ending_of, host_fault
 from orchestrator.dispatch.shards import change_shard
 from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket
 from orchestrator.ingest.journal import Journal, JournalReader
@@ -84,6 +84,10 @@ class AttemptPoller:
 
     def poll(self) -> None:
         self.has_news = False
+        for live in [it for it in self._live if it.record.job_id in self._run_state.cancelled]:
+            self._backend.stop(live.attempt)
+            self._give_up(live, State(Phase.ENDED))
+            clear_attempt(self._farm, live.record)
         if not self._live:
             return
         states = self._backend.poll([live.attempt for live in self._live])
@@ -148,7 +152,8 @@ class AttemptPoller:
 
     def _store(self, live: _LiveAttempt, journal: Journal, state: State) -> None:
         ticket = live.ticket
-        ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS)
+        stop = CANCELLED if ticket.job.id in self._run_state.cancelled else None
+        ending = ending_of(ticket.spec, journal, state, may_retry=ticket.attempts < MAX_ATTEMPTS, stop=stop)
         ticket.job.outcomes[ticket.shard] = live.reader.outcomes | live.earlier
         store_attempt(self._farm, live.record, live.attempt, journal, ending)
         if ending.status is Status.QUEUED:

@@ -18,22 +18,13 @@ from orchestrator.store.database import Connection
 Placed = tuple[Job, Finding]
 MAX_WHY_LENGTH = 2000
 ACTIVITIES_SHOWN = 30
-WHY_ACCEPTED, WHY_WAIVED = "why this was meant", "why this can wait"
-"""What stands for the reason in the commands that the farm suggests."""
 
 
-def author_of(by: str, why: str, form: str | None = None) -> Author:
+def author_of(by: str, why: str) -> Author:
     """The reason may be empty."""
     if len(why) > MAX_WHY_LENGTH or storable(why) != why:
         raise BadInput(f"--why: give the reason in up to {MAX_WHY_LENGTH:,} characters of UTF-8 text")
-    return Author(checked_name("by", by), why, form)
-
-
-def require_reason(why: str) -> None:
-    if not why.strip():
-        raise BadInput("--why: say why, for whoever reads this later")
-    if " ".join(why.split()).strip(" .\N{HORIZONTAL ELLIPSIS}'\"").lower() in ("", WHY_ACCEPTED, WHY_WAIVED):
-        raise BadInput(f"--why: {why!r:.80} only stands for the reason; give your own")
+    return Author(checked_name("by", by), why)
 
 
 def place(farm: Farm, run: Run, findings: Iterable[Finding]) -> list[Placed]:

@@ -36,7 +36,6 @@ from orchestrator.service.findings.activity import (
     findings_counted,
     place,
     record,
-    require_reason,
     waiver_subject,
 )
 from orchestrator.service.findings.audits import audit_run, read_waivers
@@ -47,6 +46,8 @@ from orchestrator.store.activities import subject
 from orchestrator.store.database import Connection
 
 RUNS_SEARCHED = 50
+WHY_ACCEPTED, WHY_WAIVED = "why this was meant", "why this can wait"
+"""What stands for the reason in the commands that the farm suggests."""
 _READER = "reads-waivers-"
 
 
@@ -91,7 +92,7 @@ def accept_in_repo(
 ) -> tuple[Path, list[RepoAcceptance]]:
     """An entry holds in any environment, since a laptop's isn't named as CI's, unless the run tells them apart."""
     author = author_of(by, why)
-    require_reason(why)
+    _require_reason(why)
     with farm.database.read() as connection:
         families = {
             (job.suite, job.environment.name): job.environment.family for job in jobs.jobs_of(connection, run.id)
@@ -131,7 +132,7 @@ def by_problem(placed: Sequence[Placed]) -> list[list[Placed]]:
 
 def accept_groups(farm: Farm, groups: Sequence[Sequence[Placed]], author: Author) -> list[Activity]:
     """All or nothing. Each group is one activity, so that it can be undone alone."""
-    require_reason(author.why)
+    _require_reason(author.why)
     made = []
     with farm.database.write() as connection:
         for placed in map(_open_parts, groups):
@@ -248,8 +249,7 @@ def undo(farm: Farm, activity_ids: Sequence[int], author: Author, *, may_edit_fi
                 jobs.mark_for_audit(connection, _job_to_reopen(connection, series_id, acceptance).id)
             activities.mark_undone(connection, done.id)
             summary = f"undid the {'acceptance' if done.action is Action.ACCEPT else 'waiver'} by {done.by}"
-            shown_on = [it for it in subjects if not it.startswith(subject("form", ""))]
-            made.append(activities.add_activity(connection, Action.UNDO, author, summary, shown_on, done.keys))
+            made.append(activities.add_activity(connection, Action.UNDO, author, summary, subjects, done.keys))
         if unwanted:
             remove_waivers(path, unwanted)
     refresh_audits(farm)
@@ -296,9 +296,16 @@ def add_waivers(farm: Farm, waivers: list[Waiver]) -> Path:
     return path
 
 
+def _require_reason(why: str) -> None:
+    if not why.strip():
+        raise BadInput("--why: say why, for whoever reads this later")
+    if " ".join(why.split()).strip(" .\N{HORIZONTAL ELLIPSIS}'\"").lower() in ("", WHY_ACCEPTED, WHY_WAIVED):
+        raise BadInput(f"--why: {why!r:.80} only stands for the reason; give your own")
+
+
 def _check_waivers(waivers: Sequence[Waiver]) -> None:
     for waiver in waivers:
-        require_reason(waiver.why)
+        _require_reason(waiver.why)
         if waiver.expires < datetime.now(UTC).date():
             raise BadInput(f"--expires {waiver.expires}: that day has passed; give a later one")
 

@@ -36,7 +36,7 @@ def plan_rerun(farm: Farm, placed: Sequence[Placed]) -> tuple[Plan, str]:
             run, spec = runs.get_run(connection, job.run_id), jobs.spec_of(connection, job.id)
             only = sorted({*tests, *_witness(connection, job, tests)})
         assert spec, "the job ran here"
-        changes = {
+        changes: dict[str, object] = {
             "only": tuple(only),
             "driver": spec.environment.driver or spec.driver,
             # The fix may be a package's new release.

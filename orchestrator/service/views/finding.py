@@ -246,8 +246,8 @@ def _closed_view(
 
 
 def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:
-    waivers = read_waivers(farm)[finding.waiver - 1 : finding.waiver] if finding.waiver else ()
-    waiver = next((WaiverBrief(it.why, it.expires, it.owner) for it in waivers), None)
+    it = read_waivers(farm).get(finding.waiver) if finding.waiver else None
+    waiver = WaiverBrief(it.why, it.expires, it.owner) if it else None
     return FindingPart(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
 
 
