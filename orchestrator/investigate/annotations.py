@@ -14,6 +14,7 @@ from typing import NamedTuple
 from packaging.utils import canonicalize_name
 
 from orchestrator.audit.facts import PACKAGES
+from orchestrator.audit.rules import rule_of
 from orchestrator.environments.sources.git import git
 from orchestrator.model.findings import Finding
 from pytest_cuda_farm.nodeids import file_of, parts_of
@@ -65,7 +66,7 @@ class Change:
 
     def place_of(self, finding: Finding, likely: Sequence[Path]) -> Place | None:
         """None where the checkout doesn't hold the finding's tests."""
-        evidence, tests = finding.evidence, finding.tests[:MAX_TESTS]
+        evidence, tests = finding.evidence, [*rule_of(finding).homes(finding), *finding.tests][:MAX_TESTS]
         file, _, line = (evidence.location or "").rpartition(":")
         folders = (self.folder_of(it, likely) for it in filter(None, [*map(file_of, tests), file]))
         if (folder := next(filter(None, folders), None)) is None:

@@ -138,6 +138,8 @@ class Audit:
     stale: tuple[StaleAcceptance, ...] = ()
     on_main: tuple[Finding, ...] | None = None
     """Under `--only-new`, the high findings that main has too. They aren't among `findings`."""
+    options: tuple[str, ...] = ()
+    """Those that chose what it was compared with. A command needs them to find the same findings."""
 
     @property
     def fixed(self) -> list[Finding]:

@@ -118,6 +118,10 @@ class Rule(Generic[Details]):
         """The old id of each test that the finding reports under a new one."""
         return {}
 
+    def homes(self, finding: Finding) -> Sequence[str]:
+        """Where its tests' code is now, if not where their ids say."""
+        return ()
+
     def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
         """Its details for a reader, as pairs of a label and users' text."""
         return iter(())

@@ -42,10 +42,12 @@ class Vanished(OutcomeRule[Homes]):
         homes = {test: home for each in every for test, home in each.get("now_at", {}).items()}
         return Homes(now_at=homes) if homes else Homes()
 
-    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+    def homes(self, finding: Finding) -> Sequence[str]:
         homes = self.details(finding).get("now_at", {})
-        for home in list(dict.fromkeys(homes[it] for it in finding.tests if it in homes))[:MAX_HOMES_SHOWN]:
-            yield "now at", home.replace("::#", "::")
+        return list(dict.fromkeys(homes[it].replace("::#", "::") for it in finding.tests if it in homes))
+
+    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+        return (("now at", home) for home in self.homes(finding)[:MAX_HOMES_SHOWN])
 
     def headline(self, finding: Finding) -> str:
         if "left_out" in finding.evidence.details:

@@ -1,5 +1,6 @@
 """`farm audit`, `accept`, `waive`, `undo` and `issue`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -68,7 +69,8 @@ def audit(
     baselines = _baselines(farm, audited, against, baseline)
     if rebuild:
         rebuild_audits(farm)
-    found = audit_run(farm, audited, baselines)
+    options = ("--against", against) if against else ("--baseline", baseline) if baseline else ()
+    found = replace(audit_run(farm, audited, baselines), options=options)
     if new_only:
         found = only_new(farm, found, baselines, remote=baseline is not None)
     if as_json:

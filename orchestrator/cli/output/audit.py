@@ -1,5 +1,6 @@
 """An audit in the terminal: each high problem in a few lines, and the rest in a line each."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -12,7 +13,6 @@ from orchestrator.model.audits import Audit, Way
 from orchestrator.model.findings import Problem, Severity
 from orchestrator.model.records import Run, RunKind
 from orchestrator.service.findings.audits import fold, headline
-from orchestrator.service.findings.settlements import WHY_ACCEPTED
 from orchestrator.service.findings.tallies import Tally
 
 MAX_IN_FULL = 10
@@ -63,13 +63,18 @@ def _print_next_steps(audit: Audit, problems: Sequence[Problem], *, everything: 
     first = next((problem for problem in high if not problem.lead.about_job), None)
     if everything and problems and is_fitted():
         say(styled("Tests are folded here. In a pipe, such as `| less`, every id is listed.", "dim"))
-    if first and audit.run.kind is not RunKind.SCRATCH:
-        run, which = audit.run.id, "it" if len(high) == 1 else "the first"
-        accept = f"farm accept {first.key} --run {run} --why '{WHY_ACCEPTED}'"
+    if not first:
+        return
+    run, which = str(audit.run.id), "it" if len(high) == 1 else "the first"
+    is_scratch = audit.run.kind is RunKind.SCRATCH
+    if not (is_scratch or audit.options):
         say(styled(f"To see {which} in full: ", "dim"), command(f"farm show {first.key} --run {run}", "dim"))
-        if not everything:
-            say(styled("Every finding: ", "dim"), command(f"farm audit {run} --all", "dim"))
-        say(styled(f"If {which} was meant: ", "dim"), command(accept, "dim"))
+    if not (is_scratch or everything):
+        say(
+            styled("Every finding: ", "dim"),
+            command(shlex.join(["farm", "audit", run, "--all", *audit.options]), "dim"),
+        )
+    say(styled(f"If {which} was meant: ", "dim"), command(words.to_accept(audit, first), "dim"))
 
 
 def print_tally(run: Run, tally: Tally, names: Mapping[str, str]) -> None:

@@ -34,7 +34,7 @@ def markdown(audit: Audit) -> str:
     title = f"Audit of {audit.run.title} on {audit.run.branch}{words.compared_with(audit)}"
     blocks = [f"## {_prose(title)}: {words.verdict(audit, problems)}"]
     blocks += [f"> {_prose(caveat)}" for caveat in words.caveats(audit)]
-    notable = [_markdown_problem(problem, names) for problem in problems if not words.is_routine(problem)]
+    notable = [_markdown_problem(audit, problem, names) for problem in problems if not words.is_routine(problem)]
     notable += map(_markdown_known, words.known_failures(audit.known, names))
     if shared := [f"- `{key}`: {_code(text)}" for key, text in words.also_on_main(audit)]:
         notable.append(iter(["### Also on main", "", *shared]))
@@ -148,7 +148,7 @@ def _message(problem: Problem) -> list[str]:
     return [*lines, *_evidence_and_tests(problem, MAX_TESTS)]
 
 
-def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
+def _markdown_problem(audit: Audit, problem: Problem, names: Mapping[str, str]) -> Iterator[str]:
     lead = problem.lead
     label = "Waived" if lead.waived else f"{lead.severity.capitalize()}, {problem.state}"
     title = problem.headline if problem.is_mixed else _code(lead.reason) if lead.reason else lead.rule
@@ -160,6 +160,8 @@ def _markdown_problem(problem: Problem, names: Mapping[str, str]) -> Iterator[st
     for key, finding in words.by_rule(problem.grave):
         yield f"- **{finding.rule}** `{key}`: {_prose(finding.summary if problem.is_mixed else headline(finding))}"
     yield from (f"- {label}: {_code(text, whole=label == 'rerun')}" for label, text in words.evidence_lines(problem))
+    if lead.alarming and not lead.about_job and words.is_of_a_change(audit):
+        yield f"- if it was meant: {_code(words.to_accept(audit, problem), whole=True)}"
     yield from _markdown_tests(problem.tests)
 
 

@@ -1,5 +1,6 @@
 """The phrases about an audit that the terminal and the CI formats share."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from orchestrator.model.audits import Audit, WaiverStatus, Way
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
 from orchestrator.model.findings import CauseKind, Difference, Finding, Problem, Severity, State
-from orchestrator.model.records import Job
+from orchestrator.model.records import Job, RunKind
+from orchestrator.service.findings.settlements import WHY_ACCEPTED
 from pytest_cuda_farm.nodeids import collectors_over
 
 MAX_NAMED = 3
@@ -45,6 +47,16 @@ def verdict(audit: Audit, problems: Sequence[Problem]) -> str:
         new = sum(problem.state is State.NEW for problem in high)
         return f"{counted(len(high), 'high problem')}, {new or 'none'} new"
     return "no high findings" + (", but no history" if any(job.lacks_history for job in audit.jobs) else "")
+
+
+def is_of_a_change(audit: Audit) -> bool:
+    """An acceptance in the database wouldn't follow the change to main, or has no stored finding to close."""
+    return audit.on_main is not None or bool(audit.options) or audit.run.kind is RunKind.SCRATCH
+
+
+def to_accept(audit: Audit, problem: Problem) -> str:
+    in_repo = ["--in-repo", *audit.options] if is_of_a_change(audit) else []
+    return shlex.join(["farm", "accept", problem.key, "--run", str(audit.run.id), "--why", WHY_ACCEPTED, *in_repo])
 
 
 def compared_with(audit: Audit) -> str:
