@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli.output.terminal import say
+from orchestrator.cli.output.terminal import repeat_config, say
 from orchestrator.model.errors import BadInput, FarmError
 
 
@@ -172,6 +172,7 @@ def _farm(
     Exit codes: 0 clean, 1 a failed test or a high finding, 2 bad input, 3 incomplete.
     """
     context.obj = config
+    repeat_config(config)
 
 
 def _config_first(arguments: list[str]) -> list[str]:

@@ -54,6 +54,21 @@ def test_the_commands_of_a_real_job_run(farm):
     assert "accepted" in run("farm audit 2")
 
 
+def test_hints_and_errors_repeat_the_settings_that_were_given(farm):
+    stocked, config = Stocked(farm.folder), farm.write("our team/farm.toml", "")
+    for outcome in ("passed", "not here"):
+        stocked.add(None, {"t.py::test_a": outcome})
+
+    def hints(*words, expect=0):
+        done = farm.command(*words, "--config", "our team/farm.toml", expect=expect)
+        return [shlex.split(it) for it in re.findall("farm [^`\n]*", done.stdout + done.stderr)]
+
+    printed = [*hints("audit", expect=1), *hints("show"), *hints("show", 7, expect=2)]
+    assert {tuple(words[:3]) for words in printed} == {("farm", "--config", str(config))}
+    assert {words[3] for words in printed} == {"show", "audit", "accept", "coverage", "runs"}
+    assert "--config" not in farm.command("show").stdout
+
+
 @pytest.fixture
 def nights(tmp_path):
     return Nights(tmp_path)

@@ -8,7 +8,7 @@ import typer
 from orchestrator.cli.output.audit import print_audit
 from orchestrator.cli.output.investigations import print_removal
 from orchestrator.cli.output.jobs import print_failures, print_jobs
-from orchestrator.cli.output.terminal import print_json, say, styled
+from orchestrator.cli.output.terminal import command, print_json, say, styled
 from orchestrator.config.suites import built_in_suites
 from orchestrator.model.environment import NO_DEVICE, SIMULATOR
 from orchestrator.model.records import Job, Run, RunKind
@@ -42,8 +42,9 @@ def conclude(farm: Farm, run: Run, *, as_json: bool) -> NoReturn:
         if run.id == 1 and run.kind is RunKind.RUN and not exit_code:
             say()
             say(styled("What to try next", "bold"))
-            for command, purpose in _next_steps(jobs):
-                say("  ", styled(f"{command:<31}", "cyan"), purpose, hang=33)
+            for line, purpose in _next_steps(jobs):
+                step = command(line, "cyan")
+                say("  ", step, " " * max(2, 31 - len(step)), purpose, hang=33)
     raise typer.Exit(exit_code)
 
 

@@ -2,9 +2,11 @@
 
 import json
 import re
+import shlex
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from rich.cells import cell_len
@@ -18,7 +20,7 @@ Cell = str | Text
 # Wide enough that a table in a pipe or a CI log is never cut.
 _UNBOUNDED_WIDTH = 10_000
 # A test's parameters may hold spaces, and so may a command in backticks.
-_WORD = re.compile(r"[^ \[]*::[^ \[]*\[.{0,300}?\](?=[:,.;]?(?: |$))[^ ]*|`[^`]{1,70}`[^ ]*|[^ ]+")
+_WORD = re.compile(r"[^ \[]*::[^ \[]*\[.{0,300}?\](?=[:,.;]?(?: |$))[^ ]*|`(?:farm [^`]+|[^`]{1,70})`[^ ]*|[^ ]+")
 _SHELL_WORD = re.compile(r"""(?:--[\w-]+ (?!-))?(?:'[^']*'|"[^"]*"|[^ ])+""")
 _EVERYTHING = re.compile("[^ ].*")
 _LEAST_HANG = 2
@@ -26,6 +28,10 @@ _GAP = 2
 # The least that a last column of text needs, since it is folded in place.
 _LAST_COLUMN = 28
 _NOTHING = ("", "0", "-")
+# Where `--config` goes. Some commands read no settings, and a whole `run` or `check` names those of its own job.
+_IN_A_MESSAGE = re.compile("(?<=`farm )(?!--config|demo|init|lint|probe)")
+_IN_A_COMMAND = re.compile("(?<=^farm )(?!--config|demo|init|run |check )")
+_config_option = ""
 
 
 class _Whole(Text):
@@ -71,9 +77,15 @@ def whole(text: str, style: str = "") -> Text:
     return _Whole(visible(text), style)
 
 
+def repeat_config(file: Path | None) -> None:
+    """From now on, the commands that are printed name this file of settings, as the user's did."""
+    global _config_option
+    _config_option = f"--config {shlex.quote(str(file.absolute()))} " if file else ""
+
+
 def command(text: str, style: str = "") -> Text:
     """One that is longer than a line is continued with backslashes, so that it runs as printed."""
-    return _Command(visible(text), style)
+    return _Command(visible(_IN_A_COMMAND.sub(lambda _: _config_option, text)), style)
 
 
 def say(*parts: Cell, stderr: bool = False, hang: int | None = None) -> None:
@@ -192,4 +204,4 @@ def print_json(document: object) -> None:
 
 
 def _text(cell: Cell) -> Text:
-    return cell if isinstance(cell, Text) else styled(cell)
+    return cell if isinstance(cell, Text) else styled(_IN_A_MESSAGE.sub(lambda _: _config_option, cell))
