@@ -49,7 +49,7 @@ def test_the_change_lasts_as_long_as_the_regression(stocked):
     stocked.add(None, GOOD, env="given up", days_ago=200)
     client = stocked.client()
     page = client.get("/").text
-    assert "before=1&amp;after=3" in page and ">+1<" in page
+    assert "before=1&amp;after=3" in page and ">(+1)<" in page
     assert page.count("never ran") == 2
     assert "given up" not in page and "given up" in client.get("/?retired=true").text
 

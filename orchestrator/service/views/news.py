@@ -31,6 +31,7 @@ class Symptom:
 
     headline: str
     reason: str
+    rule: RuleName
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Story:
     """It is new only in some tests or environments."""
     fixed_in: RunReference | None
     open_elsewhere: bool
-    """It is fixed here, while findings with one of its reasons are still open."""
+    """It is fixed here, while some of its tests are still flagged for the same reason elsewhere."""
     suspects: Suspects | None
     """Null where there is no run to compare with."""
     handled: Handled | None
@@ -138,7 +139,8 @@ def news_of(
     """`problems` are the open ones of those timelines, and `heads` has a job of each."""
     short = short_names([job.environment for job in heads])
     high = [problem for problem in problems if problem.lead.alarming]
-    open_topics = {finding.topic for problem in high for finding in problem.grave}
+    # A reason alone won't do, since unrelated losses share such reasons as "not collected".
+    still_open = {each for problem in high for finding in problem.grave for each in _flags(finding)}
     fixes = _fixes(audits, timelines)
     with farm.database.read() as connection:
         mended = _as_mended(connection, fixes.values())
@@ -146,7 +148,7 @@ def news_of(
         replace(
             _story(problem, short, Problem(tuple(mended[it.key] for it in problem.findings))),
             fixed_in=run_reference(max(fixes[it.key][1].run for it in problem.findings)),
-            open_elsewhere=any(it.topic in open_topics for it in problem.findings),
+            open_elsewhere=any(still_open & _flags(it) for it in problem.findings),
         )
         for problem in _folded(fixes)
     ]
@@ -161,6 +163,10 @@ def fixes_named(farm: Farm, key: str, scope: BranchScope) -> list[Closure]:
     fixes = _fixes(Audits(farm), timelines)
     named = (it for problem in _folded(fixes) if problem.key == key for it in problem.findings)
     return [replace(fixes[it.key][1], finding=it) for it in named]
+
+
+def _flags(finding: Finding) -> set[tuple[str, str]]:
+    return {(finding.topic, test) for test in ([""] if finding.about_job else finding.tests)}
 
 
 def _fixes(audits: Audits, timelines: Sequence[Timeline]) -> dict[str, Fix]:
@@ -233,7 +239,8 @@ def _symptoms(findings: Sequence[Finding]) -> list[Symptom]:
         lead = leads.setdefault(finding.topic, finding)
         if lead is not finding and lead.rule == finding.rule:
             leads[finding.topic] = replace(lead, tests=tuple(dict.fromkeys([*lead.tests, *finding.tests])))
-    return [Symptom(headline(it), it.reason) for it in sorted(leads.values(), key=lambda it: -len(it.tests))]
+    largest_first = sorted(leads.values(), key=lambda it: -len(it.tests))
+    return [Symptom(headline(it), it.reason, it.rule) for it in largest_first]
 
 
 def _suspects(problem: Problem) -> Suspects | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from heapq import nlargest
+from itertools import accumulate
 
 from orchestrator.model.activity import Activity
 from orchestrator.model.audits import Audit, AuditedJob
@@ -16,17 +17,21 @@ from orchestrator.service.farm import Farm
 from orchestrator.service.findings.activity import activity_of
 from orchestrator.service.findings.audits import KnownFailures, audit_at_hand
 from orchestrator.service.findings.refresh import flat_facts_of
+from orchestrator.service.findings.tallies import Tally, tally_runs
 from orchestrator.service.lookup import files_of, logs_of
 from orchestrator.service.sweeps.firings import SweepState, sweep_states
 from orchestrator.service.views.documents.runs import JobEntry, run_document
 from orchestrator.service.views.parts import JobBrief, Paged, Paging, RunBrief, View, job_briefs, page_of
-from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, problem_briefs
+from orchestrator.service.views.problems import PROBLEMS_ON_A_PAGE, ProblemBrief, briefs_of, problem_briefs
 from orchestrator.service.views.timeline import WorkerTimeline, timeline_of
 from orchestrator.store import attempts, jobs, lineage, results, runs, shards
 
 RUNS_ON_A_PAGE = 20
+JOBS_TALLIED = 60
+"""A list of runs counts findings until it has read this many jobs' audits, so that it stays quick."""
 LOG_TAIL_CHARS = 12_000
 SLOWEST_SHOWN = 10
+PROBLEMS_OF_A_JOB = 5
 
 
 class RunsQuery(Paged):
@@ -41,6 +46,7 @@ class RunRow:
     suites: list[str]
     counts: dict[Outcome, int]
     origins: list[Origin]
+    tally: Tally | None
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,9 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
         listed = runs.list_runs(connection, branch=query.branch, limit=RUNS_ON_A_PAGE + 1, offset=offset)
         its_jobs = lineage.jobs_by_run(connection, [run.id for run in listed[:RUNS_ON_A_PAGE]])
         branches = lineage.recent_branches(connection)
+    shown = list(zip(listed, its_jobs.values(), strict=False))
+    read_before = accumulate((len(jobs) for _, jobs in shown), initial=0)
+    tallies = tally_runs(farm, [it for it, read in zip(shown, read_before, strict=False) if read < JOBS_TALLIED])
     rows = [
         RunRow(
             run,
@@ -84,8 +93,9 @@ def runs_view(farm: Farm, query: RunsQuery) -> RunsView:
             sorted({job.suite for job in jobs}),
             total_counts(jobs),
             tested_commits(jobs),
+            tallies.by_run.get(run.id),
         )
-        for run, jobs in zip(listed, its_jobs.values(), strict=False)
+        for run, jobs in shown
     ]
     paging = Paging(query.page, RUNS_ON_A_PAGE, more=len(listed) > RUNS_ON_A_PAGE)
     return RunsView(rows, branches, paging, sweep_states(farm))
@@ -136,6 +146,10 @@ class JobView(View):
     activity: list[Activity]
     stopping: bool
     """It or its run was told to stop, and it hasn't yet."""
+    problems: list[ProblemBrief]
+    """The first of the open ones of high severity."""
+    high: int | None
+    """How many of those it has. Null where the findings can't be read."""
 
 
 def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
@@ -149,6 +163,8 @@ def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
     timeline = timeline_of((file.attempt, events) for file, events in files_of(farm, job, ArtifactKind.EVENTS))
     tails = [_tail(text) for _, text in logs_of(farm, job)] if raw else []
     (document,) = run_document(farm, run, [job])["jobs"]
+    tally = tally_runs(farm, [(run, [job])]).by_run.get(run.id)
+    gravest = tally.high[:PROBLEMS_OF_A_JOB] if tally else []
     return JobView(
         RunBrief.of(run),
         document,
@@ -161,6 +177,8 @@ def job_view(farm: Farm, job_id: int, *, raw: bool) -> JobView:
         timeline,
         activity,
         was_told and job.status in ACTIVE,
+        briefs_of(gravest, [(job, problem.lead) for problem in gravest]),
+        len(tally.high) if tally else None,
     )
 
 
