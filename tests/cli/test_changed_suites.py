@@ -67,6 +67,7 @@ def test_check_reports_what_the_change_leaves_out_and_never_runs_it(farm, has_se
     printed = farm.command("check", *CHOICES, "--base", "main", expect=1).stdout
     assert "tests/test_b.py::test_b" in printed
     assert "leaves tests/test_b.py out of cuda_bindings (resets)" in printed
+    assert "farm accept" not in printed
     assert not (farm.folder / "ran").exists()
 
 

@@ -5,6 +5,7 @@ import pytest
 from orchestrator.config.starter import read_project, write_starters
 from orchestrator.config.suites import load_suite
 from orchestrator.model.errors import BadInput
+from tests.support.repository import Repository
 
 NAMED = '[project]\nname = "My.Project"\nversion = "1"\n'
 
@@ -75,3 +76,10 @@ def test_a_folder_that_is_no_package_is_imported_in_place(init):
 def test_a_broken_pyproject_is_named(init, text):
     with pytest.raises(BadInput, match=r"pyproject\.toml"):
         init({"pyproject.toml": text})
+
+
+def test_the_check_that_it_offers_starts_from_a_branch_that_exists(farm):
+    repository = Repository(farm.folder / "project")
+    repository.commit("Start")
+    repository.git("branch", "-m", "master")
+    assert "--base master" in farm.command("init", "project").stdout

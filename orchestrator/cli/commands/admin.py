@@ -15,6 +15,7 @@ from orchestrator.cli.options import Json, config_of, farm_of
 from orchestrator.cli.output.terminal import Cell, command, counted, print_json, print_table, say, styled, whole
 from orchestrator.config.folders import Home
 from orchestrator.config.starter import SUITE_FILE, Project, read_project, write_starters
+from orchestrator.environments.sources.git import ask
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.service.admin.doctor import examine
 from orchestrator.service.admin.hosts import HostReport, forget_host, report_hosts, set_drained
@@ -23,6 +24,7 @@ from orchestrator.service.views.documents.admin import doctor_document, gc_docum
 
 _HEALTH_STYLES = {"ready": "green", "down": "bold red", "drained": "yellow", "set-aside": "yellow"}
 _MAX_DAYS = 10_000
+_USUAL_BASES = ("main", "origin/HEAD", "master")
 
 
 def _host(help: str) -> Any:
@@ -150,9 +152,10 @@ def init(folder: Annotated[Path, typer.Argument(metavar="[FOLDER]", help="Defaul
     if written[suite]:
         _print_project(project)
     choices = shlex.join(["--suite", str(suite), *(project.options if written[suite] else ())])
+    base = next((it for it in _USUAL_BASES if ask(folder, "rev-parse", "--verify", "--quiet", it)), "main")
     say()
     say("Run it:          ", command(f"farm run {choices}"))
-    say("Check a change:  ", command(f"farm check --base main {choices}"))
+    say("Check a change:  ", command(f"farm check --base {base} {choices}"))
 
 
 def _print_project(project: Project) -> None:

@@ -74,7 +74,8 @@ def _print_next_steps(audit: Audit, problems: Sequence[Problem], *, everything: 
             styled("Every finding: ", "dim"),
             command(shlex.join(["farm", "audit", run, "--all", *audit.options]), "dim"),
         )
-    say(styled(f"If {which} was meant: ", "dim"), command(words.to_accept(audit, first), "dim"))
+    if accept := words.to_accept(audit, first):
+        say(styled(f"If {which} was meant: ", "dim"), command(accept, "dim"))
 
 
 def print_tally(run: Run, tally: Tally, names: Mapping[str, str]) -> None:

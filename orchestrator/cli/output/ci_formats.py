@@ -160,8 +160,8 @@ def _markdown_problem(audit: Audit, problem: Problem, names: Mapping[str, str]) 
     for key, finding in words.by_rule(problem.grave):
         yield f"- **{finding.rule}** `{key}`: {_prose(finding.summary if problem.is_mixed else headline(finding))}"
     yield from (f"- {label}: {_code(text, whole=label == 'rerun')}" for label, text in words.evidence_lines(problem))
-    if lead.alarming and not lead.about_job and words.is_of_a_change(audit):
-        yield f"- if it was meant: {_code(words.to_accept(audit, problem), whole=True)}"
+    if words.is_of_a_change(audit) and (accept := words.to_accept(audit, problem)):
+        yield f"- if it was meant: {_code(accept, whole=True)}"
     yield from _markdown_tests(problem.tests)
 
 

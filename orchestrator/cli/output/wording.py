@@ -54,7 +54,10 @@ def is_of_a_change(audit: Audit) -> bool:
     return audit.on_main is not None or bool(audit.options) or audit.run.kind is RunKind.SCRATCH
 
 
-def to_accept(audit: Audit, problem: Problem) -> str:
+def to_accept(audit: Audit, problem: Problem) -> str | None:
+    """None where no acceptance settles it: only a waiver covers what a change leaves out."""
+    if not problem.lead.alarming or problem.lead.about_job or "left_out" in problem.lead.evidence.details:
+        return None
     in_repo = ["--in-repo", *audit.options] if is_of_a_change(audit) else []
     return shlex.join(["farm", "accept", problem.key, "--run", str(audit.run.id), "--why", WHY_ACCEPTED, *in_repo])
 
