@@ -8,12 +8,15 @@ from pathlib import Path
 from orchestrator.config.files import suggest
 from orchestrator.dispatch.attempts.records import attempt_of
 from orchestrator.ingest.journal import JournalReader
+from orchestrator.ingest.merge import merge_results
 from orchestrator.model.environment import Environment, short_names
 from orchestrator.model.errors import BadInput, NotFound
+from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Artifact, ArtifactKind, Job, Run
-from orchestrator.model.results import FAILING, Result
+from orchestrator.model.results import FAILING, Outcome, Result
 from orchestrator.service.farm import Farm
 from orchestrator.store import attempts, jobs, lineage, results, runs
+from orchestrator.store.database import Connection
 
 RUNS_AT_A_TIME = 100
 _MAX_NAME_LENGTH = 80
@@ -75,6 +78,29 @@ def results_of(farm: Farm, job: Job) -> list[Result]:
         return results.results_of(connection, job.id)
 
 
+def live_results(farm: Farm, connection: Connection, job: Job) -> dict[str, Result]:
+    """What a running job's counts include, and the database has only once an attempt ends."""
+    running = attempts.attempts_of(connection, job.id) if job.status in ACTIVE else []
+    journals = [JournalReader(attempt_of(farm, it).journal).finish() for it in running if it.ended_at is None]
+    settled = set(results.settled_ids(connection, job.id)) if journals else set()
+    every = (it for journal in journals for it in journal.account.results if it.outcome is not Outcome.NOT_RUN)
+    return {it.id: it for it in merge_results([], every) if it.id not in settled}
+
+
+def with_live_results(farm: Farm, connection: Connection, job: Job, stored: Sequence[Result]) -> Sequence[Result]:
+    if job.status not in ACTIVE:
+        return stored
+    # While an attempt runs, the counts leave out what an earlier one didn't get to.
+    every = {it.id: it for it in stored if it.outcome in job.counts} | live_results(farm, connection, job)
+    return [every[test] for test in sorted(every)]
+
+
+def results_so_far(farm: Farm, job: Job) -> Sequence[Result]:
+    """Those that its counts stand for, also while it runs."""
+    with farm.database.read() as connection:
+        return with_live_results(farm, connection, job, results.results_of(connection, job.id))
+
+
 def files_of(farm: Farm, job: Job, kind: ArtifactKind | None = None) -> Iterator[tuple[Artifact, bytes]]:
     with farm.database.read() as connection:
         for artifact in attempts.artifacts_of(connection, job.id, kind):
@@ -83,7 +109,7 @@ def files_of(farm: Farm, job: Job, kind: ArtifactKind | None = None) -> Iterator
 
 def failures_of(farm: Farm, chosen: Iterable[Job]) -> list[tuple[Job, Result]]:
     failing = [job for job in chosen if FAILING & job.counts.keys()]
-    return [(job, result) for job in failing for result in results_of(farm, job) if result.outcome in FAILING]
+    return [(job, result) for job in failing for result in results_so_far(farm, job) if result.outcome in FAILING]
 
 
 def logs_of(farm: Farm, job: Job) -> Iterator[tuple[str, str]]:

@@ -20,6 +20,7 @@ from tests.support.interpreter import PYTHON
 
 REASON = "the driver rejects IPC-enabled memory pools on this platform, 共有メモリ, " * 3 + "so nothing runs"
 HIDDEN = [f"tests/ipc/test_{n % 6}.py::test_share_{n % 4}[a b-{n}]" for n in range(300)]
+FAILING = ["tests/test_a.py::test_fails", "tests/test_a.py::test_sum[0]", "tests/test_a.py::test_sum[1]"]
 ENVIRONMENTS = ["conda-cu13-linux-64-py3.12-1xH100-driver580", "wheel-cu12-linux-aarch64-py3.13-2xL4-driver570"]
 COMMANDS = [
     "show",
@@ -43,7 +44,7 @@ def folder(tmp_path_factory):
     stocked, others = Stocked(folder), {f"tests/test_a.py::test_{n}": f"{REASON} {n}" for n in range(20)}
     for night, (hidden, fails) in enumerate([("passed", "passed"), (REASON, "failed")]):
         for name in ENVIRONMENTS:
-            tests = dict.fromkeys(HIDDEN, hidden) | others | {"tests/test_a.py::test_fails": fails}
+            tests = dict.fromkeys(HIDDEN, hidden) | others | dict.fromkeys(FAILING, fails)
             facts = {"packages": {f"nvidia-library-{n}": f"13.{night}" for n in range(8)}}
             stocked.add(f"nightly-of-the-release-branch-{night}", tests, env=name, facts=facts, commit="a" * 40)
     (folder / "tests").mkdir()
@@ -110,6 +111,11 @@ def test_a_terminal_gets_every_id_whole_when_it_asks(printed):
     assert HIDDEN[0] not in printed("show KEY", 80)
     text = printed("show KEY --tests", 60)
     assert [test for test in HIDDEN if test not in text] == []
+
+
+def test_a_terminal_folds_the_failing_cases_of_a_function(printed):
+    assert "test_sum[0] (in 2 environments) and 1 more case: boom" in printed("show", 160)
+    assert "test_sum[1]" in printed("show")
 
 
 def test_a_folded_command_is_the_same_to_a_shell(printed):

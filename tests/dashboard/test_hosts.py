@@ -127,6 +127,8 @@ def test_during_a_run_counts_and_their_links_agree(farm, stocked):
         eventually(lambda: client.get("/api/runs").json()["runs"][0]["counts"].get("failed"))
         listed = client.get("/api/tests?run=2&outcome=failing").json()
         assert [test["id"] for test in listed["tests"]] == ["tests/test_sample.py::test_a"]
+        for words in ((), ("--outcome", "failing")):
+            assert "tests/test_sample.py::test_a" in farm.command("show", *words).stdout
         history = "/history?suite=sample&job=2&id=tests/test_sample.py::test_"
         assert "assert False" in client.get(f"/api{history}a").json()["result"]["traceback"]
         page = client.get(f"{history}b").text

@@ -36,6 +36,7 @@ from orchestrator.service.lookup import (
     is_run,
     logs_of,
     results_of,
+    results_so_far,
 )
 from orchestrator.service.remote.client import Remote
 from orchestrator.service.runs.imports import Destination, import_report
@@ -80,7 +81,7 @@ def show(
         if outcome:
             raise BadInput("--outcome is for a run; --tests lists a finding's tests")
         query = _finding_query(farm, name, in_run, suite, environment)
-        view = finding_view(farm, name, query, page_size=sys.maxsize)
+        view = finding_view(farm, name, query, page_size=sys.maxsize, raw=True)
         if as_json:
             print_json(TypeAdapter(FindingView).dump_python(view, mode="json"))
         else:
@@ -101,7 +102,7 @@ def show(
         print_failures(found, jobs, failures_of(farm, jobs), known)
     for job in jobs if listed else ():
         whys = why_by_test(use for its_job, use in known if its_job is job)
-        print_tests(job, [result for result in results_of(farm, job) if result.outcome in listed], whys)
+        print_tests(job, [result for result in results_so_far(farm, job) if result.outcome in listed], whys)
     # A list of tests is searched for ids and reasons, which the findings would repeat.
     if tally and not listed and (tally.high or any(job.status not in ACTIVE for job in jobs)):
         print_tally(found, tally, short_names([job.environment for job in jobs]))

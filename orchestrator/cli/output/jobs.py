@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from orchestrator.cli.output.terminal import Cell, command, counted, print_table, say, shortened, styled
+from orchestrator.cli.output.terminal import Cell, command, counted, is_fitted, print_table, say, shortened, styled
 from orchestrator.cli.output.wording import known_failures
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
@@ -72,7 +72,10 @@ def print_jobs(run: Run, jobs: Sequence[Job], high: Sequence[Problem] = ()) -> N
 def print_failures(
     run: Run, jobs: Sequence[Job], failures: Sequence[tuple[Job, Result]], known: Sequence[tuple[Job, KnownFailureUse]]
 ) -> None:
-    """Each test once, however many environments it failed in. The known ones come last, under their reasons."""
+    """Each test once, however many environments it failed in. The known ones come last, under their reasons.
+
+    A terminal gets only the first case of a function, so that one function can't crowd out the others.
+    """
     covered = {(job.id, test) for job, use in known for test in use.failed}
     by_test: dict[tuple[str, str], list[Result]] = defaultdict(list)
     for job, result in failures:
@@ -80,12 +83,17 @@ def print_failures(
             by_test[job.suite, result.id].append(result)
     if failures:
         say()
-    for results in list(by_test.values())[:MAX_FAILURES_SHOWN]:
+    alike: dict[tuple[str, str, Outcome], list[list[Result]]] = defaultdict(list)
+    for (suite, test), results in by_test.items():
+        alike[suite, test.partition("[")[0] if is_fitted() else test, results[0].outcome].append(results)
+    shown = list(alike.values())[:MAX_FAILURES_SHOWN]
+    for results, *others in shown:
         first = results[0]
         where = f" (in {len(results)} environments)" if len(results) > 1 else ""
+        where += f" and {counted(len(others), 'more case')}" if others else ""
         why = f": {shortened(first.reason, 160)}" if first.reason else ""
         say(styled(first.outcome, "bold red"), f" {first.id}{where}{why}")
-    if (more := len(by_test) - MAX_FAILURES_SHOWN) > 0:
+    if more := len(by_test) - sum(map(len, shown)):
         say(f"and {more:,} more: ", command(f"farm show {run.id} --outcome failing"))
     print_known(run, known, short_names([job.environment for job in jobs]))
 

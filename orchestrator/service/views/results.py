@@ -8,9 +8,6 @@ from pydantic import Field
 
 from orchestrator.audit.keys import shapes_of
 from orchestrator.audit.outlines import Code
-from orchestrator.dispatch.attempts.records import attempt_of
-from orchestrator.ingest.journal import JournalReader
-from orchestrator.ingest.merge import merge_results
 from orchestrator.model.audits import Appearance
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import why_by_test
@@ -21,6 +18,7 @@ from orchestrator.model.results import FAILING, PASSING, Outcome, Result
 from orchestrator.service.comparisons import DEFAULT_RUNS, history_of
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import KnownFailures
+from orchestrator.service.lookup import live_results, with_live_results
 from orchestrator.service.views.documents.runs import ResultEntry, result_entry
 from orchestrator.service.views.parts import (
     PAGE_SIZE,
@@ -34,7 +32,7 @@ from orchestrator.service.views.parts import (
     page_of,
 )
 from orchestrator.service.views.scope import Scope, Scoped, jobs_in
-from orchestrator.store import attempts, jobs, outcomes, results
+from orchestrator.store import jobs, outcomes, results
 from orchestrator.store.database import Connection
 from orchestrator.store.work import outlines_of
 
@@ -96,21 +94,9 @@ def tests_view(farm: Farm, query: TestsQuery) -> TestsView:
         return TestsView(scoped, job_briefs(connection, chosen), listed, paging)
 
 
-def live_results(farm: Farm, connection: Connection, job: Job) -> dict[str, Result]:
-    """What a running job's counts include, and the database has only once an attempt ends."""
-    running = attempts.attempts_of(connection, job.id) if job.status in ACTIVE else []
-    journals = [JournalReader(attempt_of(farm, it).journal).finish() for it in running if it.ended_at is None]
-    settled = set(results.settled_ids(connection, job.id)) if journals else set()
-    every = (it for journal in journals for it in journal.account.results if it.outcome is not Outcome.NOT_RUN)
-    return {it.id: it for it in merge_results([], every) if it.id not in settled}
-
-
 def _matching(farm: Farm, connection: Connection, job: Job, query: TestsQuery) -> Iterator[Result]:
-    found = outcomes.results_having(connection, job.id, query.outcomes)
-    if job.status in ACTIVE:
-        # While an attempt runs, the counts leave out what an earlier one didn't get to.
-        every = {it.id: it for it in found if it.outcome in job.counts} | live_results(farm, connection, job)
-        found = [it for _, it in sorted(every.items()) if it.outcome in query.outcomes]
+    stored = outcomes.results_having(connection, job.id, query.outcomes)
+    found = [it for it in with_live_results(farm, connection, job, stored) if it.outcome in query.outcomes]
     shapes = shapes_of(found) if query.reason else {}
     for result in found:
         if query.reason in (None, shapes.get(result.id) or NO_REASON) and query.finds(result.id, result.reason):
