@@ -15,7 +15,7 @@ Asked = dict[str, Mapping[str, object]]
 _PLAIN: Asked = {"": {}}
 _WITH_A_TWIN = (
     *("/findings", "/findings/{key}", "/tests", "/history", "/compare", "/grid/environments", "/grid/runs"),
-    *("/skips", "/coverage", "/toolkits", "/trends", "/jobs/{job}", "/lost"),
+    *("/skips", "/coverage", "/toolkits", "/trends", "/jobs/{job}", "/lost", "/waivers", "/activity"),
 )
 
 
@@ -66,6 +66,8 @@ def _routes(farm: Farm, first: Week, last: Week) -> dict[str, Asked]:
         "/grid/runs": lines | {"older runs": {"runs": 5, "older": 3, "differences": True}},
         "/skips": searches,
         "/lost": searches,
+        "/waivers": branches,
+        "/activity": _PLAIN,
         "/coverage": scopes,
         "/toolkits": scopes,
         "/runs": branches,

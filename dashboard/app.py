@@ -16,7 +16,7 @@ from starlette.types import ASGIApp
 from dashboard.access import Site
 from dashboard.errors import ERRORS, handle_errors
 from dashboard.guard import Guard
-from dashboard.routes import monitoring, pages, runs, signin, writes
+from dashboard.routes import actions, monitoring, pages, runs, signin, writes
 from dashboard.sessions import Cookies
 from orchestrator.model.errors import BadInput
 from orchestrator.service.admin.tokens import cookie_key
@@ -38,7 +38,8 @@ def create_app(site: Site) -> FastAPI:
     app.state.site, app.state.cookie_key = site, cookie_key(site.farm)
     app.add_middleware(GZipMiddleware, compresslevel=1)
     handle_errors(app)
-    for router in (pages.router, runs.router, runs.job_router, writes.router, monitoring.router, signin.router):
+    reading = pages.router, runs.router, runs.job_router
+    for router in (*reading, writes.router, actions.router, monitoring.router, signin.router):
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(Guard, app.routes)

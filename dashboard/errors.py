@@ -31,8 +31,7 @@ ERRORS: dict[int | str, dict[str, Any]] = {
 def handle_errors(app: FastAPI) -> None:
     @app.exception_handler(FarmError)
     def farm_error(request: Request, error: FarmError) -> Response:
-        status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, BadInput) else 503
-        return _answer(request, status, str(error))
+        return _answer(request, status_of(error), str(error))
 
     @app.exception_handler(OSError)
     def os_error(request: Request, error: OSError) -> Response:
@@ -50,6 +49,10 @@ def handle_errors(app: FastAPI) -> None:
         return _answer(request, error.status_code, detail, error.headers)
 
     app.exception_handler(Refused)(answer_refusal)
+
+
+def status_of(error: FarmError) -> int:
+    return 404 if isinstance(error, NotFound) else 400 if isinstance(error, BadInput) else 503
 
 
 def answer_refusal(request: Request, refused: Refused) -> Response:

@@ -1,7 +1,7 @@
 """Renders pages: the templates, their links, and how they show numbers and times."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -19,6 +19,7 @@ from orchestrator.model.audits import Verdict
 from orchestrator.model.findings import Severity, State
 from orchestrator.model.job import ACTIVE
 from orchestrator.model.results import FAILING, Outcome
+from orchestrator.service.findings.activity import MAX_WHY_LENGTH
 from orchestrator.service.findings.refresh import has_outdated_audits
 
 _UNITS = (("d", 2 * 86400, 86400), ("h", 3600, 3600), ("min", 60, 60))
@@ -89,6 +90,10 @@ def ahead(value: datetime) -> str:
     return f"in about {seconds / 60:.0f} min" if seconds < 7200 else f"in about {seconds / 3600:.1f} h"
 
 
+def day_in(days: int) -> date:
+    return datetime.now(UTC).date() + timedelta(days)
+
+
 def duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
@@ -117,6 +122,8 @@ _templates.filters |= {
 }
 _templates.globals |= {
     "link": link,
+    "day_in": day_in,
+    "MAX_WHY_LENGTH": MAX_WHY_LENGTH,
     "charts": charts,
     "FORM_FIELD": FORM_FIELD,
     "ACTIVE": ACTIVE,

@@ -24,9 +24,10 @@ from orchestrator.service.views import (
     problems,
     results,
     skips,
+    triage,
 )
 from orchestrator.service.views.bug_report import bug_report
-from orchestrator.service.views.parts import View
+from orchestrator.service.views.parts import Paged, View
 from orchestrator.service.views.scope import BranchScope, Scope
 
 Shows = TypeVar("Shows", bound=Callable[..., View])
@@ -65,6 +66,18 @@ def get_finding(
 ) -> finding.FindingView:
     """One problem or finding: its tests, evidence and commands. Off loopback, its tracebacks need the role logs."""
     return finding.finding_view(farm, key, query, raw=raw)
+
+
+@page("/waivers", "waivers.html")
+def list_waivers(farm: TheFarm, query: Annotated[triage.WaiversQuery, Query()]) -> triage.WaiversView:
+    """The waivers of waivers.toml and of the database, with their expiry and what they cover."""
+    return triage.waivers_view(farm, query)
+
+
+@page("/activity", "activity.html")
+def list_activity(farm: TheFarm, query: Annotated[Paged, Query()]) -> triage.ActivityView:
+    """Who did what, when and why."""
+    return triage.activity_view(farm, query)
 
 
 @page("/lost", "lost.html")

@@ -15,6 +15,7 @@ from dashboard.access import RunName, TheFarm, site_of
 from dashboard.auth import MayRun, MayTriage
 from orchestrator.backends.registry import check_interpreter, known_backend
 from orchestrator.config.choices import Choices
+from orchestrator.model.activity import Author
 from orchestrator.model.errors import BadInput
 from orchestrator.model.names import checked_name
 from orchestrator.model.value import FORMAT_VERSION
@@ -117,10 +118,14 @@ def start_a_run(_: MayRun, request: Request, farm: TheFarm, response: Response, 
 
 
 @router.post("/api/runs/{run:path}/cancel", status_code=202)
-def cancel_a_run(_: MayRun, farm: TheFarm, run: RunName) -> CancelDocument:
+def cancel_a_run(actor: MayRun, farm: TheFarm, run: RunName) -> CancelDocument:
     """Tell a run to stop, keeping what has finished. `stopping` is false where it had ended."""
     found = find_run(farm, run)
-    return {"format": FORMAT_VERSION, "id": found.id, "stopping": request_cancel(farm, found)}
+    return {
+        "format": FORMAT_VERSION,
+        "id": found.id,
+        "stopping": request_cancel(farm, found, Author(actor.recorded_as())),
+    }
 
 
 @router.post("/api/findings/{key}/accept")

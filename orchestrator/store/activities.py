@@ -59,8 +59,9 @@ def activities_on(connection: Connection, subjects: Collection[str], limit: int 
     return list(map(_activity, connection.execute(query)))
 
 
-def latest_activities(connection: Connection, limit: int) -> list[Activity]:
-    return list(map(_activity, connection.execute(select(activities).order_by(activities.c.id.desc()).limit(limit))))
+def latest_activities(connection: Connection, limit: int, offset: int) -> list[Activity]:
+    query = select(activities).order_by(activities.c.id.desc()).limit(limit).offset(offset)
+    return list(map(_activity, connection.execute(query)))
 
 
 def subjects_of(connection: Connection, activity_id: int) -> set[str]:

@@ -105,7 +105,7 @@ def test_no_page_does_more_work_with_more_history(stocked):
     client, steps = stocked.client(), []
 
     def count_steps(connection, *_):
-        connection.set_progress_handler(lambda: steps.append(None), 10)
+        connection.set_progress_handler(lambda: steps.append(None), 1)
 
     def work(nights):
         for night in nights:
@@ -121,7 +121,7 @@ def test_no_page_does_more_work_with_more_history(stocked):
     stocked.add(None, GOOD, suite="rare", days_ago=11)
     event.listen(stocked.farm.database._engine, "checkout", count_steps)
     early, late = work(range(52)), work(range(52, 78))
-    assert {page: (early[page], late[page]) for page in early if late[page] > 1.05 * early[page] + 1} == {}
+    assert {page: (early[page], late[page]) for page in early if late[page] > 1.05 * early[page]} == {}
     assert len(client.get(f"/api/history?suite=rare&id={A}&runs=2").json()["runs"]) == 1
 
 

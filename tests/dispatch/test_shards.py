@@ -9,6 +9,7 @@ import time
 from benchmarks.declared import declared_farm
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch.dispatcher import Watcher
+from orchestrator.model.activity import Author
 from orchestrator.model.errors import Unavailable
 from orchestrator.model.job import Lock
 from orchestrator.model.suite import Suite
@@ -110,7 +111,7 @@ def test_cancel_stops_all_and_a_resume_keeps_the_split_and_the_finished_shard(sc
     host.held = {2}
     run = scripted.start("run", suite(3))
     eventually(lambda: progress(scripted)[1].get("passed") == 3)
-    request_cancel(scripted.open(), scripted.find("run"))
+    request_cancel(scripted.open(), scripted.find("run"), Author("ada"))
     run.result(120)
     assert progress(scripted) == ("cancelled", {"passed": 3, "skipped": 1, "not-run": 3}, 7)
     assert scripted.jobs("run")[0]["detail"] == "Shards 2, 3 of 3: Cancelled"

@@ -13,9 +13,9 @@ from orchestrator.model.errors import Unavailable
 from orchestrator.model.records import RunKind
 from orchestrator.payload.order import ENTRY, Order
 from orchestrator.service.runs.execution import (
+    cancel_job,
     detached_runs,
     request_cancel,
-    request_job_cancel,
     resume_jobs,
     wait_until_ended,
 )
@@ -270,7 +270,7 @@ def test_a_detached_run_survives_a_command_that_lacks_its_settings_and_can_be_ca
 
     scripted.use(cluster)
     farm, run = scripted.open(), scripted.find("run")
-    assert request_cancel(farm, run) and wait_until_ended(farm, run)
+    assert request_cancel(farm, run, Author("ada")) and wait_until_ended(farm, run)
     assert (scripted.jobs("run")[0]["status"], cluster.attempts) == ("cancelled", {})
 
 
@@ -287,13 +287,13 @@ def test_one_job_is_cancelled_while_it_waits_or_runs_and_the_others_go_on(script
         return {job["suite"]: job[key] for job in scripted.jobs("run")}
 
     for suite in (waiting, running):
-        assert request_job_cancel(farm, ids[suite], Author("ada"))
+        assert cancel_job(farm, ids[suite], Author("ada"))
         eventually(lambda suite=suite: told("status")[suite] == "cancelled")
     host.held = set()
     thread.result(120)
     assert told("counts") == {running: {"passed": 1, "not-run": 1}, waiting: {}, spared: {"passed": 2}}
     assert (host.started, host.attempts) == ([running, spared], {})
-    assert not request_job_cancel(farm, ids[spared], Author("ada"))
+    assert not cancel_job(farm, ids[spared], Author("ada"))
     resume_jobs(farm, scripted.find("run"), Watcher())
     assert set(told("status").values()) == {"complete"}
 

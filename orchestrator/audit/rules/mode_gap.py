@@ -23,6 +23,7 @@ class Peers(Bypass):
 class ModeGap(Rule[Peers]):
     name = "mode-gap"
     topic = SKIPS
+    across_environments = True
 
     def flags(self, case: Case) -> Iterator[Flag]:
         subject = case.subject

@@ -24,6 +24,7 @@ class Obstacle(TypedDict, total=False):
 class NeverRuns(Rule[Obstacle]):
     name = "never-runs"
     topic = SKIPS
+    across_environments = True
     tally = "ran nowhere"
 
     def flags(self, case: Case) -> Iterator[Flag]:

@@ -73,6 +73,8 @@ class Rule(Generic[Details]):
     """Its tests have no results, so a history knows them only while they are flagged."""
     stays_open: ClassVar[bool] = True
     """False for a notice of one run, which the next run needn't remember."""
+    across_environments: ClassVar[bool] = False
+    """It needs the run's other jobs, so a narrowed job in one environment adds nothing to what a full run said."""
     bars_recovery: ClassVar[bool] = False
     """A sweep doesn't call its tests recovered, even where the finding isn't high."""
     explained: ClassVar[bool] = False

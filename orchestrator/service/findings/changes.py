@@ -55,7 +55,7 @@ def attach_placed(
     action = Action.LINK if kind is AttachmentKind.ISSUE else Action.ASSIGN
     summary = f"removed the {kind} of {which}"
     if value is not None:
-        value = checked_link("the issue", value) if action is Action.LINK else checked_name(kind, value.strip())
+        value = checked_link(kind, value) if action is Action.LINK else checked_name(kind, value.strip())
         attachment = Attachment(value, author.by, datetime.now(UTC).isoformat(timespec="seconds"))
         summary = f"{action}ed {which} to {value}"
     with farm.database.write() as connection:

@@ -28,6 +28,7 @@ from orchestrator.model.activity import Action, Activity, Author
 from orchestrator.model.baselines import Acceptance, Baseline, Inheritance
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, RunRef
+from orchestrator.model.names import checked_name
 from orchestrator.model.records import Job, Run
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.activity import (
@@ -184,6 +185,18 @@ def waive(farm: Farm, wanted: Sequence[Waived], author: Author, *, in_file: bool
     return made
 
 
+def waive_groups(
+    farm: Farm, groups: Sequence[Sequence[Placed]], author: Author, expires: str, owner: str | None
+) -> list[Activity]:
+    """In the database, and only what isn't waived or known already."""
+    _require_reason(author.why)
+    open_groups = [[(job, it) for job, it in placed if not (it.waived or it.known)] for placed in groups]
+    if not any(open_groups):
+        raise BadInput("these tests are waived already, or are known failures; undo a waiver before you replace it")
+    given = {"why": author.why, "expires": last_day(expires), "owner": owner and checked_name("--owner", owner)}
+    return waive(farm, waivers_for(list(filter(None, open_groups)), given), author, in_file=False)
+
+
 def last_day(text: str) -> str:
     """A waiver's `expires` may be given as a number of days, such as 30d."""
     if days := re.fullmatch(r"([0-9]{1,4})d", text):
@@ -237,7 +250,7 @@ def undo(farm: Farm, activity_ids: Sequence[int], author: Author, *, may_edit_fi
     with farm.database.write() as connection:
         for done in (activities.get_activity(connection, it) for it in dict.fromkeys(activity_ids)):
             if not done.undoable:
-                raise BadInput(f"activity {done.id} is undone already, or isn't an acceptance or a waiver to undo")
+                raise BadInput(f"activity {done.id} is undone already, or is nothing that can be undone")
             subjects = activities.subjects_of(connection, done.id)
             if done.in_file and not may_edit_file:
                 raise BadInput(f"that waiver is in {FILE_NAME}, which is reviewed; use `farm undo`, or edit the file")

@@ -15,7 +15,7 @@ from orchestrator.dispatch.attempts.recovery import (
 from orchestrator.dispatch.dispatcher import Watcher, dispatch
 from orchestrator.dispatch.farm import as_owner
 from orchestrator.dispatch.shards import queue_job
-from orchestrator.model.activity import Action, Author
+from orchestrator.model.activity import Action, Activity, Author
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import ACTIVE, JobSpec, Status
 from orchestrator.model.records import Run, RunKind
@@ -125,26 +125,34 @@ def _queue_again(connection: Connection, run: Run, placed: dict[int, PlannedJob]
             queue_job(connection, job.id, spec)
 
 
-def request_cancel(farm: Farm, run: Run, author: Author | None = None) -> bool:
+def request_cancel(farm: Farm, run: Run, author: Author) -> bool:
     """False where the run had already ended."""
+    if cancel_run(farm, run, author):
+        return True
+    with farm.database.read() as connection:
+        return runs.get_run(connection, run.id).owner is not None
+
+
+def cancel_run(farm: Farm, run: Run, author: Author) -> Activity | None:
+    """None where it had ended, or had been told already."""
     with farm.database.write() as connection:
         run = runs.get_run(connection, run.id)
-        if run.owner and not run.cancel_requested:
-            runs.set_cancel_requested(connection, run.id, True)
-            if author:
-                every = jobs.jobs_of(connection, run.id)
-                stopped = [job for job in every if job.status in ACTIVE] or every
-                record(connection, Action.CANCEL, author, f"cancelled {run.title}", on_jobs=stopped)
-    return run.owner is not None
+        if not run.owner or run.cancel_requested:
+            return None
+        runs.set_cancel_requested(connection, run.id, True)
+        every = jobs.jobs_of(connection, run.id)
+        stopped = [job for job in every if job.status in ACTIVE] or every
+        return record(connection, Action.CANCEL, author, f"cancelled {run.title}", on_jobs=stopped)
 
 
-def request_job_cancel(farm: Farm, job_id: int, author: Author) -> bool:
-    """The run's other jobs go on. False where the job had already ended."""
+def cancel_job(farm: Farm, job_id: int, author: Author) -> Activity | None:
+    """The run's other jobs go on. None as for `cancel_run`."""
     with farm.database.write() as connection:
         job = jobs.get_job(connection, job_id)
-        if shards.request_cancel(connection, job.id):
-            record(connection, Action.CANCEL, author, f"cancelled {job.suite} in {job.environment.name}", on_jobs=[job])
-    return job.status in ACTIVE
+        if not shards.request_cancel(connection, job.id):
+            return None
+        summary = f"cancelled {job.suite} in {job.environment.name}"
+        return record(connection, Action.CANCEL, author, summary, on_jobs=[job])
 
 
 def wait_until_ended(farm: Farm, run: Run) -> bool:

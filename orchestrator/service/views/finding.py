@@ -13,22 +13,25 @@ from pathlib import Path
 from orchestrator.audit.findings.commands import reproduce_command
 from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of
+from orchestrator.model.activity import Activity
 from orchestrator.model.audits import Closure
-from orchestrator.model.errors import NotFound
+from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, Handled, Problem, Severity
 from orchestrator.model.records import MAIN, Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import activity_of
 from orchestrator.service.findings.audits import fold, headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
-from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
-from orchestrator.service.investigations.bisect import is_searchable
+from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, by_problem, find_findings
+from orchestrator.service.investigations.bisect import is_being_bisected, is_searchable, lead_for_search
+from orchestrator.service.runs.reruns import rerunnable
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.news import fixes_named
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
-from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of
+from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of, stamp_of
 from orchestrator.service.views.scope import Scope, Scoped
-from orchestrator.store import audits, jobs, lineage, results
+from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.database import Connection
 from pytest_cuda_farm.nodeids import collectors_over
 
@@ -120,6 +123,23 @@ class Commands:
 
 
 @dataclass(frozen=True)
+class Offers:
+    """Which actions make sense for it, whatever the reader's roles."""
+
+    stamp: str
+    """Of all that the page shows."""
+    accept: bool
+    waive: bool
+    rerun: bool
+    bisect: bool
+    uploaded: bool
+    """Its jobs were imported or pushed, so the farm won't run them."""
+    bisecting: bool
+    reruns: list[int]
+    """The runs that are running its tests again now."""
+
+
+@dataclass(frozen=True)
 class ClosedPart:
     test_count: int
     finding: FindingKeys
@@ -153,6 +173,10 @@ class FindingView(View):
     """In place of `parts`, where the key is no longer open."""
     tracebacks: list[Traceback] = field(default_factory=list)
     """That of the first test for each of the first few reasons."""
+    activity: list[Activity] = field(default_factory=list)
+    """The latest, newest first."""
+    offers: Offers | None = None
+    """Null where it is closed."""
 
 
 def is_key(text: str) -> bool:
@@ -188,12 +212,11 @@ def finding_view(
     """
     scoped, every = findings_in(farm, query)
     if query.fixed and (fixes := fixes_named(farm, key, query)):
-        return _closed_view(key, query, scoped, fixes, page_size)
-    job_of = {(finding.key, finding.suite): job for job, finding in every}
+        return _closed_view(farm, key, query, scoped, fixes, page_size)
     problems = _named(problems_of(every), key)
     if not problems:
-        return _closed_view(key, query, scoped, _last_closures(farm, key, scoped), page_size)
-    placed = [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
+        return _closed_view(farm, key, query, scoped, _last_closures(farm, key, scoped), page_size)
+    placed = _placed(problems, every)
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
         briefs = job_briefs(connection, [job for job, _ in placed])
@@ -201,10 +224,58 @@ def finding_view(
         keys = _keys_to_settle(key, query, placed, every)
         commands = _commands(Subjects(farm, connection), farm.config.written_in, keys, lead_job, lead)
         tracebacks = _tracebacks(connection, placed, raw=raw)
+        activity = activity_of(connection, "key", {finding.key for _, finding in placed})
+        offers = _offers(farm, connection, problems, placed, activity)
     parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
     listed = [test for test in _tests(placed, briefs, query.severity) if query.finds(test.id)]
     tests, brief = page_of(listed, query.page, page_size), briefs_of(problems, placed)[0]
-    return FindingView(scoped, key, brief, parts, problems[0].handled, excerpts, commands, *tests, [], tracebacks)
+    handled = problems[0].handled
+    return FindingView(scoped, key, brief, parts, handled, excerpts, commands, *tests, [], tracebacks, activity, offers)
+
+
+def chosen_findings(farm: Farm, picks: Sequence[str], scope: Scope) -> list[list[Placed]]:
+    """By problem, what the pages show under these keys. A pick is a key, or `KEY:STAMP`."""
+    if not picks:
+        raise BadInput("choose at least one problem")
+    scoped, every = findings_in(farm, scope)
+    problems, chosen = problems_of(every), list[Problem]()
+    for key, _, stamp in (pick.partition(":") for pick in dict.fromkeys(picks)):
+        if not (named := _named(problems, key)):
+            where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
+            raise NotFound(f"no open finding {key!r:.80} {where}; it may have been settled or fixed meanwhile")
+        # A list has a row for its open part and one for its waived part; its own page shows both.
+        shown = [named, *([it] for it in problems if it.key == key)]
+        if not (seen := next((it for it in shown if stamp in ("", stamp_of(it))), None)):
+            raise BadInput(f"{key} has changed since its page was loaded, by a new run or a waiver; look at it again")
+        chosen += seen
+    once = {(it.key, it.waiver, it.known): (job, it) for job, it in _placed(chosen, every)}
+    return by_problem(list(once.values()))
+
+
+def _placed(problems: Sequence[Problem], every: Sequence[Placed]) -> list[Placed]:
+    job_of = {(finding.key, finding.suite): job for job, finding in every}
+    return [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
+
+
+def _offers(
+    farm: Farm, connection: Connection, problems: Sequence[Problem], placed: Sequence[Placed], done: Sequence[Activity]
+) -> Offers:
+    own = [finding for _, finding in rerunnable(connection, placed)]
+    lead = lead_for_search(own)
+    unsolved = lead if lead and not lead.evidence.culprits else None
+    bisecting = bool(unsolved and unsolved.evidence.bisection and is_being_bisected(farm, unsolved))
+    of_tests = not any(finding.about_job for _, finding in placed)
+    under_way = {run.id for run in runs.owned_runs(connection)}
+    return Offers(
+        stamp=stamp_of(problems),
+        accept=of_tests,
+        waive=of_tests and any(not (finding.waived or finding.known) for _, finding in placed),
+        rerun=bool(own),
+        bisect=bool(unsolved) and not bisecting,
+        uploaded=of_tests and not own,
+        bisecting=bisecting,
+        reruns=[it.run for it in done if it.run and it.run in under_way],
+    )
 
 
 def _named(problems: Sequence[Problem], key: str) -> list[Problem]:
@@ -235,14 +306,17 @@ def _last_closures(farm: Farm, key: str, scoped: Scoped) -> list[Closure]:
 
 
 def _closed_view(
-    key: str, query: FindingQuery, scoped: Scoped, closures: Sequence[Closure], page_size: int
+    farm: Farm, key: str, query: FindingQuery, scoped: Scoped, closures: Sequence[Closure], page_size: int
 ) -> FindingView:
     problem = Problem(tuple(by_gravity(it.finding for it in closures)))
     named = sorted({(it.suite, test) for it in problem.grave for test in it.tests})
     listed = [FlaggedTest(test, suite, None, problem.rules, problem.environments, None) for suite, test in named]
     tests = page_of([test for test in listed if query.finds(test.id)], query.page, page_size)
     parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
-    return FindingView(scoped, key, briefs_of([problem], [])[0], [], problem.handled, [], Commands(), *tests, parts)
+    with farm.database.read() as connection:
+        activity = activity_of(connection, "key", {it.finding.key for it in closures})
+    brief = briefs_of([problem], [])[0]
+    return FindingView(scoped, key, brief, [], problem.handled, [], Commands(), *tests, parts, activity=activity)
 
 
 def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:

@@ -190,7 +190,7 @@ def _as_mended(connection: Connection, fixes: Iterable[Fix]) -> dict[str, Findin
     by_job: dict[int, tuple[AuditedJob, list[Finding]]] = {}
     for audited, closure in fixes:
         by_job.setdefault(audited.job.id, (audited, []))[1].append(closure.finding)
-    mended = {}
+    mended: dict[str, Finding] = {}
     for audited, findings in by_job.values():
         job, then = audited.job, audited.compared_with
         series_id = lineage.series_in_run(connection, job.series_id, then.id) if then else None

@@ -1,6 +1,6 @@
 """The findings that are open in a scope, folded into problems."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
@@ -8,6 +8,7 @@ from functools import cache
 from orchestrator.audit.findings.causes import with_problems
 from orchestrator.audit.findings.grouping import by_gravity
 from orchestrator.audit.rules import RuleName, rule_of, summarised
+from orchestrator.environments.cache import digest
 from orchestrator.model.audits import AuditedJob, Closure
 from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Problem, Severity, SharedCause, State
@@ -56,6 +57,8 @@ class ProblemBrief:
     """What refutes the reason."""
     cause: SharedCause
     suites: list[str]
+    stamp: str
+    """It changes with its findings and their tests. An action takes it, to settle only what its reader saw."""
 
 
 @dataclass(frozen=True)
@@ -93,12 +96,13 @@ class Audits:
                     ran = set(results.settled_ids(connection, point.job))
                 closed = {closure.finding.key for closure in self.closed_by(point)}
                 found = {
-                    name: (job, replace(it, tests=tuple(test for test in it.tests if test not in ran)))
+                    name: (job, it if rule_of(it).across_environments else _without(it, ran))
                     for name, (job, it) in found.items()
                     if not it.about_job and it.key not in closed
                 }
             audited, findings = self.of(point.run, point.job)
-            for finding in findings:
+            follows_full = not point.is_full and timeline.current[-1].is_full
+            for finding in (it for it in findings if not (follows_full and rule_of(it).across_environments)):
                 name = finding.key, finding.waiver, finding.known
                 dated = finding if point.started_at > since else replace(finding, state=State.ONGOING)
                 found[name] = _renewed(found.get(name), (audited.job, dated))
@@ -127,6 +131,10 @@ def last_night(timelines: Iterable[Timeline]) -> datetime:
     """Jobs that began after this bring news. It goes by the newest job, so that a pause makes nothing old."""
     starts = (timeline.ended[0].started_at for timeline in timelines if timeline.ended)
     return max(starts, default=datetime.now(UTC)) - NIGHT
+
+
+def _without(finding: Finding, tests: Container[str]) -> Finding:
+    return replace(finding, tests=tuple(test for test in finding.tests if test not in tests))
 
 
 def _renewed(earlier: Placed | None, later: Placed) -> Placed:
@@ -191,12 +199,17 @@ def briefs_of(problems: Iterable[Problem], placed: Sequence[Placed]) -> list[Pro
             test_count=problem.test_count,
             cause=problem.cause,
             suites=problem.suites,
+            stamp=stamp_of([problem]),
             first_run=_first_run(problem.grave),
             handled=next(iter(problem.handled), None),
             fact=next(filter(None, (rule_of(it).refutation(it) for it in problem.findings)), None),
         )
         for problem in problems
     ]
+
+
+def stamp_of(problems: Iterable[Problem]) -> str:
+    return digest(sorted((it.key, it.waived, sorted(it.tests)) for each in problems for it in each.findings))[:10]
 
 
 def _first_run(findings: Iterable[Finding]) -> RunReference | None:

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from orchestrator.model.activity import Activity
 from orchestrator.service.remote.client import PushAnswer
 from orchestrator.service.views.documents.audits import FindingEntry
 from orchestrator.service.views.documents.runs import Document, RunDocument
@@ -24,6 +25,11 @@ class CancelDocument(Document):
 class AcceptDocument(Document):
     run: int
     accepted: list[FindingEntry]
+
+
+class ActionDocument(Document):
+    activity: list[Activity]
+    """What was recorded. Empty where there was nothing left to cancel."""
 
 
 class PushDocument(Document):
