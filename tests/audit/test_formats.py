@@ -44,9 +44,9 @@ def test_a_released_finding_keeps_its_rules_evidence():
 
 @pytest.mark.usefixtures("shrunk")
 def test_a_later_rule_stays_out_of_the_released_form_and_harms_no_reader(nights):
-    nights.add({"x": lasting(5), "y": lasting(5)})
-    nights.accept(nights.add({"x": lasting(1), "y": lasting(5)}), "shrunk")
-    nights.add({"x": lasting(1), "y": lasting(1)})
+    nights.accept(nights.add({"x": lasting(5), "y": lasting(5), "z": "skipped"}), "never-runs")
+    nights.accept(nights.add({"x": lasting(1), "y": lasting(5), "z": "skipped"}), "shrunk")
+    nights.add({"x": lasting(1), "y": lasting(1), "z": "skipped"})
     slotted, named = (
         baseline_answer(nights.farm, "sample", "gpu", "main", named=named).model_dump_json() for named in (False, True)
     )
@@ -57,7 +57,7 @@ def test_a_later_rule_stays_out_of_the_released_form_and_harms_no_reader(nights)
     for record in (newer, newer["baseline"], newer["baseline"]["acceptances"][0], past):
         record["later"] = 1
     past["flagged"][0].append("later")
-    run = nights.add({"x": "passed", "y": "skipped"}, branch="topic")
+    run = nights.add({"x": "passed", "y": "skipped", "z": "skipped"}, branch="topic")
     for answer in (slotted, json.dumps(newer)):
         assert nights.flagged(run, [BaselineAnswer.model_validate_json(answer).baseline]) == {"new-skip": {"y"}}
 

@@ -63,7 +63,6 @@ WRITING = """
     7 shell good --suite sample --env local --command 'exit 7'
     2 shell no-such-run -c true
     1 run --json --python {python} --env local --label again --explain-seconds 0
-    1 sweep leap --json --label swept-again
     1 check --json --suite sample.toml --python {python} --env local --base main --all --explain-seconds 0
     0 build --json --python {python} --env local
     2 build --python {python} --env local --push
@@ -74,15 +73,20 @@ WRITING = """
     0 import recorded.jsonl --suite own --env new-plugin --label reports
     0 waive {lost} --run tuesday --why Soon --expires 2999-01-01 --owner team
     0 waive --suite lib --env wheel --tests '*broken' --rule new-failure --reason 'bo*' --why Known --expires 2999-01-01
-    0 accept {probed} --run swept --why Meant
     1 audit tuesday --json
-    1 audit swept --json
     0 hosts --config fleet.toml --json --drain desk
     0 hosts --config fleet.toml --json --undrain desk
     0 hosts --config fleet.toml --json --forget desk
     0 init fresh
     0 backup backup.db
     0 gc --json --dry-run --run-days 30 --cache-days 30
+"""
+# Last, since the steps of a sweep's bisections use up ids.
+SWEEP = """
+    1 sweep leap --json --label swept-again
+    0 runs --json --limit 1
+    0 accept {probed} --run swept --why Meant
+    1 audit swept --json
 """
 CLIENT = """
     0 import tuesday.json --suite lib --env wheel --facts facts.json --label {name} --branch {name}
@@ -142,16 +146,17 @@ class Replay:
                 self.request(status, "GET", path)
             self.phase = "writing"
             self.note("pytest -p pytest_cuda_farm", record_with_plugin(farm, "recorded.jsonl"))
-            self.receiver.messages.clear()
             self.commands(farm, WRITING)
             (job,) = farm.document("show", "reports", "--tests", "--env", "new-plugin")["jobs"]
             self.note("tests that the plugin recorded", job["tests"])
-            self.note("notifications", [message["type"] for message in self.receiver.messages])
             self.note("waivers.toml", tomllib.loads((farm.folder / "waivers.toml").read_text()))
             self.note("files of init", sorted(path.name for path in (farm.folder / "fresh").iterdir()))
             self.post()
             self.use_client(self.release, "released", url)
             self.use_client(type(farm), "own", url)
+            self.receiver.messages.clear()
+            self.commands(farm, SWEEP)
+            self.note("notifications", [message["type"] for message in self.receiver.messages])
         return self
 
     def note(self, step, answer, expected=None):

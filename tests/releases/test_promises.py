@@ -16,6 +16,21 @@ MEASURED = {"duration", "seconds"}
 """Keys whose numbers differ between two runs of the same tests. What the release stored must still agree."""
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|\+00:00)")
 NOT_REPLAYED = {"demo": "it runs for long, and keeps nothing", "doctor": "it asks hosts outside this machine"}
+CORRECTED = {
+    # GitHub finds a file only by its path from the repository's root. The line is the one that changed.
+    "farm audit swept --format github": {
+        "[0]": r"\('error', 'sample/tests/test_sample.py', '6'\)",
+        "[1]": r"\('error', 'sample/tests/test_sample.py', '6'\)",
+    },
+    # Without the server's farm.toml, a command that is run in another folder misses the server.
+    "GET /api/findings/{lost}": {
+        ".commands.accept": r'"farm --config \S+/farm.toml accept .*',
+        ".commands.waive": r'"farm --config \S+/farm.toml waive .*',
+    },
+    # This acceptance has had its whole effect on `pasts`. Sending such ones made the answer grow for ever.
+    "GET /api/baseline?suite=lib&env=wheel&branch=main": {".baseline.acceptances": r"\[\]"},
+}
+"""Where the release's answer was wrong: by step and place in the output, a pattern of today's."""
 SERVE_OPTIONS = {"--host", "--port", "--allow-host"}
 
 
@@ -57,6 +72,12 @@ def test_the_scenario_does_in_the_release_what_it_says(played):
 
 def test_what_the_release_stored_reads_the_same(played):
     found = breaks(played, "reading", PROSE)
+    for step, places in CORRECTED.items():
+        for place, today in places.items():
+            pattern = re.escape(f"reading: {step}: .output{place} was ") + f".*, and is {today}"
+            corrections = [it for it in found if re.fullmatch(pattern, it)]
+            assert corrections, f"{step}: {place} isn't corrected as listed"
+            found.remove(*corrections)
     assert not found, "\n".join(found)
 
 
@@ -93,9 +114,8 @@ def options(farm, *command):
 def test_every_command_and_option_is_replayed_and_still_taken(release, tmp_path):
     then, now = release(tmp_path), Farm(tmp_path)
     commands = re.findall(r"^  ([a-z]+)  ", then.command("--help").stdout, re.MULTILINE)
-    lines = [
-        line.split() for _, line in replay.steps(replay.READING + replay.WRITING.lstrip() + replay.CLIENT.lstrip())
-    ]
+    blocks = replay.READING, replay.WRITING, replay.CLIENT, replay.SWEEP
+    lines = [line.split() for block in blocks for _, line in replay.steps(block)]
     assert {*commands, "--version"} == {words[0] for words in lines} | {"serve", *NOT_REPLAYED}
     replayed = {word for words in lines for word in words} | SERVE_OPTIONS | {"-h", "--help"}
     for command in [(), *zip(commands)]:
