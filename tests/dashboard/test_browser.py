@@ -1,19 +1,30 @@
 """Chromium on `farm demo`."""
 
+import re
 import shutil
 import sys
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import httpx
 import pytest
+from axe_playwright_python.sync_playwright import Axe
+from fastapi.routing import iter_route_contexts
 from playwright.sync_api import expect, sync_playwright
 
+from orchestrator.config.folders import Home
+from orchestrator.config.settings import Config, Settings
+from orchestrator.model.access import Role
 from orchestrator.service.admin.tokens import create_token
+from orchestrator.service.farm import open_farm
 from tests.support.dashboard import BEARER, TOKEN, serving
 from tests.support.engines import require
 from tests.support.farm import Farm
 
 pytestmark = pytest.mark.browser
 expect.set_options(timeout=120_000)
+AXE = Axe()
+NO_PAGE = re.compile("/(api/|metrics|healthz|badge.svg|openapi.json)")
 
 
 @pytest.fixture(scope="module")
@@ -65,15 +76,55 @@ def test_the_keyboard_alone_filters_a_grid(page, demo):
     assert "differences=true" in page.url
 
 
-def test_no_page_overflows_a_phone_and_each_says_demo(page, demo):
-    page.set_viewport_size({"width": 360, "height": 700})
-    page.emulate_media(color_scheme="dark")
-    page.goto(demo)
-    paths = [link.get_attribute("href") for link in page.locator(".top nav a, .problems .lead").all()]
-    for path in [*paths, "/runs/5", "/jobs/15", "/tests", "/grid/runs", "/docs"]:
-        page.goto(demo + path)
-        assert page.locator("html").evaluate("root => root.scrollWidth") <= 360, path
-        expect(page.locator(".demo")).to_contain_text("This is a demo")
+def faults_of(page):
+    """By axe-core, with all its rules, and a page that scrolls sideways."""
+    found = AXE.run(page).response["violations"]
+    faults = [(page.url, rule["id"], node["html"]) for rule in found for node in rule["nodes"]]
+    is_too_wide = page.locator("html").evaluate("root => root.scrollWidth > innerWidth")
+    return [*faults, (page.url, "too wide")] if is_too_wide else faults
+
+
+def each_page(page, address):
+    """Opens one page of every kind that links lead to, and each problem of the overview."""
+    waiting, kinds = ["/", "/no-such-page"], {"/"}
+    for path in waiting:
+        page.goto(address + path)
+        yield urlsplit(path).path
+        for link in page.locator("a[href^='/']").evaluate_all("links => links.map(it => it.getAttribute('href'))"):
+            target = urlsplit(link).path
+            kind = target if path == "/" and target.startswith("/findings/") else re.sub(r"(?<=s/).+", "", target)
+            if kind not in kinds and not NO_PAGE.match(target):
+                kinds.add(kind)
+                waiting.append(link)
+
+
+@pytest.mark.parametrize(("name", "width", "colours"), [(None, 1280, "light"), ("ada", 360, "dark")])
+def test_every_page_is_accessible_fits_and_says_demo(browser, demo, stocked, name, width, colours):
+    # As through a proxy, so that logs and tracebacks depend on who is signed in.
+    with browser.new_context(
+        viewport={"width": width, "height": 700}, color_scheme=colours, extra_http_headers={"Via": "1.1 proxy"}
+    ) as context:
+        page = context.new_page()
+        page.set_default_timeout(120_000)
+        if name:
+            page.goto(demo)
+            home = Path(re.search("FARM_HOME=([^;]+)", page.locator(".demo").inner_text())[1])
+            farm = open_farm(Config(Settings(), home, Home(home)))
+            _, secret = create_token(farm, name, list(Role))
+            farm.database.close()
+            page.locator(".account").click()
+            page.get_by_label("Token").fill(secret)
+            page.keyboard.press("Enter")
+            expect(page.locator(".account")).to_have_text(name)
+        faults, paths = [], []
+        for path in each_page(page, demo):
+            paths.append(path)
+            faults += faults_of(page)
+            expect(page.locator(".demo")).to_contain_text("This is a demo")
+    assert not faults, "\n".join(map(str, faults))
+    routes = [it for it in iter_route_contexts(stocked.client().app.routes) if "GET" in (it.methods or ())]
+    unseen = [it.path for it in routes if not NO_PAGE.match(it.path) and not any(map(it.path_regex.match, paths))]
+    assert unseen == []
 
 
 def test_a_run_page_follows_the_run(page, farm):
@@ -87,6 +138,9 @@ def test_a_run_page_follows_the_run(page, farm):
         httpx.post(f"{address}/api/runs", json=choices, headers=BEARER, trust_env=False, timeout=120)
         page.goto(f"{address}/runs/1")
         expect(page.locator("#jobs")).to_contain_text("1 of 2")
+        for path in ("/hosts", "/jobs/1", "/", "/runs/1"):
+            page.goto(address + path)
+            assert faults_of(page) == []
         go.touch()
         expect(page.locator(".over")).to_contain_text("complete")
         page.wait_for_load_state()
@@ -102,6 +156,7 @@ def test_a_person_signs_in_reads_a_traceback_and_signs_out(page, farm, stocked):
         page.get_by_label("Token").fill(secret)
         page.keyboard.press("Enter")
         expect(page.locator(".log")).to_contain_text("hunter2")
+        assert faults_of(page) == []
         page.get_by_role("link", name="ada").click()
         page.get_by_role("button", name="Sign out").click()
         expect(page.get_by_role("status")).to_have_text("You are signed out.")
