@@ -64,6 +64,16 @@ def test_a_fix_in_one_environment_says_that_another_lacks_it(stocked):
     assert "but still open elsewhere" in stocked.client().get("/").text
 
 
+def test_the_key_of_a_fixed_problem_leads_to_all_of_its_tests(stocked):
+    stocked.add(None, GOOD)
+    stocked.add(None, without(GOOD, "b") | OLD, facts=FACTS | {"packages": {"numpy": "2.1"}})
+    client = stocked.client()
+    (problem,) = client.get("/api/findings", params={"severity": "high"}).json()["problems"]
+    stocked.add(None, GOOD)
+    listed = client.get(f"/api/findings/{problem['key']}").json()["tests"]
+    assert {test["id"][-1]: test["rules"] for test in listed} == {"a": ["new-skip"], "b": ["vanished"]}
+
+
 def test_a_cell_counts_passes_and_lost_tests(client):
     cells = client.get("/api/overview").json()["cells"]
     counted = {cell["environment"]: (cell["counted"]["counts"]["passed"], cell["lost"]) for cell in cells}

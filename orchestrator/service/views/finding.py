@@ -215,7 +215,9 @@ def finding_view(
         return _closed_view(farm, key, query, scoped, fixes, page_size)
     problems = _named(problems_of(every), key)
     if not problems:
-        return _closed_view(farm, key, query, scoped, _last_closures(farm, key, scoped), page_size)
+        # Closures are stored by topic, so only last night's fixes know all of a folded problem.
+        fixes = fixes_named(farm, key, query) if "." in key else []
+        return _closed_view(farm, key, query, scoped, fixes or _last_closures(farm, key, scoped), page_size)
     placed = _placed(problems, every)
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
@@ -309,8 +311,12 @@ def _closed_view(
     farm: Farm, key: str, query: FindingQuery, scoped: Scoped, closures: Sequence[Closure], page_size: int
 ) -> FindingView:
     problem = Problem(tuple(by_gravity(it.finding for it in closures)))
-    named = sorted({(it.suite, test) for it in problem.grave for test in it.tests})
-    listed = [FlaggedTest(test, suite, None, problem.rules, problem.environments, None) for suite, test in named]
+    named: dict[tuple[str, str], list[Finding]] = {}
+    for finding in problem.grave:
+        for test in finding.tests:
+            named.setdefault((finding.suite, test), []).append(finding)
+    flagged = ((suite, test, Problem(tuple(its))) for (suite, test), its in sorted(named.items()))
+    listed = [FlaggedTest(test, suite, None, its.rules, its.environments, None) for suite, test, its in flagged]
     tests = page_of([test for test in listed if query.finds(test.id)], query.page, page_size)
     parts = [ClosedPart(len(it.finding.tests), finding_keys(it.finding), closure_entry(it)) for it in closures]
     with farm.database.read() as connection:

@@ -157,12 +157,14 @@ def news_of(
 
 
 def fixes_named(farm: Farm, key: str, scope: BranchScope) -> list[Closure]:
-    """Those behind one of the fixed stories."""
+    """Those behind one of the fixed stories. While it was open, lesser findings may have given it another key."""
     with farm.database.read() as connection:
         _, timelines = timelines_in(connection, scope)
     fixes = _fixes(Audits(farm), timelines)
-    named = (it for problem in _folded(fixes) if problem.key == key for it in problem.findings)
-    return [replace(fixes[it.key][1], finding=it) for it in named]
+    stories, (topic, is_folded, _) = _folded(fixes), key.partition(".")
+    named = [story for story in stories if story.key == key]
+    named = named or [story for story in stories if is_folded and any(it.topic == topic for it in story.findings)]
+    return [replace(fixes[it.key][1], finding=it) for story in named for it in story.findings]
 
 
 def _flags(finding: Finding) -> set[tuple[str, str]]:
