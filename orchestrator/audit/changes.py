@@ -84,9 +84,11 @@ def changes_for(finding: Finding, span: Span, origin: Origin) -> Changes:
     files = _files_of(finding, origin)
     ranked = [(it, tuple(name for name in it.files or () if name in files)) for it in span.commits]
     ranked.sort(key=lambda pair: not pair[1])
+    blamed = {it.bad for it in finding.evidence.culprits}
     listed = (
         Change(it.id, it.author, it.subject, origin.link_to(it.id), touches[:MAX_TOUCHES])
-        for it, touches in ranked[:MAX_LISTED]
+        for place, (it, touches) in enumerate(ranked)
+        if place < MAX_LISTED or it.id in blamed
     )
     return Changes(
         good=span.good,

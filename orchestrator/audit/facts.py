@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from orchestrator.model.baselines import FlatFacts
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import Difference
-from orchestrator.model.job import Lock
+from orchestrator.model.job import JobSpec, Lock
 from orchestrator.model.origins import NO_ORIGIN, Origin, same_commit
 
 PACKAGES = "packages."
 PINS = "pins"
 """All in one, with spaces between them. They only explain a difference, and are none themselves."""
+_SET_BY_SUITE = "suite_variables"
+"""Their names, likewise. A job records only its own, so this tells a variable that was added from an unknown one."""
 _PLAIN = ("os", "wsl", "arch", "python", "simulator", "driver", "driver_cuda")
 # Lists that are complete, so that a name missing from one is absent and not unknown.
 _COMPLETE = (PACKAGES, "conda.")
@@ -18,8 +20,11 @@ _FIRST = ("revision", "source", "uncommitted_changes", "driver", "env.", PACKAGE
 _DIGEST_SHOWN = 12
 
 
-def flatten(facts: Facts, lock: Lock | None = None, origin: Origin = NO_ORIGIN) -> FlatFacts:
+def flatten(
+    facts: Facts, lock: Lock | None = None, origin: Origin = NO_ORIGIN, spec: JobSpec | None = None
+) -> FlatFacts:
     named = [*(_of_lock(lock, facts) if lock else _of_import(origin)), *_of_probe(facts)]
+    named += [(_SET_BY_SUITE, " ".join(sorted(spec.suite.env)))] if spec and "env" in facts else []
     return {name: _text(value) for name, value in named}
 
 
@@ -31,13 +36,23 @@ def is_known(name: str, facts: FlatFacts) -> bool:
 def differences(before: FlatFacts, after: FlatFacts) -> tuple[Difference, ...]:
     """Of what both know, the likeliest causes first."""
     names = {name for name in before.keys() | after.keys() if before.get(name) != after.get(name)}
-    names = {name for name in names - {PINS} if is_known(name, before) and is_known(name, after)}
+    added_or_dropped = _set_by_one(before, after)
+    names = {
+        name
+        for name in names - {PINS, _SET_BY_SUITE}
+        if name in added_or_dropped or (is_known(name, before) and is_known(name, after))
+    }
     if "revision" in names and same_commit(before["revision"] or "", after["revision"] or ""):
         names.discard("revision")
     if "revision" in names:
         names.discard("source")
     ordered = sorted(names, key=lambda name: ([not name.startswith(first) for first in _FIRST], name))
     return tuple(Difference(name, before.get(name), after.get(name)) for name in ordered)
+
+
+def _set_by_one(before: FlatFacts, after: FlatFacts) -> set[str]:
+    one, other = before.get(_SET_BY_SUITE), after.get(_SET_BY_SUITE)
+    return set() if one is None or other is None else {f"env.{name}" for name in {*one.split()} ^ {*other.split()}}
 
 
 def _of_probe(facts: Facts) -> Iterator[tuple[str, object]]:

@@ -20,7 +20,7 @@ from orchestrator.model.job import JobSpec, Lock
 
 PYTEST_PACKAGES = ("pytest", "pytest-xdist", "pytest-json-report")
 
-_KEPT = (
+KEPT_VARIABLES = (
     *("PYTHONHOME", "PYTHONNOUSERSITE", "PYTHONUTF8", "VIRTUAL_ENV", "PYENV_ROOT", "PYENV_VERSION", "CONDA_PREFIX"),
     *("LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH", "CUDA_HOME", "CUDA_PATH", "CC", "CXX"),
 )
@@ -39,7 +39,7 @@ print("\\n" + json.dumps([sys.version, found]))
 
 
 def interpreter_variables(python: Path) -> dict[str, str]:
-    variables = basic_variables() | inherited(_KEPT)
+    variables = basic_variables() | inherited(KEPT_VARIABLES)
     variables["PATH"] = os.pathsep.join([str(python.parent), os.environ.get("PATH", os.defpath)])
     # The job has a home and a current folder of its own, so these must no longer depend on either.
     variables["PYTHONUSERBASE"] = site.getuserbase()

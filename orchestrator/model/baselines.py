@@ -9,7 +9,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, JsonValue, PlainSerializer
 
-from orchestrator.model.findings import RunRef
+from orchestrator.model.findings import Finding, RunRef
 from orchestrator.model.records import Job
 from orchestrator.model.value import FORMAT_VERSION, known_fields
 from pytest_cuda_farm.source.definitions import DOCTEST as DOCTEST
@@ -214,6 +214,8 @@ class Baseline:
     """Only for tests that have run since."""
     fork: Fork | None = None
     """Where it was asked for by a job that is behind."""
+    findings: tuple[Finding, ...] = ()
+    """The high ones that are open, so that a job can tell which of them it fixes."""
 
 
 def baseline_for(job: Job, baselines: Sequence[Baseline]) -> Baseline | None:

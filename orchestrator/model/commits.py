@@ -9,5 +9,3 @@ class Commit:
     parents: tuple[str, ...]
     author: str
     subject: str
-    files: tuple[str, ...] = ()
-    """Those that it changed, from the top of the repository. A merge lists none."""

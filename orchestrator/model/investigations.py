@@ -1,6 +1,7 @@
 """What an investigation found: the verdicts of a challenge, the explanation of a skip, and a bisection."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
@@ -153,6 +154,8 @@ class Step:
     run: int | None = None
     """The scratch run. None where it didn't get as far as a job."""
     gpu_seconds: float = 0
+    shown: tuple[str, ...] = ()
+    """The tests that made it bad, by their ids in the finding."""
 
 
 @dataclass(frozen=True)
@@ -166,7 +169,16 @@ class Bisection:
     steps: tuple[Step, ...] = ()
     question: str = ""
     """A digest of the jobs and tests that the steps are about."""
+    proved: tuple[str, ...] = ()
+    """The tests on which the cause was found."""
+    others: tuple[str, ...] = ()
+    """The rest of the finding's, which may have another."""
 
     @property
     def jobs(self) -> int:
         return sum(step.run is not None for step in self.steps)
+
+    def holds_for(self, tests: Iterable[str]) -> bool:
+        """Not once the proved tests have left the finding and others have stayed. Renamed tests are neither."""
+        left = set(tests)
+        return not self.proved or not left.isdisjoint(self.proved) or left.isdisjoint(self.others)

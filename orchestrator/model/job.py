@@ -103,6 +103,8 @@ class Invocation(NamedTuple):
     """Those of them that name the environment."""
     arguments: tuple[str, ...] = ()
     interpreter: str | None = None
+    in_source: frozenset[str] = frozenset()
+    """The packages that are built from the tests' own source, so that no pin changes them."""
 
 
 class JobSpec(Value):
@@ -130,6 +132,8 @@ class JobSpec(Value):
     """Test ids to which a scratch job is confined."""
     instruments: dict[str, JsonValue] = Field(default_factory=dict)
     """Payload modules that a scratch job loads into pytest, with their settings."""
+    unset: tuple[str, ...] = Field(default=(), exclude_if=lambda names: not names)
+    """Variables of the caller that a scratch job goes without."""
     asked: Asked | None = Field(default=None, exclude_if=lambda asked: asked is None)
 
     @property

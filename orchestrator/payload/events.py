@@ -45,6 +45,8 @@ class RoundPlan:
     shards: int = 1
     sanitizer: list[str] = field(default_factory=list)
     """The compute-sanitizer command that each process which runs tests is under."""
+    reports_holders: bool = False
+    """A module or folder that skips or fails is reported if it holds one of `only`. Not so in a restart."""
 
     def write(self, folder: Path) -> None:
         (folder / PLAN_FILE).write_text(json.dumps(vars(self)), encoding="utf-8")

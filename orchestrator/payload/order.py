@@ -28,6 +28,8 @@ class Order:
     """Files and folders that are never collected."""
     pythonpath: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
+    unset: list[str] = field(default_factory=list)
+    """Variables that the job mustn't inherit."""
     secrets: list[str] = field(default_factory=list)
     """The variables whose values the journal masks."""
     setup: list[str] = field(default_factory=list)

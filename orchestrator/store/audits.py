@@ -27,6 +27,8 @@ class StoredAudit:
     findings: list[Finding]
     standing: Sequence[Standing] = ()
     """Earlier findings whose tests the job didn't all run. Only `standing_after` reads them back."""
+    fixed: Sequence[Closure] = ()
+    """Only of an audit made on the fly. The others' closures are stored by themselves."""
 
 
 def put_audit(connection: Connection, job: Job, audit: StoredAudit, taken: Inheritance, source: str | None) -> bool:

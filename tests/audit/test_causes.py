@@ -8,6 +8,7 @@ from orchestrator.audit.findings.causes import with_problems
 from orchestrator.audit.findings.grouping import by_gravity, fold
 from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Culprit, CulpritKind, Difference, Evidence, Finding, Handled, Severity, State
+from orchestrator.model.suite import Suite
 from orchestrator.service.findings.settlements import find_findings
 from tests.support.dashboard import Stocked
 
@@ -89,3 +90,20 @@ def test_a_key_settles_what_was_shown_under_it(nights):
     with pytest.raises(NotFound):
         named(skip.problem, run)
     assert "3 tests in 3 findings share a cause" in client.get(f"/findings/{skip.problem}").text
+
+
+def test_a_variable_that_the_suite_gains_or_drops_is_a_change(nights):
+    def add(outcomes, **variables):
+        return nights.add(outcomes, suite=Suite(name="sample", gpus=0, env=variables), facts={"env": variables})
+
+    good, bad = dict.fromkeys("xy", "passed"), {"x": "skipped: one", "y": "failed: two"}
+    for before, after, text in (({}, {"A": "1"}, "A absent -> 1"), ({"A": "1"}, {}, "A 1 -> absent")):
+        add(good, **before)
+        (problem,) = [it for it in fold(nights.audit(add(bad, **after)).findings) if it.lead.alarming]
+        assert problem.cause.text == f"{text}, the only recorded change"
+
+
+def test_a_variable_that_only_one_report_records_is_no_change(nights):
+    nights.add({"x": "passed"}, facts={"env": {}})
+    run = nights.add({"x": "skipped"}, facts={"env": {"A": "1"}})
+    assert nights.finding(run, "new-skip").evidence.differences == ()

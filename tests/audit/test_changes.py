@@ -4,12 +4,16 @@ import itertools
 
 import pytest
 
-from orchestrator.audit.changes import span_between
+from orchestrator.audit.changes import MAX_LISTED, span_between
 from orchestrator.audit.codeowners import CodeOwners
 from orchestrator.model.changes import AttachmentKind
 from orchestrator.model.errors import BadInput
+from orchestrator.model.findings import Culprit, CulpritKind
+from orchestrator.model.investigations import Bisection
 from orchestrator.service.findings.changes import attach
+from orchestrator.store.bisections import put_bisection
 from pytest_cuda_farm.source.git import read_log
+from tests.support.dashboard import Stocked
 from tests.support.nights import Nights
 from tests.support.repository import Repository
 
@@ -116,3 +120,30 @@ def test_an_attachment_lasts_while_the_finding_does(tmp_path):
     nights.add({"a": "passed", "b": "passed"})
     assert issue(nights.add({"a": skipped, "b": "passed"})) is None
     assert issue(grown)
+
+
+@pytest.mark.long
+def test_a_finding_leads_to_its_commits_and_owners(farm):
+    """Only the explanation of the skip ties it to the helper's file."""
+    helper = "import os\ndef ready():\n    try: return os.{}() > 0\n    except Exception: return False\n"
+    tests = "import pytest, helper\n@pytest.mark.skipif(not helper.ready(), reason='no')\ndef test_a(): pass"
+    repository = Repository(farm.folder / "sample")
+    farm.write_suite(tests)
+    repository.git("remote", "add", "origin", "https://name:secret@forge.example/org/lib.git")
+    repository.commit("Start", {"tests/helper.py": helper.format("getpid"), "CODEOWNERS": "* @all\n/tests/ @qa"})
+    farm.run_sample()
+    cause = repository.commit("Slip", {"tests/helper.py": helper.format("get_pid")})
+    newest = [repository.commit("Other work", {"notes.txt": str(number)}) for number in range(MAX_LISTED)]
+    farm.run_sample(expect=1)
+    (finding,) = [it for it in farm.document("audit", expect=1)["findings"] if it["rule"] == "new-skip"]
+    commits = [(it["commit"], it["touches"]) for it in finding["evidence"]["changes"]["commits"]]
+    assert commits == [(cause, ["tests/helper.py"]), *((it, []) for it in newest[:0:-1])]
+    assert finding["evidence"]["owners"] == ["@qa"]
+    shown = farm.command("show", finding["key"]).stdout
+    assert f"https://forge.example/org/lib/commit/{cause}" in shown and "and 1 more" in shown
+
+    stocked = Stocked(farm.folder)
+    with stocked.farm.database.write() as connection:
+        put_bisection(connection, 2, finding["key"], Bisection((Culprit(CulpritKind.COMMIT, cause, newest[0]),)))
+    page = stocked.client().get(f"/findings/{finding['key']}").text
+    assert f'Commit <a class="id" href="https://forge.example/org/lib/commit/{newest[0]}"' in page

@@ -1,11 +1,15 @@
 """A finding that closes says how, once, and only a mend is called a fix."""
 
 import pytest
+from pydantic import TypeAdapter
 
 from orchestrator.cli.output.ci_formats import FORMATS
+from orchestrator.model.baselines import Baseline
 from orchestrator.model.job import Status
+from orchestrator.service.findings.baselines import branch_baseline, run_baselines
 from orchestrator.service.findings.refresh import rebuild_audits
 from tests.support.dashboard import Stocked
+from tests.support.nights import Nights
 
 GOOD = {"x": "passed", "y": "passed", "z": "passed"}
 BAD = GOOD | {"x": "skipped: broken", "y": "skipped: broken"}
@@ -25,8 +29,19 @@ def test_a_fix_is_told_once_in_every_format(nights, broken):
     key = nights.finding(broken, "new-skip").key
     mended, quiet = nights.audit(nights.add(GOOD)), nights.audit(nights.add(GOOD))
     assert key in [finding.key for finding in mended.fixed]
-    for name, form in FORMATS.items():
+    # A SARIF reader closes an alert when it is no longer listed.
+    for name, form in (it for it in FORMATS.items() if it[0] != "sarif"):
         assert key in form(mended) and "fixed" in form(mended).lower() and key not in form(quiet), name
+
+
+def test_a_fix_is_told_against_other_baselines_too(nights, broken, tmp_path):
+    adapter, elsewhere = TypeAdapter(Baseline), Nights(tmp_path / "elsewhere")
+    served = adapter.validate_json(adapter.dump_json(branch_baseline(nights.farm, "sample", "gpu")))
+    key = nights.finding(broken, "new-skip").key
+    for home, baselines in ((elsewhere, [served]), (nights, run_baselines(nights.farm, broken))):
+        for outcomes in (GOOD, BAD, BAD | {"x": "passed"}, GOOD | {"x": "failed: no"}, {"z": "passed"}):
+            audit = home.audit(home.add(outcomes, branch="topic"), baselines)
+            assert [(it.finding.key, it.way) for it in audit.closed] == [(key, "fixed")] * (outcomes is GOOD)
 
 
 @pytest.mark.parametrize(

@@ -230,6 +230,12 @@ def test_other_baselines_serve_too(nights, night, raised):
         assert raised(change, baselines=baselines) == raised(change, "lost-launches", baselines) == ["high"]
 
 
+def test_a_pass_doesnt_fix_lost_work_against_a_run_that_lacks_it(nights, night):
+    _, lost, still = (night(GUARDED, on) for on in (True, False, False))
+    assert nights.finding(lost, "lost-checks").alarming
+    assert nights.audit(still, run_baselines(nights.farm, lost)).fixed == []
+
+
 def test_a_steady_job_stores_no_baseline(nights, night):
     runs = [night(f"def test_first(): pass\n{GUARDED}\n    run()", kernels=["k"]) for _ in range(3)]
     nights.audit(runs[-1])

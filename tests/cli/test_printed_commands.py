@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.model.environment import Environment
 from orchestrator.model.suite import Suite
+from orchestrator.store import jobs
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights
 
@@ -91,3 +92,22 @@ def test_a_rerun_builds_the_same_environment_with_the_old_packages(nights):
 
 def test_a_rerun_guesses_no_suite_file_and_names_no_test_that_is_gone(nights):
     assert rerun(nights, {"numpy": "1"}, {"numpy": "2"}, now=None) == "pip install numpy==1 && pytest tests/test_a.py"
+
+
+def test_a_rerun_pins_nothing_that_an_index_cant_supply(nights):
+    before, after = {"numpy": "1+cu12", "lib": "1.1.dev3+g1a2b3c4"}, {"numpy": "2", "lib": "1.1.dev4+g5d6e7f8"}
+    assert rerun(nights, before, after) == "pip install numpy==1+cu12 && pytest tests/test_a.py::x"
+
+
+def test_a_package_that_is_built_from_the_source_is_not_pinned(nights):
+    def add(outcome, version):
+        run = nights.add({"x": outcome}, source={}, facts={"packages": {"lib": version}})
+        with nights.farm.database.write() as connection:
+            (job,) = jobs.jobs_of(connection, run.id)
+            lock = jobs.lock_of(connection, job.id)
+            jobs.set_lock(connection, job.id, lock.model_copy(update={"local": {"lib": lock.source.folder / "lib"}}))
+        return run
+
+    add("passed", "1")
+    evidence = nights.finding(add("skipped", "2"), "new-skip").evidence
+    assert evidence.differences and evidence.rerun is None

@@ -14,7 +14,7 @@ from tests.support.repository import Repository
 def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     home, repository = Home(tmp_path / "home"), Repository(tmp_path / "checkout")
     suite = Suite(name="sample", source={"path": repository.folder / "part"})
-    first = repository.commit("Start", {"part/a.py": "1", "CODEOWNERS": "* @all"})
+    first = repository.commit("Start", {"part/a.py": "1"})
     before = snapshot(suite.source.path, suite, home)
     repository.git("checkout", "-b", "topic")
     side = repository.commit("Side", {"part/odd\nname é.py": "", "part/a.py": "2"})
@@ -27,14 +27,10 @@ def test_the_history_of_a_folder_in_a_checkout(tmp_path):
     history = history_of(suite, now, home)
     history.fetch([first, now.revision])
     merge, *others = history.between(first, now.revision)
-    assert (merge.id, merge.parents, merge.files, merge.author) == (now.revision, (empty, side), (), "Author One")
-    assert {it.id: (it.subject, it.files) for it in others} == {
-        side: ("Side", ("part/a.py", "part/odd\nname é.py")),
-        empty: ("Nothing <b>%s</b>", ()),
-    }
+    assert (merge.id, merge.parents, merge.author) == (now.revision, (empty, side), "Author One")
+    assert {it.id: it.subject for it in others} == {side: "Side", empty: "Nothing <b>%s</b>"}
     assert history.commit(first).parents == ()
     assert history.fork_of(side, empty) == first and not history.is_ancestor(side, empty)
-    assert (history.text_at(first, "CODEOWNERS"), history.text_at(first, "none")) == ("* @all", None)
     assert history.source_at(first, suite).digest == before.digest
     assert sorted((path, path.stat().st_mtime_ns) for path in repository.folder.rglob("*")) == untouched
     with pytest.raises(Unavailable, match="no longer has commit 111111111111"):

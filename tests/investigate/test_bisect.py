@@ -91,6 +91,18 @@ def test_an_interrupted_search_goes_on_and_its_culprit_is_shown(night):
     assert len(farm.document("runs")["runs"]) == 2
 
 
+def test_a_commit_that_cannot_be_collected_isnt_blamed_for_a_lost_case(farm):
+    cases = "import pytest\n@pytest.mark.parametrize('n', {})\ndef test_case(n): assert n\n"
+    repository = started(farm)
+    repository.commit("Add", {"tests/test_cases.py": cases.format([1, 2])})
+    farm.run_sample()
+    repository.commit("Break", {"tests/test_cases.py": "import absent\n" + cases.format([1, 2])})
+    repository.commit("Mend", {"tests/test_cases.py": cases.format([1, 2])})
+    cause = repository.commit("Lose", {"tests/test_cases.py": cases.format([1])})
+    farm.run_sample(expect=1)
+    assert [it["bad"] for it in bisected(farm, "vanished")["culprits"]] == [cause]
+
+
 def test_uncommitted_changes_are_no_commit(farm):
     repository = started(farm)
     farm.run_sample()
@@ -111,6 +123,30 @@ def test_a_rewritten_history_is_searched_from_the_last_common_commit(farm):
     repository.git("gc", "--prune=now")
     farm.run_sample(expect=1)
     assert [it["bad"] for it in bisected(farm, "new-skip")["culprits"]] == [cause]
+
+
+def test_a_culprit_leaves_with_the_tests_that_it_explains(farm):
+    """The second cause is a variable of the caller's shell, which no longer matters when it is searched for."""
+    marks = {"a": "os.environ.get('FEATURE') == 'off'", "b": "'CUDA_HOME' not in os.environ"}
+    tests = "".join(f"\n@pytest.mark.skipif({it}, reason='no')\ndef test_{name}(): pass" for name, it in marks.items())
+    farm.write_suite(f"import os, pytest{tests}")
+    farm.variables["CUDA_HOME"] = "/nowhere"
+    farm.run_sample()
+    del farm.variables["CUDA_HOME"]
+    farm.write_suite(f"import os, pytest{tests}", "workers = 0\n[env]\nFEATURE = 'off'")
+    farm.run_sample("--explain-seconds", 0, expect=1)
+    farm.variables["CUDA_HOME"] = "/elsewhere"
+    found = bisected(farm, "new-skip")
+    assert [(it["name"], it["good"], it["bad"]) for it in found["culprits"]] == [("FEATURE", None, "off")]
+    assert "but not tests/test_sample.py::test_b" in found["detail"]
+
+    farm.write_suite(f"import os, pytest{tests}")
+    del farm.variables["CUDA_HOME"]
+    farm.run_sample("--explain-seconds", 0, expect=1)
+    assert "culprits" not in finding(farm, "new-skip")["evidence"]
+    farm.variables["CUDA_HOME"] = "/elsewhere"
+    found = bisected(farm, "new-skip")
+    assert [(it["name"], it["good"], it["bad"]) for it in found["culprits"]] == [("CUDA_HOME", "/nowhere", None)]
 
 
 def test_a_sweep_names_its_culprits_within_its_budget(farm, receiver):  # noqa: F811

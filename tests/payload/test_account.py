@@ -90,6 +90,14 @@ def test_the_users_paths_replace_the_suites_but_never_reach_what_is_left_out(tmp
     assert [result.id for result in journal.account.results] == [f"{file}::test_one" for file in files]
 
 
+def test_only_reports_what_keeps_its_tests_from_being_collected(tmp_path):
+    skip = "import pytest\npytest.importorskip('absent')"
+    suite = {"test_a.py": skip, "test_b.py": "import absent", "test_c.py": skip, "sub/conftest.py": skip}
+    only = ["test_a.py::test_one", "test_b.py::TestB::test_one[1]", "sub/test_d.py::test_one"]
+    found = run_job(tmp_path, suite | {"sub/test_d.py": ONE}, only=only).account.results
+    assert {it.id: it.outcome for it in found} == {"test_a.py": "skipped", "test_b.py": "error", "sub": "skipped"}
+
+
 def test_done_and_only_are_neither_run_nor_reported(tmp_path):
     suite = {"test_a.py": ONE + "def test_two(): pass\ndef test_off(): pass", "test_broken.py": "import absent"}
     done = ["test_a.py::test_one", "test_a.py::test_off", "test_broken.py"]

@@ -11,7 +11,7 @@ from orchestrator.audit.definitions import TRIVIAL, definition_of
 from orchestrator.audit.keys import key_ending, steady, wording
 from orchestrator.audit.rules import KEEPING_RULES, RULES, rule_named
 from orchestrator.model.baselines import CENSUS, NO_PAST, Acceptance, Definitions, Fate, Inheritance, Kept, Past, Pasts
-from orchestrator.model.findings import Severity
+from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.records import LOCAL
 from orchestrator.model.results import Outcome, Result
 from pytest_cuda_farm.nodeids import file_of
@@ -225,6 +225,9 @@ class Rekeying:
 
     def acceptance(self, acceptance: Acceptance) -> Acceptance:
         return replace(acceptance, key=self.key(acceptance.key))
+
+    def finding(self, finding: Finding, environment: str) -> Finding:
+        return replace(finding, key=self.key(finding.key), environment=environment)
 
     def pasts(self, pasts: Pasts) -> Pasts:
         if not self._endings:

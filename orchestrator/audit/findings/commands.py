@@ -1,5 +1,6 @@
 """The commands that run a finding's tests again. Each has to run as it is printed, from any folder."""
 
+import re
 import shlex
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,6 +18,8 @@ from orchestrator.model.records import LOCAL
 from pytest_cuda_farm.nodeids import collector_hiding, collectors_over, file_of, parts_of
 
 MAX_TARGETS = 3
+_OF_COMMIT = re.compile(r"\+(?:.+\.)?g(?:it)?\.?[0-9a-f]{7}")
+"""In the version of a build from a checkout, such as 1.2.dev3+g1a2b3c4."""
 
 
 def invocation_of(known_as: str | None, config: str | None, spec: JobSpec | None, lock: Lock | None) -> Invocation:
@@ -24,14 +27,16 @@ def invocation_of(known_as: str | None, config: str | None, spec: JobSpec | None
     asked = spec and spec.asked
     suite, config = (asked.suite, asked.config) if asked else (known_as, config)
     interpreter = str(spec.interpreter) if spec and spec.interpreter else None
+    local, root = (lock.local, lock.source and lock.source.folder.resolve()) if lock else ({}, None)
+    own = frozenset(name for name, path in local.items() if root and path.is_relative_to(root))
     if suite is None:
-        return Invocation(interpreter=interpreter)
+        return Invocation(interpreter=interpreter, in_source=own)
     start = "farm", *(("--config", config) if config else ()), "run", "--suite", suite
     if spec is None:
         return Invocation(start)
-    built_here = {str(path): name for name, path in lock.local.items()} if lock else {}
+    built_here = {str(path): name for name, path in local.items()}
     packages = {it: built_here.get(it.partition("[")[0]) or _name_in(it) for it in spec.with_packages}
-    return Invocation((*start, *_options(spec)), packages, spec.environment.pins, spec.pytest_args, interpreter)
+    return Invocation((*start, *_options(spec)), packages, spec.environment.pins, spec.pytest_args, interpreter, own)
 
 
 def _options(spec: JobSpec) -> Iterator[str]:
@@ -66,11 +71,12 @@ def reproduce_command(subject: Subject, tests: Sequence[str]) -> str:
 
 
 def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Difference]) -> str | None:
-    """With the changed packages as they were at the baseline."""
-    before = {it.fact.removeprefix(PACKAGES): it.before for it in changes if it.fact.startswith(PACKAGES)}
+    """With the changed packages as they were at the baseline, as far as an index can supply them."""
+    how = subject.invocation
+    changed = {it.fact.removeprefix(PACKAGES): it.before for it in changes if it.fact.startswith(PACKAGES)}
+    before = {name: it for name, it in changed.items() if name not in how.in_source and not _OF_COMMIT.search(it or "")}
     if not before:
         return None
-    how = subject.invocation
     if how.command and not how.interpreter:
         return _run(subject, tests, before)
     pip, yes, into = ["pip"], ["-y"], []

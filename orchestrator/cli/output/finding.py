@@ -9,12 +9,14 @@ from orchestrator.cli.output.investigations import print_source
 from orchestrator.cli.output.terminal import command, counted, is_fitted, say, styled, whole
 from orchestrator.cli.output.tests import by_function
 from orchestrator.model.audits import Way
+from orchestrator.model.changes import Changes
 from orchestrator.model.findings import Finding, Problem
+from orchestrator.model.origins import COMMIT_SHOWN
 from orchestrator.service.views.finding import Commands, FindingView
 
 FEW_TESTS = 10
 # These are given at length below.
-_ABRIDGED = ("caught", "changed", "rerun", "since")
+_ABRIDGED = ("caught", "changed", "commits", "culprit", "bisected", "rerun", "since")
 
 
 def print_finding(view: FindingView, problems: Sequence[Problem], *, every_id: bool) -> None:
@@ -80,8 +82,8 @@ def _evidence(problem: Problem, findings: Sequence[Finding]) -> Iterator[tuple[s
     lines = [line for line in words.evidence_lines(problem) if line[0] not in _ABRIDGED]
     for finding in findings:
         evidence = finding.evidence
-        lines += (("culprit", culprit.title) for culprit in evidence.culprits)
-        lines += [("bisection", evidence.bisection)] if evidence.bisection else []
+        lines += [("culprit", " with ".join(it.title for it in evidence.culprits))] if evidence.culprits else []
+        lines += [("bisected", evidence.bisection)] if evidence.bisection else []
         lines += rule_of(finding).remarks(finding)
     for handled in problem.handled:
         place = f" at {handled.file}:{handled.line}" if handled.file and handled.line else ""
@@ -106,6 +108,23 @@ def _print_changes(findings: Sequence[Finding]) -> None:
         say(f"  {span}, in {', '.join(environments)}:")
         for change in changes or ["no recorded fact, package or revision, so look at the code"]:
             say(f"  - {change}")
+    # Findings in other files rank the same commits otherwise, and the gravest one's order stands.
+    spans = {(it.good, it.bad): it for finding in reversed(findings) if (it := finding.evidence.changes)}
+    for commits in spans.values():
+        _print_commits(commits)
+
+
+def _print_commits(changes: Changes) -> None:
+    note = f" ({changes.note})" if changes.note else ""
+    _heading(f"From {changes.good[:COMMIT_SHOWN]} to {changes.bad[:COMMIT_SHOWN]}: {changes.extent}{note}")
+    for commit in changes.commits:
+        say(f"  - {commit.title}", styled(f", touches {', '.join(commit.touches)}" if commit.touches else "", "bold"))
+        if commit.url:
+            say("    ", whole(commit.url))
+    if (more := changes.count - len(changes.commits)) > 0:
+        say(f"  and {more:,} more")
+    if changes.url:
+        say("  Their diff: ", whole(changes.url))
 
 
 def _print_tests(view: FindingView, *, every_id: bool) -> None:

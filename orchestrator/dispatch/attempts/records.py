@@ -47,6 +47,7 @@ def order_for(spec: JobSpec, workers: int, source: Path) -> Order:
         leave_out=left_out_paths(suite, source),
         pythonpath=list(suite.pytest.pythonpath),
         env=suite.env,
+        unset=list(spec.unset),
         secrets=list(suite.pass_env),
         setup=list(suite.install.setup),
         wrapper=list(suite.pytest.wrapper),

@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice, takewhile
 from pathlib import Path
 
 from orchestrator.config.folders import Home
@@ -79,16 +78,12 @@ class History:
         """Their newest common ancestor."""
         return self._ask("merge-base", one, other)
 
-    def between(self, earlier: str, later: str, limit: int | None = None) -> list[Commit]:
+    def between(self, earlier: str, later: str) -> list[Commit]:
         """Those that `later` has and `earlier` lacks. Each comes before its parents."""
-        return self._log(*([f"--max-count={limit}"] if limit else []), later, f"^{earlier}")
+        return self._log(later, f"^{earlier}")
 
     def commit(self, revision: str) -> Commit:
         return self._log("--max-count=1", revision)[0]
-
-    def text_at(self, revision: str, path: str) -> str | None:
-        """Of a file, by its path from the top of the repository. None where there is no such file."""
-        return self._ask("cat-file", "blob", f"{revision}:{path}")
 
     def source_at(self, revision: str, suite: Suite, majors: Sequence[str] = ()) -> Source:
         """Laid out as a job of the suite takes it. `majors` are as for `find_folder`."""
@@ -110,15 +105,11 @@ class History:
             yield Path(scratch)
 
     def _log(self, *which: str) -> list[Commit]:
-        # No field and no file name can hold a NUL, and no file name is empty.
-        layout = ["-z", "--format=%x00%H%x00%P%x00%an%x00%s", "--name-only", "--no-renames", "--no-show-signature"]
-        words = iter(self._git("log", "--topo-order", *layout, *which, "--").split("\0")[1:])
-        commits = []
-        while len(fields := list(islice(words, 4))) == 4:
-            id_, parents, author, subject = fields
-            files = tuple(name.removeprefix("\n") for name in takewhile(bool, words))
-            commits.append(Commit(id_, tuple(parents.split()), author, subject, files))
-        return commits
+        """Unlike the history that a job records, it has no limit and reads no trees."""
+        layout = ["-z", "--format=%H%x00%P%x00%an%x00%s", "--encoding=UTF-8", "--no-show-signature"]
+        words = iter(self._git("log", "--topo-order", *layout, *which, "--").split("\0"))
+        rows = zip(words, words, words, words, strict=False)
+        return [Commit(id_, tuple(parents.split()), author, subject) for id_, parents, author, subject in rows]
 
     def _git(self, *words: str) -> str:
         # The user's hooks are for their own repositories, and a clean-up in the background would outlive the lock.

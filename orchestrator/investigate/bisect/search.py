@@ -155,11 +155,15 @@ class _Search:
         if len(groups) > 1:
             names = [change.title if change.kind is Kind.SOURCE else change.name for it in groups for change in it]
             notes.insert(0, f"It takes these changes together: {', '.join(names)}.")
+        proved = self._step(boundaries[-1].bad).shown
+        if spared := [it for it in self._step(_moved({}, self._changes)).shown if it not in proved]:
+            notes.append(f"That explains {listed(proved)}, but not {listed(spared)}: the finding has a further cause.")
         if self._scope is not scopes[0]:
             notes.append(
                 f"The ends differed only with the tests in the company of others, so the steps ran {self._scope}."
             )
-        return Bisection(tuple(it for boundary in boundaries for it in boundary.culprits), " ".join(notes))
+        culprits = tuple(it for boundary in boundaries for it in boundary.culprits)
+        return Bisection(culprits, " ".join(notes), proved=proved)
 
     def _known(self, point: Point, repeat: int = 0) -> Step | None:
         probe = Probe(point, self._scope, repeat)

@@ -70,6 +70,8 @@ class JobSpace:
     bad: End
     config: Config
     say: Callable[[str], None]
+    inherited: tuple[Point, Point] = ({}, {})
+    """The variables that each end took from its caller, as far as both recorded them. They vary like the suite's."""
     _releases: dict[Change, Sequence[str] | Unavailable] = field(default_factory=dict)
     _sources: dict[str, Source] = field(default_factory=dict)
 
@@ -176,7 +178,12 @@ class JobSpace:
             yield Change(_SYSTEM, Kind.SETTING, "the image", note=f": its {listed(fields).replace('_', ' ')}")
 
     def _changed_variables(self) -> Iterator[Change]:
-        return _changes(Kind.VARIABLE, _VARIABLES, self.good.spec.suite.env, self.bad.spec.suite.env)
+        return _changes(Kind.VARIABLE, _VARIABLES, *self._variables)
+
+    @property
+    def _variables(self) -> tuple[Point, Point]:
+        before, after = self.inherited
+        return {**before, **self.good.spec.suite.env}, {**after, **self.bad.spec.suite.env}
 
     def _changed_packages(self) -> Iterator[Change]:
         if self.bad.spec.interpreter:
@@ -201,8 +208,9 @@ class JobSpace:
         # The suite file may have followed its tests to another folder.
         if source == self.good.lock.source or (source and table and not (source.folder / table.subdir).is_dir()):
             spec["suite"]["source"] = good["suite"]["source"]
-        spec["suite"]["env"] = _set(self.good.spec.suite.env, point, _VARIABLES)
-        return JobSpec.model_validate(spec | {"refresh": False})
+        spec["suite"]["env"] = _set(self._variables[0], point, _VARIABLES)
+        unset = [name for name in self.inherited[0] if name not in spec["suite"]["env"]]
+        return JobSpec.model_validate(spec | {"refresh": False, "unset": unset})
 
     def _packages_at(self, point: Point) -> dict[str, _Package]:
         """What the point sets, and the rest as at the baseline where the packages' requirements allow that."""
@@ -366,7 +374,7 @@ def _changes(
             yield Change(prefix + name, kind, name, before.get(name), after.get(name))
 
 
-def _set(values: Mapping[str, str], point: Point, prefix: str) -> dict[str, str]:
+def _set(values: Mapping[str, str | None], point: Point, prefix: str) -> dict[str, str]:
     given = {axis.removeprefix(prefix): it for axis, it in point.items() if axis.startswith(prefix)}
     return {name: it for name, it in {**values, **given}.items() if it is not None}
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
+from typing import NamedTuple
 
 from orchestrator.audit.baselines.inheritance import follow_moves
 from orchestrator.audit.context import NO_WORD, Subject
@@ -105,10 +106,17 @@ def _scopes(tests: Sequence[str], bad: Subject) -> tuple[Scope, ...]:
     return tuple(scope for scope in Scope if scope is not Scope.FILES or has_neighbours)
 
 
-def judge(sample: Sample, step: Subject) -> tuple[StepVerdict, str]:
-    """With why, where it is untestable."""
+class Judged(NamedTuple):
+    verdict: StepVerdict
+    why: str = ""
+    """Where it is untestable."""
+    shown: tuple[str, ...] = ()
+    """Where it is bad, the tests that make it so."""
+
+
+def judge(sample: Sample, step: Subject) -> Judged:
     if not step.is_history:
-        return StepVerdict.UNTESTABLE, step.job.detail.strip(". ") or "it gave no results"
+        return Judged(StepVerdict.UNTESTABLE, step.job.detail.strip(". ") or "it gave no results")
     # The step was asked for all of the sample, so there an absent test means as much as in a full job.
     step = replace(step, job=replace(step.job, partial=False), narrowed=False)
     taken = follow_moves(Inheritance(own=sample.pasts, own_run=step.run), step)
@@ -121,19 +129,20 @@ def judge(sample: Sample, step: Subject) -> tuple[StepVerdict, str]:
     own = {here.get(test, test): past for test, past in taken.own.items()}
     findings = examine(step, replace(taken, own=own), (), lambda _: (), lambda _: {})
     flagged = [it for it in findings if it.rule == sample.finding.rule and set(it.tests) & set(here.values())]
-    if any(it.topic == sample.finding.topic or _gist(it.reason) in sample.reasons for it in flagged):
-        return StepVerdict.BAD, ""
+    alike = [it for it in flagged if it.topic == sample.finding.topic or _gist(it.reason) in sample.reasons]
+    if shown := tuple(new for new, old in sample.ids.items() if any(here[old] in it.tests for it in alike)):
+        return Judged(StepVerdict.BAD, shown=shown)
     if flagged:
-        return StepVerdict.UNTESTABLE, f"{flagged[0].rule} for another reason ({_brief(flagged[0].reason)})"
+        return Judged(StepVerdict.UNTESTABLE, f"{flagged[0].rule} for another reason ({_brief(flagged[0].reason)})")
     for old, test in here.items():
         result, is_complete = step.result_for(test), step.job.status is Status.COMPLETE
         if _outcome(result) != sample.outcomes[old] or not (_outcome(result) or is_complete):
             fate = f"has the outcome {result.outcome}" if result else "isn't collected"
             reason = f" ({_brief(wording(result))})" if result and result.reason else ""
-            return StepVerdict.UNTESTABLE, f"{test} {fate}{reason}"
+            return Judged(StepVerdict.UNTESTABLE, f"{test} {fate}{reason}")
         if result and _passes(result) and rule_of(sample.finding).outlasts(result, step):
-            return StepVerdict.UNTESTABLE, f"the work of {test} wasn't recorded"
-    return StepVerdict.GOOD, ""
+            return Judged(StepVerdict.UNTESTABLE, f"the work of {test} wasn't recorded")
+    return Judged(StepVerdict.GOOD)
 
 
 def _outcome(result: Result | None) -> Outcome | None:

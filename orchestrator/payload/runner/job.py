@@ -244,6 +244,7 @@ class JobRunner:
             shard=order.shard,
             shards=order.shards,
             sanitizer=self._sanitizer,
+            reports_holders=not self._ledger.knows_all_tests,
         )
 
     def _judge_wrapper(self, last: Round) -> None:

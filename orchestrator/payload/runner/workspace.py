@@ -26,7 +26,7 @@ class Workspace:
         self._temp = tempfile.mkdtemp(prefix="farm-", dir=self.scratch if is_short else None)
         self.env = {
             "PYTHONHASHSEED": "0",  # sets of strings then give the same parameter ids in every process
-            **os.environ,
+            **{name: value for name, value in os.environ.items() if name not in order.unset},
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), self._temp),
             **{name: self.expand(value) for name, value in order.env.items()},
         }

@@ -15,7 +15,7 @@ import pytest
 from pytest_cuda_farm.journal import (
     ProblemRecord,
 )
-from pytest_cuda_farm.nodeids import file_of
+from pytest_cuda_farm.nodeids import collectors_over, file_of
 from pytest_cuda_farm.record.causes import error_in
 from pytest_cuda_farm.record.recorder import Recorder
 
@@ -49,6 +49,8 @@ class CollectionHooks:
         self._fatal = set(plan.fatal_collectors)
         self._only = None if plan.only is None else set(plan.only)
         self._only_files = set(map(file_of, plan.only or ()))
+        held = (plan.only or ()) if plan.reports_holders else ()
+        self._holders = {holder for test in held for holder in collectors_over(test)} - self._done
         self._worker: dict[str, Any] = getattr(config, "workerinput", {})
         self._is_split = "farm_passed_over" in self._worker
         self._passed_over = set(self._worker.get("farm_passed_over", ()))
@@ -90,7 +92,7 @@ class CollectionHooks:
         if self._marker:
             self._marker.mark()
         self._events.write(Idle())
-        if not report.passed and self._is_wanted(collector):
+        if not report.passed and (self._is_wanted(collector) or self._id_of(collector) in self._holders):
             self._record(collector, report)
         return report
 

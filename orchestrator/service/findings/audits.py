@@ -166,8 +166,10 @@ def _read_audit(
         its_jobs = jobs.jobs_of(connection, run.id)
         if baselines is None:
             found = _stored(connection, its_jobs)
+            closed = [it for job_id in found for it in audits.closures_of(connection, job_id)]
         else:
             found = audits_against(farm, connection, its_jobs, baselines)
+            closed = [it for audit in found.values() for it in audit.fixed]
         known = KnownFailures(farm, connection)
         accepting = Accepting(farm, connection, run, baselines)
         read = []
@@ -176,25 +178,25 @@ def _read_audit(
             more = [finding for its_job, finding in added if its_job.id == job.id]
             audit = replace(audit, findings=[*audit.findings, *more, *known.changed(run, job, audit)])
             read.append(_read(connection, run, job, accepting.close(job, audit), waiving, known.of(job)))
-        every = with_changes(connection, run, its_jobs, [it for _, findings in read for it in findings])
+        # Explanations come first, since the places of their exceptions make commits suspect.
+        every = _explained(connection, [it for _, findings in read for it in findings])
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
-            findings=with_problems(by_gravity(_explained(connection, every))),
+            findings=with_problems(by_gravity(with_changes(connection, run, its_jobs, every))),
             waivers=waiving.uses(its_jobs, lineage.all_series(connection)),
             accepted=[
                 *(it for job in its_jobs for it in audits.acceptances_made_on(connection, job)),
                 *accepting.accepted,
             ],
             silent=_silent(connection, run, [job for job, _ in read]) if baselines is None else (),
-            closed=(*(_closed(connection, its_jobs) if baselines is None else ()), *accepting.closed),
+            closed=(*_closed(connection, closed), *accepting.closed),
             stale=accepting.stale,
         )
 
 
-def _closed(connection: Connection, its_jobs: Sequence[Job]) -> tuple[Closure, ...]:
-    ended = (job for job in its_jobs if job.status not in ACTIVE)
-    closures = {it.finding.key: it for job in ended for it in audits.closures_of(connection, job.id)}
+def _closed(connection: Connection, closed: Sequence[Closure]) -> tuple[Closure, ...]:
+    closures = {it.finding.key: it for it in closed}
     findings = with_problems(by_gravity(_explained(connection, [it.finding for it in closures.values()])))
     return tuple(replace(closures[finding.key], finding=finding) for finding in findings)
 
@@ -263,7 +265,7 @@ def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]
         named = evidence.first_run.id, finding.key
         if added := explanations.get(named):
             evidence = replace(evidence, handled=tuple(dict.fromkeys([*added, *evidence.handled])))
-        if search := searches.get(named):
+        if (search := searches.get(named)) and search.holds_for(finding.tests):
             evidence = replace(evidence, culprits=search.culprits, bisection=search.detail or None)
         return replace(finding, evidence=evidence)
 

@@ -8,9 +8,12 @@ from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, wit
 from orchestrator.audit.baselines.memory import remember
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.acceptances import entries_for
+from orchestrator.audit.findings.closures import Closing
 from orchestrator.audit.findings.grouping import examine
 from orchestrator.audit.findings.waiver_file import RepoAcceptance
 from orchestrator.audit.rules import RULES, rule_named
+from orchestrator.audit.rules.rule import KeepingRule
+from orchestrator.model.audits import Closure, Standing, Way
 from orchestrator.model.baselines import (
     NO_PAST,
     Acceptance,
@@ -23,10 +26,11 @@ from orchestrator.model.baselines import (
     runs_named,
 )
 from orchestrator.model.errors import NotFound
-from orchestrator.model.findings import RunRef
+from orchestrator.model.findings import Finding, RunRef, Severity
 from orchestrator.model.records import MAIN, Job, Run
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.acceptances import applications_for
+from orchestrator.service.findings.closures import left_open
 from orchestrator.service.findings.refresh import (
     Subjects,
     acceptances_for,
@@ -77,7 +81,12 @@ def branch_baseline(
             family=family,
             applications=applied,
             fork=fork and replace(fork, pasts=rekeying.pasts(fork.pasts)),
+            findings=tuple(rekeying.finding(it, environment) for it in _high_in(connection, head)),
         )
+
+
+def _high_in(connection: Connection, job: Job) -> list[Finding]:
+    return [it.finding for it in left_open(connection, job) if it.finding.severity is Severity.HIGH]
 
 
 def _still_needed(acceptances: Iterable[Acceptance], pasts: Pasts) -> Iterator[Acceptance]:
@@ -102,8 +111,7 @@ def run_baselines(farm: Farm, run: Run) -> list[Baseline]:
     refresh_audits(farm)
     with farm.database.read() as connection:
         loaded = _comparable(Subjects(farm, connection), jobs.jobs_of(connection, run.id))
-        applied = [(applications_for(connection, it.job, it.branch), _held_by(connection, it)) for it in loaded]
-    return [_baseline_from(it, _siblings(it, loaded), *its) for it, its in zip(loaded, applied, strict=True)]
+        return [_baseline_from(connection, it, _siblings(it, loaded)) for it in loaded]
 
 
 def hold_entries(connection: Connection, base: Run, entries: Sequence[RepoAcceptance]) -> None:
@@ -138,8 +146,17 @@ def audits_against(
         theirs = [replace(each, run=min(each.run, subject.run)) for each in baseline.acceptances] if baseline else []
         acceptances_with = partial(_acceptances_and, list(map(rekeying.acceptance, theirs)), connection, job)
         findings = examine(subject, taken, _siblings(subject, loaded), acceptances_with, partial(_facts_in, baseline))
-        found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings)
+        # What main lost in commits that the branch lacks, the branch hasn't mended.
+        were_open = baseline.findings if baseline and not taken.behind else ()
+        fixed = _fixed(subject, taken, findings, [rekeying.finding(it, job.environment.name) for it in were_open])
+        found[job.id] = StoredAudit(is_history=True, compared_with=taken.main_run, findings=findings, fixed=fixed)
     return found
+
+
+def _fixed(subject: Subject, taken: Inheritance, now: Sequence[Finding], before: Sequence[Finding]) -> list[Closure]:
+    """A baseline may lack the passes that keep a finding open, so no other way of closing can be told."""
+    closed = Closing(subject, taken, now).of((Standing(it, it.tests) for it in before if it.rule in RULES), ())
+    return [it for it in closed if isinstance(it, Closure) and it.way is Way.FIXED]
 
 
 def _comparable(subjects: Subjects, its_jobs: Sequence[Job]) -> list[Subject]:
@@ -150,14 +167,17 @@ def _siblings(subject: Subject, loaded: Sequence[Subject]) -> list[Subject]:
     return [other for other in loaded if other is not subject and other.job.suite == subject.job.suite]
 
 
-def _baseline_from(
-    subject: Subject, siblings: Sequence[Subject], in_history: Sequence[Application], held: Sequence[Application]
-) -> Baseline:
+def _baseline_from(connection: Connection, subject: Subject, siblings: Sequence[Subject]) -> Baseline:
     findings = examine(subject, Inheritance(), siblings, lambda _: (), partial(_facts_in, None))
     job, facts = subject.job, {subject.run.id: subject.flat_facts}
-    pasts = Rekeying(job.key_name, job.environment.name).pasts(remember(subject, Inheritance(), findings))
-    applied, family = (*_run_since(in_history, pasts), *held), job.environment.family
-    return Baseline(job.suite, job.environment.name, subject.run, pasts, facts, family=family, applications=applied)
+    name, family = job.environment.name, job.environment.family
+    rekeying = Rekeying(job.key_name, name)
+    pasts = rekeying.pasts(remember(subject, Inheritance(), findings))
+    applied = (*_run_since(applications_for(connection, job, subject.branch), pasts), *_held_by(connection, subject))
+    # A pass doesn't show that lost work is back, and this run doesn't hold what was lost.
+    provable = (it for it in _high_in(connection, job) if not isinstance(rule_named(it.rule), KeepingRule))
+    were_open = tuple(rekeying.finding(it, name) for it in provable)
+    return Baseline(job.suite, name, subject.run, pasts, facts, family=family, applications=applied, findings=were_open)
 
 
 def _acceptances_and(

@@ -11,7 +11,7 @@ from orchestrator.model.audits import Closure, Standing, Way
 from orchestrator.model.baselines import Acceptance, Inheritance
 from orchestrator.model.findings import Finding
 from orchestrator.model.job import Status
-from orchestrator.model.records import MAIN
+from orchestrator.model.records import MAIN, Job
 from orchestrator.store import audits, lineage
 from orchestrator.store.database import Connection
 
@@ -61,12 +61,16 @@ def _open_before(connection: Connection, subject: Subject, taken: Inheritance) -
         return None
     if source.series_id != job.series_id and lineage.job_in_run(connection, source.series_id, job.run_id):
         return []
-    audit, rekeying = audits.audit_of(connection, source.id), Rekeying(source.key_name, job.key_name)
-    lasting = (it for it in (audit.findings if audit else ()) if rule_named(it.rule).stays_open)
+    rekeying = Rekeying(source.key_name, job.key_name)
     return [
-        replace(it, finding=replace(it.finding, key=rekeying.key(it.finding.key), environment=job.environment.name))
-        for it in open_after(lasting, audits.standing_after(connection, source.id))
+        replace(it, finding=rekeying.finding(it.finding, job.environment.name)) for it in left_open(connection, source)
     ]
+
+
+def left_open(connection: Connection, job: Job) -> list[Standing]:
+    audit = audits.audit_of(connection, job.id)
+    lasting = (it for it in (audit.findings if audit else ()) if rule_named(it.rule).stays_open)
+    return open_after(lasting, audits.standing_after(connection, job.id))
 
 
 def _completed(connection: Connection, subject: Subject) -> list[Closure]:

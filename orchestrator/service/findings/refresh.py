@@ -74,7 +74,7 @@ class Subjects:
             job=job,
             results={result.id: result for result in its_results},
             facts=facts,
-            flat_facts=flatten(facts, lock, job.origin),
+            flat_facts=flatten(facts, lock, job.origin, spec),
             skips=suite.skips if suite else Skips(),
             lock=_lock_digest(lock, facts) if lock else None,
             setup=_setup_digest(spec, lock, facts),
@@ -128,7 +128,8 @@ class Subjects:
 
 
 def flat_facts_of(connection: Connection, job: Job) -> FlatFacts:
-    return flatten(jobs.facts_of(connection, job.id), jobs.lock_of(connection, job.id), job.origin)
+    facts, lock = jobs.facts_of(connection, job.id), jobs.lock_of(connection, job.id)
+    return flatten(facts, lock, job.origin, jobs.spec_of(connection, job.id))
 
 
 def source_key(spec: JobSpec | None, lock: Lock | None) -> str | None:

@@ -16,13 +16,14 @@ from orchestrator.audit.rules import rule_of
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.endings import Ending
 from orchestrator.environments.cache import digest, exclusive
+from orchestrator.environments.interpreter import KEPT_VARIABLES
 from orchestrator.investigate.bisect.search import decide, listed
 from orchestrator.investigate.bisect.space import End, JobSpace
 from orchestrator.investigate.bisect.verdicts import judge, sample_of
-from orchestrator.model.baselines import Definitions
+from orchestrator.model.baselines import Definitions, FlatFacts
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
 from orchestrator.model.findings import Culprit, CulpritKind, Evidence, Finding, RunRef, Severity, State
-from orchestrator.model.investigations import Bisection, Probe, Scope, Step, StepVerdict
+from orchestrator.model.investigations import Bisection, Point, Probe, Scope, Step, StepVerdict
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job, Run
 from orchestrator.service.farm import Farm
@@ -111,7 +112,8 @@ def stored_bisection(farm: Farm, finding: Finding) -> Bisection | None:
     if not (first_run := finding.evidence.first_run):
         return None
     with farm.database.read() as connection:
-        return bisections.bisections_of(connection, [first_run.id]).get((first_run.id, finding.key))
+        found = bisections.bisections_of(connection, [first_run.id]).get((first_run.id, finding.key))
+    return found if found and found.holds_for(finding.tests) else None
 
 
 def lead_for_search(findings: Sequence[Finding]) -> Finding | None:
@@ -182,9 +184,7 @@ def _search(farm: Farm, run: Run, finding: Finding, watcher: Watcher, *, resume:
                     " can't run its tests again; bisecting needs two runs of `farm run`"
                 )
         if good:
-            return _Search(
-                farm, connection, run, replace(finding, tests=finding_then.tests), good, bad, watcher, resume
-            )
+            return _Search(farm, connection, run, finding, finding_then.tests, good, bad, watcher, resume)
     why = f"Its baseline, {before.title}, was pruned" if before else "It has no earlier run to compare with"
     found = Bisection(detail=f"{why}, so there is no good end to search from.")
     _store(farm, [finding], found)
@@ -213,7 +213,13 @@ def _store(farm: Farm, findings: Sequence[Finding], found: Bisection) -> None:
     with farm.database.write() as connection:
         for finding in findings:
             assert finding.evidence.first_run, "only such findings are searched"
-            bisections.put_bisection(connection, finding.evidence.first_run.id, finding.key, found)
+            bisections.put_bisection(connection, finding.evidence.first_run.id, finding.key, _for(finding, found))
+
+
+def _for(finding: Finding, found: Bisection) -> Bisection:
+    proved = tuple(test for test in found.proved if test in finding.tests)
+    others = tuple(test for test in finding.tests if test not in proved) if proved else ()
+    return replace(found, proved=proved, others=others)
 
 
 class _Search:
@@ -223,6 +229,7 @@ class _Search:
         connection: Connection,
         run: Run,
         finding: Finding,
+        tests_then: tuple[str, ...],
         good: Job,
         bad: Job,
         watcher: Watcher,
@@ -233,8 +240,10 @@ class _Search:
         then, now = subjects.load(good), subjects.load(bad)
         self._facts = then.flat_facts, now.flat_facts
         inherited = audits.inheritance_of(connection, bad.id)
-        self._sample = sample_of(finding, inherited.main | inherited.own, then, subjects.memory_after(good)[1], now)
-        self._space = JobSpace(_end(connection, good), _end(connection, bad), farm.config, watcher.say)
+        former, memory = inherited.main | inherited.own, subjects.memory_after(good)[1]
+        self._sample = sample_of(replace(finding, tests=tests_then), former, then, memory, now)
+        ends = _end(connection, good), _end(connection, bad)
+        self._space = JobSpace(*ends, farm.config, watcher.say, _inherited(ends, *self._facts))
         self._question = digest(good.id, bad.id, self._sample.ids)
         stored = stored_bisection(farm, finding)
         goes_on = resume and stored and not stored.finished and stored.question == self._question
@@ -291,10 +300,10 @@ class _Search:
             raise _Stopped
         if job.status is Status.CANCELLED:
             return None
-        verdict, why = judge(self._sample, subject)
+        verdict, why, shown = judge(self._sample, subject)
         packages, drift = self._space.packages_in(end.lock), self._drift(probe, subject, verdict)
         started = None if job.status is Status.NOT_RUN else run.id
-        return Step(probe, verdict, why, packages, drift, title, started, job.seconds * gpus)
+        return Step(probe, verdict, why, packages, drift, title, started, job.seconds * gpus, shown)
 
     def _confined(self, end: End, scope: Scope) -> End:
         spec = end.spec.model_copy(update={"only": self._sample.only(scope, self._definitions(end))})
@@ -345,7 +354,7 @@ class _Search:
             it
             for it in audit_run(self._farm, self._run).findings
             if it.key != own.key and (it.topic, it.evidence.first_run) == (own.topic, own.evidence.first_run)
-            if not it.evidence.culprits and not self._sample.ids.keys().isdisjoint(it.tests)
+            if not it.evidence.culprits and not set(found.proved).isdisjoint(it.tests)
             if it.environment == own.environment or blamed(it.evidence) == blamed(own.evidence)
         ]
 
@@ -359,6 +368,13 @@ def _end(connection: Connection, job: Job) -> End:
     spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
     assert spec and lock, "a job that the farm ran, and that has results"
     return End(spec, lock)
+
+
+def _inherited(ends: Sequence[End], before: FlatFacts, after: FlatFacts) -> tuple[Point, Point]:
+    """Only a `--python` job keeps its caller's."""
+    kept = KEPT_VARIABLES if all(end.spec.interpreter for end in ends) else ()
+    names = [name for name in kept if f"env.{name}" in before and f"env.{name}" in after]
+    return {name: before[f"env.{name}"] for name in names}, {name: after[f"env.{name}"] for name in names}
 
 
 def _limited(watcher: Watcher, seconds: float, deadline: float) -> Watcher:

@@ -72,6 +72,7 @@ def baseline_answer(
     older: dict[str, Any] = {
         "pasts": {test: as_slots(past, RELEASED_RULES) for test, past in baseline.pasts.items()},
         "acceptances": tuple(each for each in baseline.acceptances if each.rule in RELEASED_RULES),
+        "findings": (),
     }
     return SlottedAnswer(format=FORMAT_VERSION, baseline=SlottedBaseline(**vars(baseline) | older))
 
