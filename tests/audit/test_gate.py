@@ -119,6 +119,15 @@ def test_moving_a_lost_test_or_running_fewer_of_its_cases_is_nothing_new(nights)
         assert ("new-skip" in nights.flagged(run), blamed(nights, run)) == (True, set())
 
 
+def test_a_pull_request_isnt_marked_with_mains_standing_warnings(nights):
+    nights.add(GOOD)
+    nights.add(GOOD | {"a": "xpassed"})
+    for outcomes, is_warned in (({"a": "xpassed"}, False), ({"a": "xpassed", "b": "xpassed"}, True)):
+        audit = nights.audit(nights.add(GOOD | outcomes, branch="pull"))
+        assert "::warning" in FORMATS["github"](audit)
+        assert ("::warning" in FORMATS["github"](only_new(nights.farm, audit))) == is_warned
+
+
 def test_what_main_has_is_shown_apart_and_as_no_error(nights, capsys):
     nights.add(GOOD)
     nights.add(LOST)

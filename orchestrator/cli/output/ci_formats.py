@@ -53,7 +53,9 @@ def markdown(audit: Audit) -> str:
 
 def github(audit: Audit) -> str:
     names = words.environment_names(audit)
-    lines = [_annotation(problem, names) for problem in _to_annotate(audit)]
+    # Under --only-new, main's standing warnings would otherwise mark every pull request.
+    own = (it for it in _to_annotate(audit) if audit.on_main is None or it.lead.alarming or it.state is State.NEW)
+    lines = [_annotation(problem, names) for problem in own]
     lines += map(_known_annotation, words.known_failures(audit.known, names))
     lines += [f"::notice title=also on main {key}::{_command_data(text)}" for key, text in words.also_on_main(audit)]
     lines += [f"::notice title={way} {key}::{_command_data(text)}" for way, key, text in words.closures(audit)]
