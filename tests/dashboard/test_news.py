@@ -103,6 +103,13 @@ def test_a_run_and_a_job_that_look_complete_mention_their_findings(client):
     assert [client.get(f"/api/jobs/{job}").json()["high"] for job in (5, 6)] == [2, 0]
 
 
+def test_the_terminal_shows_the_traceback_too(farm, stocked):
+    for outcome in ("passed", "failed"):
+        stocked.add(None, {"t.py::test_a": outcome})
+    key = stocked.client().get("/api/findings").json()["problems"][0]["key"]
+    assert SECRET in farm.command("show", key).stdout
+
+
 def test_a_failure_shows_its_traceback_to_those_who_may_read_logs(client):
     key = client.get("/api/overview").json()["news"]["new"][0]["key"]
     assert SECRET in text_of(client.get(f"/findings/{key}"))

@@ -12,9 +12,10 @@ from orchestrator.model.audits import Way
 from orchestrator.model.changes import Changes
 from orchestrator.model.findings import Finding, Problem
 from orchestrator.model.origins import COMMIT_SHOWN
-from orchestrator.service.views.finding import Commands, FindingView
+from orchestrator.service.views.finding import Commands, FindingView, Traceback
 
 FEW_TESTS = 10
+TRACEBACK_LINES = 15
 # These are given at length below.
 _ABRIDGED = ("caught", "changed", "commits", "culprit", "bisected", "rerun", "since")
 
@@ -73,9 +74,19 @@ def _print_open(view: FindingView, problems: Sequence[Problem]) -> None:
             say(f"    at {place}", f" and {counted(others, 'other place')}" if others else "")
         if waiver := part.waiver:
             say(f"    waived until {waiver.expires}", f" for {waiver.owner}" if waiver.owner else "", f": {waiver.why}")
+    for traceback in view.tracebacks:
+        _print_traceback(traceback)
     for excerpt in view.excerpts:
         print_source(f"{excerpt.file}:{excerpt.line}", excerpt.lines, excerpt.first_line)
     _print_changes(findings)
+
+
+def _print_traceback(traceback: Traceback) -> None:
+    lines = (traceback.text or "").expandtabs().splitlines()
+    shown = lines[-TRACEBACK_LINES:] if is_fitted() else lines
+    _heading(f"{'Traceback' if shown == lines else 'The end of the traceback'} of {traceback.test}")
+    for line in shown:
+        say("  ", whole(line))
 
 
 def _evidence(problem: Problem, findings: Sequence[Finding]) -> Iterator[tuple[str, str]]:
