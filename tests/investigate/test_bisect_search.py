@@ -1,5 +1,6 @@
 """The decisions of a bisection, on made-up histories and without any job."""
 
+import itertools
 import math
 import random
 from dataclasses import dataclass, field
@@ -231,6 +232,15 @@ def test_a_test_that_takes_turns_is_never_blamed():
             turns = iter(range(first, 999))
             world = history(random.Random(0), size, merges=0)
             assert not world.search(lambda _, turns=turns: bad_if(next(turns) % 2), 3, tuple(Scope))[0].culprits
+
+
+@pytest.mark.parametrize("period", [3, 4, 5])
+def test_a_test_that_is_bad_now_and_then_is_never_blamed(period):
+    for size, phase in itertools.product(range(1, 40), range(period)):
+        turns = itertools.count(phase)
+        world = history(random.Random(size), size, merges=0)
+        found, _ = world.search(lambda _, turns=turns: bad_if(next(turns) % period == 0))
+        assert not found.culprits
 
 
 def test_tests_that_fail_only_in_company():

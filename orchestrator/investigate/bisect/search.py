@@ -362,8 +362,8 @@ class _Search:
         return next(step.why for point in reversed(points) if (step := self._known(point)))
 
     def _confirm(self, boundary: _Boundary) -> None:
-        """In pairs, so that a test which takes turns can't keep in step."""
-        sides = [(boundary.good, GOOD), (boundary.bad, BAD)]
+        """In pairs, so that a test which takes turns can't keep in step. Bad first, which a flaky one seldom is."""
+        sides = [(boundary.bad, BAD), (boundary.good, GOOD)]
         for point, wanted in sides:
             if (step := self._step(point)).verdict is not wanted:
                 why = f"is untestable: {step.why}" if step.verdict is UNTESTABLE else f"is {step.verdict}"

@@ -43,7 +43,7 @@ from orchestrator.store import activities, audits, bisections, jobs, lineage, ou
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
-__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline"]
+__all__ = ["attach_explanation", "audit_at_hand", "audit_run", "fold", "headline", "with_investigations"]
 
 SILENCE_MENTIONED = timedelta(days=30)
 _NOT_AUDITED = StoredAudit(is_history=False, compared_with=None, findings=[])
@@ -179,7 +179,7 @@ def _read_audit(
             audit = replace(audit, findings=[*audit.findings, *more, *known.changed(run, job, audit)])
             read.append(_read(connection, run, job, accepting.close(job, audit), waiving, known.of(job)))
         # Explanations come first, since the places of their exceptions make commits suspect.
-        every = _explained(connection, [it for _, findings in read for it in findings])
+        every = with_investigations(connection, [it for _, findings in read for it in findings])
         return Audit(
             run=run,
             jobs=[job for job, _ in read],
@@ -197,7 +197,7 @@ def _read_audit(
 
 def _closed(connection: Connection, closed: Sequence[Closure]) -> tuple[Closure, ...]:
     closures = {it.finding.key: it for it in closed}
-    findings = with_problems(by_gravity(_explained(connection, [it.finding for it in closures.values()])))
+    findings = with_problems(by_gravity(with_investigations(connection, [it.finding for it in closures.values()])))
     return tuple(replace(closures[finding.key], finding=finding) for finding in findings)
 
 
@@ -253,7 +253,8 @@ def _read(
     return AuditedJob(job, audit.compared_with, audit.is_history, failures, known), findings
 
 
-def _explained(connection: Connection, findings: list[Finding]) -> list[Finding]:
+def with_investigations(connection: Connection, findings: list[Finding]) -> list[Finding]:
+    """Adds what explanations and bisections have found."""
     first_runs = {finding.evidence.first_run.id for finding in findings if finding.evidence.first_run}
     explanations = audits.explanations_of(connection, first_runs)
     searches = bisections.bisections_of(connection, first_runs)

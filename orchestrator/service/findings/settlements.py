@@ -72,7 +72,8 @@ def find_findings(
             return candidate, [finding for finding in findings if not finding.names.isdisjoint(keys)]
         missing -= {key for key, found in named.items() if found}
     where = run.title if run else f"any one of the last {RUNS_SEARCHED} runs"
-    raise NotFound(f"no open finding {', '.join(sorted(missing or keys))} in {where}; `farm audit` shows the keys")
+    hint = "`farm audit` shows the keys, and `farm show KEY` how one has closed"
+    raise NotFound(f"no open finding {', '.join(sorted(missing or keys))} in {where}; {hint}")
 
 
 def _candidates(

@@ -16,7 +16,7 @@ from orchestrator.model.findings import Finding, RunRef, Severity
 from orchestrator.model.job import Status
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.audits import audit_run, fold
+from orchestrator.service.findings.audits import audit_run, fold, with_investigations
 from orchestrator.service.sweeps.messages import Known, News, describe, news_message
 from orchestrator.service.sweeps.notifications import post
 from orchestrator.store import audits, jobs, lineage, results, runs, sweeps
@@ -91,7 +91,10 @@ def _closed(
 ) -> dict[str, Closure]:
     """By key, since it may have been somebody's `farm run` that closed them."""
     keys = {it.key for it in told if it.environment} - {finding.key for finding in findings}
-    return {key: it for key in keys for it in audits.last_closures(connection, key, branch) if it.branch == branch}
+    found = {key: it for key in keys for it in audits.last_closures(connection, key, branch) if it.branch == branch}
+    # Findings that a culprit made one problem are fixed as one.
+    investigated = with_investigations(connection, [it.finding for it in found.values()])
+    return {key: replace(it, finding=finding) for (key, it), finding in zip(found.items(), investigated, strict=True)}
 
 
 def _compared(

@@ -6,11 +6,14 @@ import pytest
 
 from orchestrator.config.settings import Config, Settings
 from orchestrator.dispatch.farm import Farm
+from orchestrator.model.findings import Culprit, CulpritKind
+from orchestrator.model.investigations import Bisection
 from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
 from orchestrator.service.sweeps.news import announce
 from orchestrator.service.sweeps.notifications import undelivered
 from orchestrator.store import sweeps
+from orchestrator.store.bisections import put_bisection
 from tests.support.nights import Nights
 
 GOOD = {"x": "passed", "y": "passed", "z": "passed"}
@@ -38,6 +41,17 @@ def nightly(tmp_path):
     made = Nightly(tmp_path)
     assert [made.sweep(GOOD), made.sweep(BAD)] == [[], PROBLEM]
     return made
+
+
+def test_findings_with_one_culprit_recover_as_one(tmp_path):
+    nightly = Nightly(tmp_path)
+    assert [nightly.sweep(GOOD), nightly.sweep(BAD | {"y": "failed: no"})] == [[], ["2 new problems"]]
+    found = Bisection((Culprit(CulpritKind.VARIABLE, None, "1", "A"),))
+    keys = [nightly.finding(nightly.run, rule).key for rule in ("new-skip", "new-failure")]
+    with nightly.farm.database.write() as connection:
+        for key in keys:
+            put_bisection(connection, nightly.run.id, key, found)
+    assert nightly.sweep(GOOD) == RECOVERY
 
 
 def test_a_problem_is_news_again_only_when_it_grows(nightly):
