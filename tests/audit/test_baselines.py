@@ -225,6 +225,7 @@ def assert_agrees(nights, history, surviving):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.long
 def test_the_incremental_audit_agrees_with_one_that_reads_all_history(nights, seed):
     chance, history = random.Random(seed), []
     for _ in range(24):

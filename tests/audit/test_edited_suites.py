@@ -197,6 +197,7 @@ class World:
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.long
 def test_exactly_what_stopped_running_is_high(nights, seed):
     world = World(nights, seed)
     world.night(world.main)

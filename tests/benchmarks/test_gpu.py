@@ -32,6 +32,7 @@ def test_root_is_refused(farm, monkeypatch):
         measure(farm)
 
 
+@pytest.mark.long
 def test_only_the_run_that_keeps_its_caches_finds_any_and_its_odd_outcome_is_counted(farm, monkeypatch, capsys):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
     monkeypatch.setattr(gpu, "HAND_TUNED", ("-n1",))

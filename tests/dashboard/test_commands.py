@@ -3,6 +3,7 @@
 import socket
 
 import httpx
+import pytest
 
 from tests.support.dashboard import BEARER, TOKEN, Stocked, serving
 from tests.support.farm import Farm, eventually
@@ -17,6 +18,7 @@ def test_a_port_in_use_is_one_line(farm):
     assert "already in use" in line
 
 
+@pytest.mark.long
 def test_a_pull_request_audits_against_the_server_and_pushes(farm, tmp_path_factory):
     team = Farm(tmp_path_factory.mktemp("team"))
     Stocked(team.folder).add("nightly", {TEST: "passed"}, suite="sample", env="local")
@@ -37,6 +39,7 @@ def test_a_pull_request_audits_against_the_server_and_pushes(farm, tmp_path_fact
     farm.command("audit", "--baseline", address, expect=3)
 
 
+@pytest.mark.long
 def test_runs_start_in_the_background_and_stop_with_the_server(farm):
     farm.write_suite("import time\ndef test_a(): pass\ndef test_b(): time.sleep(600)")
     farm.variables["FARM_TOKEN"] = TOKEN

@@ -98,6 +98,7 @@ def test_only_a_cached_source_is_quoted(tmp_path):
     assert excerpt_at("t.py:1", tmp_path, root.parent) is None
 
 
+@pytest.mark.long
 def test_no_page_does_more_work_with_more_history(stocked):
     """Counted in steps of SQLite's machine, which don't depend on the clock."""
     pages = "/ /findings /runs /runs/1 /tests /compare /grid/environments /grid/runs /skips /toolkits /trends /metrics"

@@ -6,6 +6,8 @@ import shutil
 import signal
 import time
 
+import pytest
+
 from benchmarks.declared import declared_farm
 from orchestrator.backends.protocol import Phase, State
 from orchestrator.dispatch.dispatcher import Watcher
@@ -201,6 +203,7 @@ NOTING = """
 """
 
 
+@pytest.mark.long
 def test_real_shards_on_declared_gpus_outlive_a_killed_farm(farm, tmp_path):
     require(shutil.which("gcc"), "gcc")
     farm.write_suite(NOTING.format(folder=str(farm.folder)), "workers = 0\nshards = 3")

@@ -102,6 +102,7 @@ def challenged(tmp_path_factory):
     return farm, farm.document("challenge", "--timeout", 5)
 
 
+@pytest.mark.long
 def test_verdicts(challenged):
     _, document = challenged
     tried = {test["id"].partition("::")[2]: test["verdict"] for test in document["tests"]}

@@ -61,6 +61,7 @@ def broken(tmp_path_factory):
     return farm
 
 
+@pytest.mark.long
 def test_a_run_names_the_exception_and_later_runs_reuse_it(broken):
     assert CAUGHT in broken.report
     again = broken.run_sample("--label", "again", expect=1)

@@ -1,3 +1,5 @@
+import pytest
+
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
 from orchestrator.service.farm import open_farm
@@ -18,6 +20,7 @@ TESTS = """
 """
 
 
+@pytest.mark.long
 def test_a_sweep_explains_its_new_skips_and_challenges_them(farm):
     farm.write_suite(TESTS)
     farm.run_sample()

@@ -66,6 +66,7 @@ def test_the_probe_sees_usable_gpus_and_listed_variables_only(gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.long
 def test_a_fault_costs_one_test(tmp_path, gpu, workers):
     source = """
 def test_before(): healthy()

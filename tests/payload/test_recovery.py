@@ -11,6 +11,8 @@ from uv import find_uv_bin
 from tests.support.payload import outcomes, results, run_job
 from tests.support.payload_suites import MIXED, check_mixed
 
+pytestmark = pytest.mark.long
+
 HEADER = """
 import ctypes, os, signal, time, pytest
 @pytest.fixture(autouse=True)

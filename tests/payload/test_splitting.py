@@ -10,6 +10,8 @@ from orchestrator.payload.scheduler.split import PendingTests, files_left_to_oth
 from pytest_cuda_farm.nodeids import file_of
 from tests.support.payload import outcomes, run_job
 
+pytestmark = pytest.mark.long
+
 HISTORIES = st.dictionaries(st.builds("f{}.py::t{}".format, st.integers(0, 9), st.integers(0, 9)), st.floats(0, 9))
 HELPERS = """
     import os, pathlib, time

@@ -168,6 +168,7 @@ def test_the_outline_names_the_way_round_a_check(recorded):
     assert "library.py" not in [outline.file for outline in outlines]
 
 
+@pytest.mark.long
 def test_workers_and_jobs_record_the_same(recorded, tmp_path):
     found, outlines = by_plugin(tmp_path / "plugin", SUITE, "-n2", "--import-mode=importlib")
     journal = run_job(tmp_path, SUITE, workers=2)
@@ -178,6 +179,7 @@ def test_workers_and_jobs_record_the_same(recorded, tmp_path):
         assert sorted(its_outlines, key=str) == sorted(recorded[1], key=str)
 
 
+@pytest.mark.long
 def test_cached_code_follows_an_edit_and_stays_out_of_a_plain_run(tmp_path):
     for source, count in ("assert 1", 1), ("assert 1", 1), ("len('ab')", 0):
         files = {"test_a.py": f"def test_x(): {source}"}

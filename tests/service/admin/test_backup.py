@@ -7,11 +7,14 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import pytest
+
 from tests.support.farm import COMMAND, eventually
 
 MANUAL = Path(__file__).parents[3] / "docs/guides/operations.md"
 
 
+@pytest.mark.long
 def test_a_backup_taken_during_a_run_restores_as_documented(farm, night):
     night("stored", "2020-01-01", test_a="passed")
     started, go = farm.folder / "started", farm.folder / "go"

@@ -7,6 +7,8 @@ import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pytest
+
 from orchestrator.config.settings import load_config
 from orchestrator.environments.cache import READY, CachePruner, exclusive, make_once
 from orchestrator.model.job import Status
@@ -59,6 +61,7 @@ def test_the_newest_run_stays_although_its_job_never_ran(tmp_path):
     assert 3 in harvest.runs and {2, 4} <= set(harvest.spared_runs)
 
 
+@pytest.mark.long
 def test_what_running_and_resumable_runs_use_is_spared(farm, monkeypatch):
     farm.variables.pop("FARM_CACHE", None)
     monkeypatch.delenv("FARM_CACHE", raising=False)

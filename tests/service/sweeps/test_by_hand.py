@@ -1,5 +1,7 @@
 """`farm sweep`, and the messages that it sends to a real receiver."""
 
+import pytest
+
 from tests.support.farm import eventually
 from tests.support.interpreter import PYTHON
 from tests.support.receiver import PASSWORD
@@ -8,6 +10,7 @@ PASSING = "def test_a(): pass\ndef test_b(): pass\n"
 SKIPPING = "import pytest\npytestmark = pytest.mark.skip('no <b>thing</b> for @everyone\\x1b[2J')\n" + PASSING
 
 
+@pytest.mark.long
 def test_a_problem_is_told_once_and_so_is_its_recovery(farm, configure, receiver):
     rows = "".join(f"[[sweep.row]]\npython = '{PYTHON}'\nenv = '{name}'\n" for name in ("one", "two"))
     configure(more=rows, urls=[receiver.url() + "?format=html"])
@@ -33,6 +36,7 @@ def test_a_problem_is_told_once_and_so_is_its_recovery(farm, configure, receiver
     assert [message["type"] for message in receiver.messages] == ["failure", "success"]
 
 
+@pytest.mark.long
 def test_news_that_a_run_met_first_is_told_and_a_silenced_failure_is_no_recovery(farm, configure, receiver):
     configure()
     farm.write_suite(PASSING)
@@ -79,6 +83,7 @@ def test_a_failed_delivery_is_reported_kept_and_never_repeated_to_others(farm, c
     assert farm.document("sweep", "--list")["undelivered"] == []
 
 
+@pytest.mark.long
 def test_a_sweep_never_overlaps_itself_and_paths_start_at_its_file(farm, configure, receiver, tmp_path_factory):
     settings, started, go = configure(), farm.folder / "started", farm.folder / "go"
     farm.write_suite(f"""

@@ -131,6 +131,7 @@ def test_edits_apply_at_once_and_a_broken_file_changes_nothing(farm, configure, 
 
 
 @pytest.mark.parametrize("ending", ["orderly", "killed"])
+@pytest.mark.long
 def test_an_interrupted_sweep_is_resumed_without_a_false_alarm(farm, configure, opened, receiver, ending):
     configure(an_hour_ago())
     started, go = farm.folder / "started", farm.folder / "go"
