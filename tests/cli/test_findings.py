@@ -52,7 +52,7 @@ def test_show_and_runs_count_what_the_audit_reports(story):
 def test_a_key_shows_its_finding_in_full_or_how_it_closed(story):
     key = story.keys["new-skip"]
     text = story.command("show", key, "--run", "bad").stdout
-    for part in [*HIDDEN, "numpy 2.0 -> 2.1", f"farm accept {key} --run 2", "pytest tests/test_ipc.py::test_share"]:
+    for part in [*HIDDEN, "numpy 2.0 -> 2.1", f"farm accept {key} --run 2", "pytest -rs tests/test_ipc.py::test_share"]:
         assert part in text
     assert "\x1b" not in text
     assert {it["id"] for it in story.document("show", key, "--run", "2")["tests"]} == set(HIDDEN)

@@ -67,7 +67,7 @@ def _options(spec: JobSpec) -> Iterator[str]:
 
 
 def reproduce_command(subject: Subject, tests: Sequence[str]) -> str:
-    return _run(subject, tests, {})
+    return _run(subject, tests, {}, "-rs")
 
 
 def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Difference]) -> str | None:
@@ -89,10 +89,11 @@ def rerun_command(subject: Subject, tests: Sequence[str], changes: Iterable[Diff
     return " && ".join([*map(shlex.join, filter(None, steps)), _run(subject, tests, {})])
 
 
-def _run(subject: Subject, tests: Sequence[str], versions: dict[str, str | None]) -> str:
+def _run(subject: Subject, tests: Sequence[str], versions: dict[str, str | None], *reporting: str) -> str:
+    """`reporting` is for bare pytest, which doesn't list skips unasked."""
     how, targets = subject.invocation, _targets(subject, tests)
     if not how.command:
-        return shlex.join([*([how.interpreter, "-m"] if how.interpreter else []), "pytest", *targets])
+        return shlex.join([*([how.interpreter, "-m"] if how.interpreter else []), "pytest", *reporting, *targets])
     kept = [it for it, name in how.packages.items() if name not in versions]
     words = [
         *_each("--pin", (it for it in kept if it in how.pins)),
