@@ -16,11 +16,12 @@ from benchmarks.suites import FEWEST_TESTS, Reports, write_reports
 from dashboard.access import Access, Site
 from dashboard.app import create_app
 from orchestrator.audit.rules import RULES_VERSION
+from orchestrator.model.activity import Action, Author
 from orchestrator.service.comparisons import find_test, history_of
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.refresh import refresh_audits
 from orchestrator.service.remote.launcher import Launcher
-from orchestrator.store import attempts, jobs, lineage
+from orchestrator.store import activities, attempts, jobs, lineage
 from tests.support.dashboard import Stocked
 from tests.support.nights import Nights
 
@@ -46,7 +47,12 @@ class History:
 def histories(tmp_path_factory):
     reports = write_reports(tmp_path_factory.mktemp("reports"), FEWEST_TESTS)
     farms = {nights: farm_at(tmp_path_factory.mktemp("home")) for nights in NIGHTS}
-    return [History(farm, reports, *fill(farm, reports, nights)) for nights, farm in farms.items()]
+    filled = [History(farm, reports, *fill(farm, reports, nights)) for nights, farm in farms.items()]
+    for nights, farm in farms.items():
+        with farm.database.write() as connection:
+            for _ in range(nights):
+                activities.add_activity(connection, Action.SWEEP, Author("ada"), "started a sweep", ["run:0"])
+    return filled
 
 
 @contextmanager
