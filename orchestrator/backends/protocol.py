@@ -143,7 +143,8 @@ class ImageHost(Backend, Protocol):
 def open_hosts(backend: str, config: Config) -> dict[str, Backend]:
     """By name. A backend is imported on use, because an engine's client is slow to import and may be missing."""
     if (extra := BACKENDS[backend].extra) and not find_spec(extra):
-        raise BadInput(f"the {backend} backend needs its client; install it with: pip install 'cuda-farm[{extra}]'")
+        how = f"uv tool install './cuda-farm[{extra}]'"
+        raise BadInput(f"the {backend} backend needs its client; install the farm again from its clone: {how}")
     hosts: dict[str, Backend] = import_module(f"orchestrator.backends.{backend}.backend").hosts(config)
     return hosts
 
