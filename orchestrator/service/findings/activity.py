@@ -72,4 +72,5 @@ def activity_of(connection: Connection, kind: str, names: Iterable[object]) -> l
 
 def findings_counted(placed: Sequence[Placed]) -> str:
     count = len({finding.key for _, finding in placed})
-    return f"{count:,} finding{'s' * (count != 1)}"
+    is_one_problem = count > 1 and len({finding.problem for _, finding in placed}) == 1
+    return f"{count:,} finding{'s' * (count != 1)}" + " of one problem" * is_one_problem
