@@ -285,6 +285,19 @@ def test_unchecked_is_high_for_a_new_test_until_it_is_accepted(nights, night, ra
     assert nights.flagged(night(both, False)) == {"unchecked": {"test_old"}}
 
 
+@pytest.mark.parametrize(
+    ("accepted", "names", "expected"), [(True, "a", "medium"), (True, "ab", "high"), (False, "a", "high")]
+)
+def test_a_rewrite_of_a_tolerated_idle_test_is_not_a_new_one(nights, night, raised, accepted, names, expected):
+    keep = "def test_keep():\n    assert len('a')\n"
+    night(keep)
+    run = night(keep + EARLY, False)
+    if accepted:
+        accept_findings(nights.farm, run, [nights.finding(run, "unchecked")], "meant", "tester")
+    source = keep + "".join(f"def test_{name}():\n    if ON:\n        assert '{name}'.islower()\n" for name in names)
+    assert [raised(night(source, False), "unchecked") for _ in range(2)] == [[expected]] * 2
+
+
 def test_random_input_does_not_excuse_a_missing_result(night, raised):
     source = "def test_x():\n    out = random.random() or None\n    if out is None:\n        return\n    assert 1"
     night(source)

@@ -1,5 +1,6 @@
 """Passes, has checks, and ran none."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from orchestrator.audit import work
@@ -8,10 +9,10 @@ from orchestrator.audit.context import Subject
 from orchestrator.audit.outlines import Passage, Site
 from orchestrator.audit.rules.rule import Case, Flag, KeepingRule, tests_phrase
 from orchestrator.audit.work import Bypass
-from orchestrator.model.baselines import Kept
+from orchestrator.model.baselines import Fate, Kept
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import PASSING, Result
-from pytest_cuda_farm.nodeids import parts_of
+from pytest_cuda_farm.nodeids import file_of, parts_of
 
 
 class Unchecked(KeepingRule[Bypass]):
@@ -37,13 +38,24 @@ class Unchecked(KeepingRule[Bypass]):
             for test in job.executed
             if not _ran_none(job.results[test])
         }
+        new = {_function(result.id) for result, *_ in idle} - known - checking
+        added = Counter(file for file, _ in new) - Counter(file for file, _ in self._replaced(case))
         for result, past, passage, sites in idle:
-            is_new = follows_full_job and _function(result.id) not in known
+            is_new = follows_full_job and _function(result.id) in new and file_of(result.id) in added
             never_checked = is_new or work.was_flagged(past, self.name, Severity.HIGH, subject)
             never_checked &= bool(passage.work.caught) or not all(map(passage.is_left_to_helper, sites))
             severity = Severity.HIGH if never_checked and _function(result.id) not in checking else Severity.MEDIUM
             reason, location, details = work.bypass(passage, sites)
             yield Flag(result.id, severity, reason, None, details, location, work.swallowed(result, past, subject))
+
+    def _replaced(self, case: Case) -> set[tuple[str, str]]:
+        """Idle functions that were tolerated and have just been deleted. A new one in the file may be a rewrite."""
+        return {
+            _function(test)
+            for test, past in case.pasts.items()
+            if past.fate is Fate.DELETED and not past.gone and test not in case.subject.results
+            if self.baseline in past.kept or work.was_flagged(past, self.name, Severity.MEDIUM, case.subject)
+        }
 
     def headline(self, finding: Finding) -> str:
         phrase = tests_phrase(finding, "passes without running any of its", "pass without running any of their")
