@@ -2,6 +2,8 @@
 
 import io
 import json
+import re
+import shlex
 from xml.etree import ElementTree
 
 import pytest
@@ -21,6 +23,7 @@ from orchestrator.service.findings.settlements import WHY_ACCEPTED, accept_findi
 from orchestrator.service.remote.bundle import receive_bundle, write_bundle
 from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
 from orchestrator.service.views.documents.audits import audit_document
+from tests.support.farm import Farm
 from tests.support.nights import Nights
 
 GOOD = {"a": "passed", "b": "passed", "c": "passed"}
@@ -142,6 +145,19 @@ def test_what_main_has_is_shown_apart_and_as_no_error(nights, capsys):
     assert "### Also on main" in FORMATS["markdown"](audit)
     assert ",on-main," in FORMATS["csv"](audit)
     assert ElementTree.fromstring(FORMATS["junit"](audit))[0].attrib.items() >= {("failures", "0"), ("skipped", "1")}
+
+
+def test_the_suggested_acceptance_leaves_mains_own_loss_open(nights):
+    nights.add(GOOD)
+    nights.add(LOST)
+    nights.add(BOTH, branch="pull")
+    farm = Farm(nights.folder)
+    (hint,) = re.findall("meant: farm (.*)", farm.command("audit", "--only-new", expect=1).stdout)
+    words = shlex.split(hint.replace(WHY_ACCEPTED, "It was dropped"))
+    farm.command(*words)
+    farm.command("audit", "--only-new")
+    assert "nothing to accept" in farm.command(*words, expect=2).stderr
+    assert night(nights, BOTH) == A
 
 
 def test_main_applies_an_acceptance_once_under_any_name_of_the_environment(nights, change, elsewhere):

@@ -126,15 +126,24 @@ def accept(
     ] = None,
     against: Against = None,
     baseline: Server = None,
+    new_only: Annotated[
+        bool, typer.Option("--only-new", help="With --in-repo: leave out the tests that main has lost too.")
+    ] = False,
 ) -> None:
     _require_one(against, baseline)
-    for option, value in {"--env": environment, "--against": against, "--baseline": baseline}.items():
+    given = {"--env": environment, "--against": against, "--baseline": baseline, "--only-new": new_only or None}
+    for option, value in given.items():
         if value is not None and not in_repo:
             raise BadInput(f"{option} is only for an acceptance in waivers.toml; add --in-repo")
     farm = farm_of(context)
     chosen = None if run is None and against is None and baseline is None else find_run(farm, run)
     baselines = _baselines(farm, chosen, against, baseline) if chosen else None
     found, findings = find_findings(farm, keys, chosen, baselines, checks=in_repo)
+    if new_only:
+        chosen_part = replace(audit_run(farm, found, baselines), findings=findings)
+        findings = list(only_new(farm, chosen_part, baselines, remote=baseline is not None).findings)
+        if not findings:
+            raise BadInput("--only-new: main has all of this too, so the change has nothing to accept")
     if in_repo:
         path, entries = accept_in_repo(farm, found, findings, why, environment, user_name())
         say(f"Added to {path}; commit it with the change:")

@@ -58,7 +58,8 @@ def to_accept(audit: Audit, problem: Problem) -> str | None:
     """None where no acceptance settles it: only a waiver covers what a change leaves out."""
     if not problem.lead.alarming or problem.lead.about_job or "left_out" in problem.lead.evidence.details:
         return None
-    in_repo = ["--in-repo", *audit.options] if is_of_a_change(audit) else []
+    own_part = ["--only-new"] if audit.on_main else []
+    in_repo = ["--in-repo", *audit.options, *own_part] if is_of_a_change(audit) else []
     return shlex.join(["farm", "accept", problem.key, "--run", str(audit.run.id), "--why", WHY_ACCEPTED, *in_repo])
 
 
