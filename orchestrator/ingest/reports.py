@@ -1,6 +1,5 @@
 """Reads what `farm import` is given: a facts file, and a report or an archive or folder of them."""
 
-import gc
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -24,6 +23,7 @@ from orchestrator.model.errors import BadInput
 from orchestrator.model.facts import Facts
 from orchestrator.model.origins import Tested
 from orchestrator.model.results import Account, Outcome, Result
+from pytest_cuda_farm.garbage import collector_paused
 
 _FORMAT = 1
 _WORKER = re.compile(r"gw\d+")
@@ -98,16 +98,12 @@ class Imported:
     """One for each report."""
 
 
+@collector_paused()
 def read_reports(path: Path) -> Imported:
-    collecting = gc.isenabled()
-    gc.disable()  # A large report is millions of objects, which the collector would scan again and again.
     try:
         return _read(path)
     except BadInput as error:
         raise BadInput(describe((str(path),), error)) from None
-    finally:
-        if collecting:
-            gc.enable()
 
 
 def _read(path: Path) -> Imported:

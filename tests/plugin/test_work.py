@@ -205,6 +205,13 @@ def test_an_assert_that_python_optimises_away_has_not_run(tmp_path):
     assert (found["test_thread"].work.checks, found["test_loop"].work.checks) == (0, 2)
 
 
+@pytest.mark.parametrize("switch", ["enable", "disable"])
+def test_the_suites_code_finds_the_garbage_collector_as_it_left_it(tmp_path, switch):
+    test = f"import gc\nAT_IMPORT = gc.isenabled()\ndef test_it(): assert AT_IMPORT is {switch == 'enable'}"
+    found, _ = by_plugin(tmp_path, {"conftest.py": f"import gc; gc.{switch}()", "test_a.py": test})
+    assert (found["test_it"].outcome, found["test_it"].work.checks) == ("passed", 1)
+
+
 def test_coverage_measures_the_same_lines_and_branches(tmp_path):
     def measured(**variables):
         found, _ = by_plugin(tmp_path, SUITE, python=["-m", "coverage", "run", "--branch"], **variables)

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import pytest
 
 from .. import outline as shapes
+from ..garbage import collector_paused
 from ..outline import Outline
 from . import marking, strays
 
@@ -85,6 +86,7 @@ class MarkingFinder:
         if file := self._name_of(path, True):
             self.marked(path, file, rewritten=True)
 
+    @collector_paused()
     def marked(self, path: str, file: str, rewritten: bool) -> MarkedCode:
         with open_code(path) as stream:
             source = stream.read()
