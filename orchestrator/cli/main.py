@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli.output.terminal import repeat_config, say
+from orchestrator.cli.output.terminal import hinted, repeat_config, say
 from orchestrator.model.errors import BadInput, FarmError
 
 
@@ -189,6 +189,6 @@ def _config_first(arguments: list[str]) -> list[str]:
 
 
 def _report(message: str, status: int) -> int:
-    for line in f"farm: {message}".replace("\r\n", "\n").split("\n"):
+    for line in f"farm: {hinted(message)}".replace("\r\n", "\n").split("\n"):
         say(line.expandtabs(), stderr=True)
     return status

@@ -9,6 +9,7 @@ import shlex
 import pytest
 
 from orchestrator.model.environment import Environment
+from orchestrator.model.job import Status
 from orchestrator.model.suite import Suite
 from orchestrator.store import jobs
 from tests.support.dashboard import Stocked
@@ -68,6 +69,28 @@ def test_hints_and_errors_repeat_the_settings_that_were_given(farm):
     assert {tuple(words[:3]) for words in printed} == {("farm", "--config", str(config))}
     assert {words[3] for words in printed} == {"show", "audit", "accept", "coverage", "runs"}
     assert "--config" not in farm.command("show").stdout
+
+
+def test_only_the_farms_own_words_get_the_settings(farm):
+    config, own = farm.write("team/farm.toml", ""), "it's gone; see `farm audit`"
+    stocked = Stocked(farm.folder)
+    for outcome in ("passed", own):
+        stocked.add(None, {"t.py::test_a": outcome})
+
+    def said(*words, expect=0):
+        done = farm.command(*words, "--config", config, expect=expect)
+        return done.stdout + done.stderr
+
+    key = farm.document("audit", expect=1)["problems"][0]["key"]
+    said("waive", key, "--why", own, "--expires", "3d")
+    shown = said("show", key)
+    assert f'"{own}"' in shown and f": {own}" in shown and "`farm --config" not in shown
+    assert own in said("show", "--tests")
+    assert f"{own!r}; `farm --config {config} runs`" in said("show", own, expect=2)
+    with stocked.farm.database.write() as connection:
+        jobs.update_job(connection, 2, status=Status.CANCELLED, detail="Interrupted; `farm resume 2` runs the rest")
+    for text in (said("show"), said("audit", "--rebuild", expect=3)):
+        assert f"`farm --config {config} resume 2`" in text and "`farm resume" not in text
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import typer
 from rich.filesize import decimal
 
 from orchestrator.cli.options import Json, config_of, farm_of
-from orchestrator.cli.output.terminal import Cell, command, counted, print_json, print_table, say, styled, whole
+from orchestrator.cli.output.terminal import Cell, command, counted, hinted, print_json, print_table, say, styled, whole
 from orchestrator.config.folders import Home
 from orchestrator.config.starter import SUITE_FILE, Project, read_project, write_starters
 from orchestrator.environments.sources.git import ask
@@ -67,7 +67,7 @@ def _print_reports(reports: list[HostReport]) -> None:
     if notes := [f"{it.record.backend} on {it.record.name}: {note}" for it in reports for note in _notes(it)]:
         say()
         for note in notes:
-            say(note)
+            say(hinted(note))
 
 
 def _row(report: HostReport) -> list[Cell]:
@@ -114,7 +114,7 @@ def gc(
     else:
         _print_harvest(harvest)
     for error in harvest.errors:
-        say(f"Not pruned: {error}", stderr=True)
+        say(hinted(f"Not pruned: {error}"), stderr=True)
     raise typer.Exit(FarmError.exit_code if harvest.errors else 0)
 
 
@@ -182,7 +182,10 @@ def doctor(context: typer.Context, as_json: Json = False) -> None:
         print_json(doctor_document(checks))
     else:
         for check in checks:
-            say(styled("ok  ", "green") if check.ok else styled("FIX ", "bold red"), f"{check.name}: {check.detail}")
+            say(
+                styled("ok  ", "green") if check.ok else styled("FIX ", "bold red"),
+                f"{check.name}: {hinted(check.detail)}",
+            )
             if not check.ok:
-                say(f"    {check.fix}")
+                say(f"    {hinted(check.fix)}")
     raise typer.Exit(0 if all(check.ok for check in checks) else Unavailable.exit_code)

@@ -22,7 +22,7 @@ from orchestrator.cli.output.ci_formats import of_check
 from orchestrator.cli.output.investigations import print_bisection, print_explanation
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs
 from orchestrator.cli.output.progress import watching
-from orchestrator.cli.output.terminal import command, counted, print_json, say, shortened, styled
+from orchestrator.cli.output.terminal import command, counted, hinted, print_json, say, shortened, styled
 from orchestrator.environments.sources.git import GitRefusal, checkout_of
 from orchestrator.investigate.lint import LintFinding, LintReport, lint_paths
 from orchestrator.investigate.lint.sarif import sarif_document
@@ -108,7 +108,7 @@ def _print_challenge(found: Challenge, *, everything: bool) -> None:
         f"{passes:,} passed with the skip lifted, {fails:,} failed, {untried:,} not tried",
     )
     if found.problem:
-        say(styled("incomplete", "bold red"), f" {found.problem}")
+        say(styled("incomplete", "bold red"), f" {hinted(found.problem)}")
     for skip in found.stale:
         total = len(skip.tests) + skip.still_needed_by
         scope = f"stale for {len(skip.tests):,} of {total:,} tests" if skip.still_needed_by else "stale"
@@ -176,7 +176,7 @@ def check(
     for note in done.notes:
         say(note, stderr=as_json or bool(form))
     for problem in done.problems:
-        say(styled("incomplete", "bold red"), f" {problem}", stderr=as_json or bool(form))
+        say(styled("incomplete", "bold red"), f" {hinted(problem)}", stderr=as_json or bool(form))
     raise typer.Exit(status)
 
 

@@ -15,7 +15,7 @@ from orchestrator.cli.output.audit import print_tally
 from orchestrator.cli.output.finding import print_finding
 from orchestrator.cli.output.jobs import describe_counts, print_failures, print_jobs, print_runs, print_tests
 from orchestrator.cli.output.junit import ExportedJob, tests_as_junit
-from orchestrator.cli.output.terminal import counted, print_json, say, styled, visible, whole
+from orchestrator.cli.output.terminal import counted, hinted, print_json, say, styled, visible, whole
 from orchestrator.config.files import suggest
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, NotFound
@@ -122,7 +122,7 @@ def _finding_query(farm: Farm, key: str, run: str | None, suite: str | None, env
 
 def _warn_of(tallies: Tallies) -> None:
     if tallies.error:
-        say(styled("Findings are unknown: ", "yellow"), tallies.error, stderr=True)
+        say(styled("Findings are unknown: ", "yellow"), hinted(tallies.error), stderr=True)
 
 
 def runs(
@@ -141,12 +141,15 @@ def runs(
         tallies = tally_runs(farm, listed)
         print_runs(listed, tallies.by_run)
         if len(listed) > RUNS_TALLIED:
-            say(f"Findings are counted for the first {RUNS_TALLIED}; `farm show RUN` has any run's.", stderr=True)
+            say(
+                hinted(f"Findings are counted for the first {RUNS_TALLIED}; `farm show RUN` has any run's."),
+                stderr=True,
+            )
         _warn_of(tallies)
     elif branch:
         say(f"No runs on {branch}.")
     else:
-        say("No runs yet. Start one with `farm run`, or bring a report with `farm import`.")
+        say(hinted("No runs yet. Start one with `farm run`, or bring a report with `farm import`."))
 
 
 def logs(
@@ -154,7 +157,7 @@ def logs(
 ) -> None:
     farm = farm_of(context)
     for job in find_jobs(farm, find_run(farm, run), suite, environment):
-        nothing = job.detail or "An import has none; `farm export` writes its reports."
+        nothing = hinted(job.detail or "An import has none; `farm export` writes its reports.")
         for title, text in list(logs_of(farm, job)) or [("no log", nothing)]:
             say(styled(f"==> {job.suite} in {job.environment.name}: {title}", "bold"))
             print(visible(text, keep_lines=True).rstrip("\n"))
@@ -191,7 +194,7 @@ def export(
             written.append(_write(folder / JUNIT_FILE, _junit(farm, found, jobs)))
         except BadInput as error:
             # The raw files don't depend on waivers.toml or a suite file.
-            say(f"No {JUNIT_FILE}: {error}", stderr=True)
+            say(hinted(f"No {JUNIT_FILE}: {error}"), stderr=True)
     for path in written:
         say(whole(str(path)))
     say(f"Wrote {counted(len(written), 'file')}.", stderr=True)

@@ -19,8 +19,8 @@ from orchestrator.cli.options import (
     with_choices,
 )
 from orchestrator.cli.output.conclusion import conclude
-from orchestrator.cli.output.progress import watching
-from orchestrator.cli.output.terminal import print_json, print_table, say, styled
+from orchestrator.cli.output.progress import tell, watching
+from orchestrator.cli.output.terminal import hinted, print_json, print_table, say, styled
 from orchestrator.model.activity import Author
 from orchestrator.model.environment import short_names
 from orchestrator.model.errors import BadInput, FarmError, Unavailable
@@ -76,7 +76,7 @@ def resume(
     with watching() as watcher:
         resume_run(farm, found, watcher, explain_seconds)
     if was_complete:
-        say(f"Nothing to resume: every test of {found.title} has an outcome. `farm run` runs them again.", stderr=True)
+        tell(f"Nothing to resume: every test of {found.title} has an outcome. `farm run` runs them again.")
     conclude(farm, found, as_json=as_json)
 
 
@@ -86,7 +86,7 @@ def cancel(context: typer.Context, run: RunName = None) -> None:
     if not request_cancel(farm, found, Author(user_name())):
         say(f"Nothing to cancel: {found.title} has ended.")
     elif wait_until_ended(farm, found):
-        say(f"Cancelled {found.title}. `farm resume {found.id}` runs the rest.")
+        say(hinted(f"Cancelled {found.title}. `farm resume {found.id}` runs the rest."))
     else:
         raise FarmError(f"{found.title} was told to stop, but hasn't yet; `farm show {found.id}` follows it")
 
@@ -120,7 +120,7 @@ def plan(
     print_table(["suite", "environment", "backend", "why"], rows)
     say()
     for detail, number in numbers.items():
-        say(f"[{number}] {detail}")
+        say(f"[{number}] {hinted(detail)}")
     for note in planned.left_out:
         say(styled("note", "dim"), f" {note}")
 
@@ -130,7 +130,7 @@ Push = Annotated[bool, typer.Option("--push", help="Build images and push them t
 
 @with_choices
 def build(context: typer.Context, request: Request, push: Push = False, as_json: Json = False) -> None:
-    farm, tell = farm_of(context), partial(say, stderr=True)
+    farm = farm_of(context)
     outcomes = []
     for built in push_request(farm, request, tell) if push else build_plan(farm, plan_request(farm, request), tell):
         outcomes.append(built)
@@ -159,7 +159,7 @@ def shell(
     if others:
         choices = "; ".join(f"--suite {each.suite} --env {each.environment.name}" for each in jobs[:MAX_JOBS_NAMED])
         raise BadInput(f"{len(jobs)} jobs of {found.title} fit; choose one, such as: {choices}")
-    with opened(farm, job, lambda line: say(line, stderr=True)) as job_shell:
+    with opened(farm, job, tell) as job_shell:
         for problem in job_shell.problems:
             say(problem, stderr=True)
         if command is None:

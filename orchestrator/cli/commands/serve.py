@@ -18,7 +18,7 @@ from orchestrator.cli.options import Json, Label, farm_of
 from orchestrator.cli.output.conclusion import conclude
 from orchestrator.cli.output.jobs import describe_counts
 from orchestrator.cli.output.progress import watching
-from orchestrator.cli.output.terminal import print_json, print_table, say
+from orchestrator.cli.output.terminal import hinted, print_json, print_table, say
 from orchestrator.model.access import Role
 from orchestrator.model.errors import BadInput
 from orchestrator.model.records import total_counts
@@ -115,7 +115,7 @@ def tokens(
         rows = [(it.name, ", ".join(filter(it.roles.__contains__, Role)), f"{it.created_at:%Y-%m-%d}") for it in listed]
         print_table(["token", "roles", "created"], rows)
     else:
-        say("No named tokens. `farm tokens --create NAME --role logs,triage` makes one.")
+        say(hinted("No named tokens. `farm tokens --create NAME --role logs,triage` makes one."))
 
 
 def sweep(
@@ -140,7 +140,7 @@ def _fire(farm: Farm, name: str, label: str | None, as_json: bool) -> None:
             run = fire_by_hand(farm, chosen, label, watcher)
     finally:
         for failure in deliver(farm):
-            say(f"Not notified: {failure}. The next `farm sweep` or `farm serve` tries again.", stderr=True)
+            say(f"Not notified: {failure}. ", hinted("The next `farm sweep` or `farm serve` tries again."), stderr=True)
     conclude(farm, run, as_json=as_json)
 
 
@@ -157,12 +157,12 @@ def _list(farm: Farm, as_json: bool) -> None:
         say("No sweeps. Add a [[sweep]] table to farm.toml.")
     for state in states:
         for remark in dict.fromkeys(filter(None, [state.error, state.obstacle])):
-            say(f"{state.name}: {remark}")
+            say(f"{state.name}: {hinted(remark)}")
         if state.unrunnable and not state.obstacle:
-            say(f"{state.name}: `farm plan --sweep {state.name}` says why some of its jobs can't run")
+            say(hinted(f"{state.name}: `farm plan --sweep {state.name}` says why some of its jobs can't run"))
     if unscheduled := [state.name for state in states if not state.scheduled]:
         fix = "start `farm serve` with this farm.toml and FARM_HOME, or have a timer call `farm sweep NAME`"
-        say(f"Nothing is known to fire {', '.join(unscheduled)}; {fix}.")
+        say(f"Nothing is known to fire {', '.join(unscheduled)}; {hinted(fix)}.")
     for message in waiting:
         say(f"Not delivered yet: {message.title}" + (f" ({message.error})" if message.error else ""))
 

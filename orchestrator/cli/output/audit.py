@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from orchestrator.audit.rules import rule_of
 from orchestrator.cli.output import wording as words
 from orchestrator.cli.output.jobs import print_known
-from orchestrator.cli.output.terminal import Cell, command, counted, is_fitted, say, shortened, styled, whole
+from orchestrator.cli.output.terminal import Cell, command, counted, hinted, is_fitted, say, shortened, styled, whole
 from orchestrator.cli.output.tests import by_file
 from orchestrator.model.audits import Audit, Way
-from orchestrator.model.findings import Problem, Severity
+from orchestrator.model.findings import Finding, Problem, Severity
 from orchestrator.model.records import Run, RunKind
 from orchestrator.service.findings.audits import fold, headline
 from orchestrator.service.findings.tallies import Tally
@@ -135,7 +135,8 @@ def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int, *, ev
     if problem.is_mixed:
         say("  ", styled(problem.headline, "bold"))
     elif lead.reason:
-        say("  ", styled(f'"{lead.reason if everything else shortened(lead.reason, MAX_REASON_LENGTH)}"', "bold"))
+        reason = as_worded(lead, lead.reason if everything else shortened(lead.reason, MAX_REASON_LENGTH))
+        say("  ", styled(f'"{reason}"', "bold"))
     parts = list(words.by_rule(problem.findings if everything else problem.grave))
     shown = parts if everything or not problem.is_mixed else parts[:FEW_REASONS]
     for key, finding in shown:
@@ -157,7 +158,8 @@ def _print_in_full(problem: Problem, names: Mapping[str, str], lines: int, *, ev
 def print_briefly(problem: Problem, names: Mapping[str, str]) -> None:
     key, lead = next(words.by_rule(problem.findings))
     key = problem.key if problem.is_mixed else key
-    say(*label_of(problem), " ", styled(key, "cyan"), f" {lead.rule}, {words.where(problem, names)}: {problem.summary}")
+    summary = as_worded(lead, problem.summary)
+    say(*label_of(problem), " ", styled(key, "cyan"), f" {lead.rule}, {words.where(problem, names)}: {summary}")
 
 
 def _print_lesser(audit: Audit, problems: Sequence[Problem], names: Mapping[str, str]) -> None:
@@ -168,6 +170,11 @@ def _print_lesser(audit: Audit, problems: Sequence[Problem], names: Mapping[str,
         say(f"and {len(notable) - MAX_LESSER:,} more: ", command(f"farm audit {audit.run.id} --all"))
     for severity, rule, tally in words.tallies(audit):
         say(styled(severity, STYLES[severity]), f" {rule}: {tally}; see ", command(f"farm coverage {audit.run.id}"))
+
+
+def as_worded(finding: Finding, text: str) -> str:
+    """Its reason or summary. Those of a job are the farm's words, and those of tests are their authors'."""
+    return hinted(text) if finding.about_job else text
 
 
 def label_of(problem: Problem) -> tuple[Cell, ...]:

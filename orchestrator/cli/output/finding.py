@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from orchestrator.audit.rules import rule_of
 from orchestrator.cli.output import wording as words
-from orchestrator.cli.output.audit import STYLES, label_of
+from orchestrator.cli.output.audit import STYLES, as_worded, label_of
 from orchestrator.cli.output.investigations import print_source
 from orchestrator.cli.output.terminal import command, counted, is_fitted, say, styled, whole
 from orchestrator.cli.output.tests import by_function
@@ -59,7 +59,7 @@ def _print_open(view: FindingView, problems: Sequence[Problem]) -> None:
     say(*label_of(problem), " ", styled(view.key, "cyan"), f" in {title} on {run.branch}")
     say("  ", styled(view.problem.headline, "bold"))
     if problem.lead.reason and not problem.is_mixed:
-        say(f'  "{problem.lead.reason}"')
+        say(f'  "{as_worded(problem.lead, problem.lead.reason)}"')
     for label, text in _evidence(problem, findings):
         say("  ", styled(f"{label}:", "dim"), f" {text}")
     _heading("Where")
@@ -68,7 +68,7 @@ def _print_open(view: FindingView, problems: Sequence[Problem]) -> None:
         where = f"{finding.suite} in {finding.environment}, {counted(part.test_count, 'test')}"
         say("  ", styled(finding.key, "cyan"), " ", severity, f" {finding.rule}, {where}")
         if finding.reason and (problem.is_mixed or finding.reason != problem.lead.reason):
-            say(f'    "{finding.reason}"')
+            say(f'    "{as_worded(finding, finding.reason)}"')
         if place := finding.evidence.location:
             others = finding.evidence.other_locations
             say(f"    at {place}", f" and {counted(others, 'other place')}" if others else "")

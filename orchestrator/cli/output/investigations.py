@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from orchestrator.cli.output.terminal import counted, say, shortened, styled, whole
+from orchestrator.cli.output.terminal import counted, hinted, say, shortened, styled, whole
 from orchestrator.investigate.removals import Removal
 from orchestrator.model.findings import Finding
 from orchestrator.model.investigations import Bisection, Caught, Explanation
@@ -21,7 +21,7 @@ def print_bisection(finding: Finding, found: Bisection) -> None:
     if found.finished and not found.culprits:
         say(styled(f"No culprit after {steps}.", "bold"))
     if found.detail:
-        say(found.detail)
+        say(hinted(found.detail))
 
 
 def print_explanation(explanation: Explanation) -> None:

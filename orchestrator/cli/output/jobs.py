@@ -4,7 +4,17 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
 
-from orchestrator.cli.output.terminal import Cell, command, counted, is_fitted, print_table, say, shortened, styled
+from orchestrator.cli.output.terminal import (
+    Cell,
+    command,
+    counted,
+    hinted,
+    is_fitted,
+    print_table,
+    say,
+    shortened,
+    styled,
+)
 from orchestrator.cli.output.wording import known_failures
 from orchestrator.model.environment import short_names
 from orchestrator.model.expectations import KnownFailureUse
@@ -196,6 +206,6 @@ def _print_remarks(run: Run, jobs: Sequence[Job], names: Mapping[str, str]) -> N
     if details or notes:
         say()
     for (status, detail), alike in details.items():
-        say(styled(status, STATUS_STYLES[status]), f" {_which(alike, names)}: {detail}")
+        say(styled(status, STATUS_STYLES[status]), f" {_which(alike, names)}: {hinted(detail)}")
     for note in notes:
-        say(styled("note", "dim"), f" {note}")
+        say(styled("note", "dim"), f" {hinted(note)}")

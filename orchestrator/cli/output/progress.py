@@ -10,7 +10,7 @@ import psutil
 from rich.live import Live
 
 from orchestrator.cli.output.jobs import STATUS_STYLES, describe_counts
-from orchestrator.cli.output.terminal import console, say, shortened, styled, table
+from orchestrator.cli.output.terminal import console, hinted, say, shortened, styled, table
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.endings import Ending, stopped
 from orchestrator.model.environment import short_names
@@ -44,6 +44,10 @@ class _Signals:
         return stopped(f"Stopped by {self.received.name}") if self.received else None
 
 
+def tell(message: str) -> None:
+    say(hinted(message), stderr=True)
+
+
 @contextmanager
 def watching() -> Iterator[Watcher]:
     signals = _Signals()
@@ -58,7 +62,7 @@ def watching() -> Iterator[Watcher]:
             live = stack.enter_context(Live(console=console(stderr=True), transient=True, auto_refresh=False))
             show = partial(_redraw, live)
         try:
-            yield Watcher(show, signals.stop, say=partial(say, stderr=True))
+            yield Watcher(show, signals.stop, say=tell)
         except KeyboardInterrupt:
             raise FarmError("stopped before any job had started") from None
 
@@ -90,7 +94,7 @@ def _redraw(live: Live, jobs: Sequence[Job], activity: Mapping[int, str]) -> Non
             job.suite,
             names[job.environment.name],
             styled(job.status, STATUS_STYLES[job.status]),
-            shortened(_state(job, activity), 70),
+            hinted(shortened(_state(job, activity), 70)),
         )
         for job in (jobs if len(jobs) < live.console.height else shown)
     ]
@@ -111,4 +115,4 @@ class _LogLines:
             if job.status is not status or (state != said and time.monotonic() - when > LOG_LINE_SECONDS):
                 self._last[job.id] = job.status, state, time.monotonic()
                 line = f"{job.suite} in {names[job.environment.name]}: {job.status}"
-                say(f"{line}, {state}" if state else line, stderr=True)
+                say(f"{line}, {hinted(state)}" if state else line, stderr=True)

@@ -29,7 +29,7 @@ _GAP = 2
 _LAST_COLUMN = 28
 _NOTHING = ("", "0", "-")
 # Where `--config` goes. Some commands read no settings, and a whole `run` or `check` names those of its own job.
-_IN_A_MESSAGE = re.compile("(?<=`farm )(?!--config|demo|init|lint|probe)")
+_IN_A_MESSAGE = re.compile(r"""(?<!\w)(['"])(?:\\.|[^\\])*?\1|(?P<start>`farm )(?!--config|demo|init|lint|probe)""")
 _IN_A_COMMAND = re.compile("(?<=^farm )(?!--config|demo|init|run |check )")
 _config_option = ""
 
@@ -81,6 +81,11 @@ def repeat_config(file: Path | None) -> None:
     """From now on, the commands that are printed name this file of settings, as the user's did."""
     global _config_option
     _config_option = f"--config {shlex.quote(str(file.absolute()))} " if file else ""
+
+
+def hinted(message: str) -> str:
+    """For the farm's own messages only: the commands in backticks get `--config`. What they quote stays as it is."""
+    return _IN_A_MESSAGE.sub(lambda found: found[0] + (_config_option if found["start"] else ""), message)
 
 
 def command(text: str, style: str = "") -> Text:
@@ -204,4 +209,4 @@ def print_json(document: object) -> None:
 
 
 def _text(cell: Cell) -> Text:
-    return cell if isinstance(cell, Text) else styled(_IN_A_MESSAGE.sub(lambda _: _config_option, cell))
+    return cell if isinstance(cell, Text) else styled(cell)
