@@ -19,7 +19,7 @@ from orchestrator.service.findings.audits import audit_exit_code
 from orchestrator.service.findings.baselines import branch_baseline, run_baselines
 from orchestrator.service.findings.gate import only_new
 from orchestrator.service.findings.refresh import rebuild_audits, refresh_audits
-from orchestrator.service.findings.settlements import WHY_ACCEPTED, accept_findings, accept_in_repo, find_findings
+from orchestrator.service.findings.settlements import WHY_ACCEPTED, accept_findings, accept_in_repo, audit_of_keys
 from orchestrator.service.remote.bundle import receive_bundle, write_bundle
 from orchestrator.service.remote.client import BaselineAnswer, baseline_answer
 from orchestrator.service.views.documents.audits import audit_document
@@ -225,7 +225,8 @@ def test_a_key_from_a_check_can_be_accepted(nights):
     change, base = (nights.add(outcomes, kind=RunKind.SCRATCH) for outcomes in (LOST, GOOD))
     baselines = run_baselines(nights.farm, base)
     (key,) = (it.key for it in nights.audit(change, baselines).findings if it.alarming)
-    accept_in_repo(nights.farm, *find_findings(nights.farm, [key], checks=True), "Meant")
+    named = audit_of_keys(nights.farm, [key], checks=True)
+    accept_in_repo(nights.farm, named.run, named.findings, "Meant")
     assert nights.flagged(change, baselines) == {}
 
 

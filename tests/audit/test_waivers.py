@@ -9,8 +9,9 @@ import pytest
 from orchestrator.audit.findings.waiver_file import Waiver, append_entries, load_waivers
 from orchestrator.model import names
 from orchestrator.model.errors import BadInput
+from orchestrator.service.findings.activity import author_of
 from orchestrator.service.findings.audits import audit_exit_code, run_exit_code
-from orchestrator.service.findings.settlements import add_waivers, find_findings, waiver_scopes
+from orchestrator.service.findings.settlements import Waived, find_findings, waive, waiver_scopes
 
 NEW = Waiver(suite="sample", why='a "quoted"\nreason', expires="2999-01-01", when={"packages.numpy": "2.*"})
 
@@ -72,11 +73,16 @@ def test_a_waiver_covers_a_failure_that_never_passed(nights):
     assert run_exit_code(nights.audit(run)) == 0
 
 
+def add_waivers(nights, scopes):
+    waivers = [Waiver(**scope, why="known", expires="2999-01-01") for scope in scopes]
+    waive(nights.farm, [Waived(waivers)], author_of("ann", "known"), in_file=True)
+
+
 def test_a_waiver_made_from_a_key_holds_tomorrow_for_its_tests_only(nights):
     nights.add({"x": "passed", "y": "passed"})
     key = nights.finding(nights.add({"x": "failed: assert 0.31 < 0.1", "y": "passed"}), "new-failure").key
     scopes = waiver_scopes(find_findings(nights.farm, [key])[1])
-    add_waivers(nights.farm, [Waiver(**scope, why="known", expires="2999-01-01") for scope in scopes])
+    add_waivers(nights, scopes)
     assert nights.flagged(nights.add(dict.fromkeys("xy", "failed: assert 0.29 < 0.1"))) == {"new-failure": {"y"}}
 
 
@@ -120,7 +126,7 @@ def test_an_inline_list_is_not_appended_to(tmp_path):
 
 def waive_key(nights, run, **given):
     scopes = waiver_scopes([nights.finding(run, "new-skip")], replaced=given)
-    add_waivers(nights.farm, [Waiver(**scope | given, why="known", expires="2999-01-01") for scope in scopes])
+    add_waivers(nights, [scope | given for scope in scopes])
 
 
 @pytest.mark.parametrize(("given", "flagged"), [({}, {"new-skip": {"op[+]"}}), ({"tests": "*::op[*]"}, {})])

@@ -29,6 +29,7 @@ from orchestrator.service.findings.refresh import rebuild_audits
 from orchestrator.service.findings.settlements import (
     accept_findings,
     accept_in_repo,
+    audit_of_keys,
     by_problem,
     find_findings,
 )
@@ -138,12 +139,12 @@ def accept(
     farm = farm_of(context)
     chosen = None if run is None and against is None and baseline is None else find_run(farm, run)
     baselines = _baselines(farm, chosen, against, baseline) if chosen else None
-    found, findings = find_findings(farm, keys, chosen, baselines, checks=in_repo)
+    named = audit_of_keys(farm, keys, chosen, baselines, checks=in_repo)
     if new_only:
-        chosen_part = replace(audit_run(farm, found, baselines), findings=findings)
-        findings = list(only_new(farm, chosen_part, baselines, remote=baseline is not None).findings)
-        if not findings:
+        named = only_new(farm, named, baselines, remote=baseline is not None)
+        if not named.findings:
             raise BadInput("--only-new: main has all of this too, so the change has nothing to accept")
+    found, findings = named.run, named.findings
     if in_repo:
         path, entries = accept_in_repo(farm, found, findings, why, environment, user_name())
         say(f"Added to {path}; commit it with the change:")

@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 from pathlib import Path
@@ -25,6 +26,7 @@ from orchestrator.config.files import validate_options
 from orchestrator.dispatch.farm import any_alive, as_owner
 from orchestrator.environments.cache import digest
 from orchestrator.model.activity import Action, Activity, Author
+from orchestrator.model.audits import Audit
 from orchestrator.model.baselines import Acceptance, Baseline, Inheritance
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, RunRef
@@ -52,24 +54,29 @@ WHY_ACCEPTED, WHY_WAIVED = "why this was meant", "why this can wait"
 _READER = "reads-waivers-"
 
 
-def find_findings(
+def find_findings(farm: Farm, keys: Sequence[str], run: Run | None = None) -> tuple[Run, list[Finding]]:
+    audit = audit_of_keys(farm, keys, run)
+    return audit.run, audit.findings
+
+
+def audit_of_keys(
     farm: Farm,
     keys: Sequence[str],
     run: Run | None = None,
     baselines: Sequence[Baseline] | None = None,
     *,
     checks: bool = False,
-) -> tuple[Run, list[Finding]]:
-    """By the keys of findings or of problems. Without a run, from the newest run that has them all.
+) -> Audit:
+    """With only the findings that these keys name. Without a run, that of the newest run that has them all.
 
     With `checks`, also from what `farm check` has reported.
     """
     missing = set(keys)
     for candidate, against in _candidates(farm, run, baselines, checks=checks):
-        findings = audit_run(farm, candidate, against).findings
-        named = {key: [finding for finding in findings if key in finding.names] for key in keys}
+        audit = audit_run(farm, candidate, against)
+        named = {key: [finding for finding in audit.findings if key in finding.names] for key in keys}
         if all(named.values()):
-            return candidate, [finding for finding in findings if not finding.names.isdisjoint(keys)]
+            return replace(audit, findings=[it for it in audit.findings if not it.names.isdisjoint(keys)])
         missing -= {key for key, found in named.items() if found}
     where = run.title if run else f"any one of the last {RUNS_SEARCHED} runs"
     hint = "`farm audit` shows the keys, and `farm show KEY` how one has closed"
@@ -182,7 +189,7 @@ def waive(farm: Farm, wanted: Sequence[Waived], author: Author, *, in_file: bool
             for waiver in () if in_file else waivers:
                 activities.add_waiver(connection, made[-1].id, waiver.model_dump(mode="json", exclude_defaults=True))
         if in_file:
-            add_waivers(farm, every)
+            append_entries(waivers_path(farm.config.folder), every)
     return made
 
 
@@ -301,13 +308,6 @@ def waiver_scopes(findings: Sequence[Finding], replaced: Container[str] = ()) ->
 def _keys_with_stars(finding: Finding) -> list[str]:
     names = {"suite": finding.suite, "environment": finding.environment, "tests": "".join(finding.tests)}
     return [key for key, name in names.items() if "*" in name]
-
-
-def add_waivers(farm: Farm, waivers: list[Waiver]) -> Path:
-    _check_waivers(waivers)
-    path = waivers_path(farm.config.folder)
-    append_entries(path, waivers)
-    return path
 
 
 def _require_reason(why: str) -> None:

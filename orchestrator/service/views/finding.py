@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import date
@@ -12,6 +12,7 @@ from pathlib import Path
 
 from orchestrator.audit.findings.commands import reproduce_command
 from orchestrator.audit.findings.grouping import by_gravity
+from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.model.activity import Activity
 from orchestrator.model.audits import Closure
@@ -228,7 +229,8 @@ def finding_view(
         tracebacks = _tracebacks(connection, placed, raw=raw)
         activity = activity_of(connection, "key", {finding.key for _, finding in placed})
         offers = _offers(farm, connection, problems, placed, activity)
-    parts = [_part(farm, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
+    waivers = read_waivers(farm) if any(finding.waiver for _, finding in placed) else {}
+    parts = [_part(waivers, brief, finding) for brief, (_, finding) in zip(briefs, placed, strict=True)]
     listed = [test for test in _tests(placed, briefs, query.severity) if query.finds(test.id)]
     tests, brief = page_of(listed, query.page, page_size), briefs_of(problems, placed)[0]
     handled = problems[0].handled
@@ -325,8 +327,8 @@ def _closed_view(
     return FindingView(scoped, key, brief, [], problem.handled, [], Commands(), *tests, parts, activity=activity)
 
 
-def _part(farm: Farm, job: JobBrief, finding: Finding) -> FindingPart:
-    it = read_waivers(farm).get(finding.waiver) if finding.waiver else None
+def _part(waivers: Mapping[int, Waiver], job: JobBrief, finding: Finding) -> FindingPart:
+    it = waivers.get(finding.waiver) if finding.waiver else None
     waiver = WaiverBrief(it.why, it.expires, it.owner) if it else None
     return FindingPart(job, headline(finding), len(finding.tests), finding_keys(finding), waiver)
 
