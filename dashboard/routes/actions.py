@@ -23,9 +23,9 @@ from orchestrator.service.findings.changes import attach_placed
 from orchestrator.service.lookup import find_run
 from orchestrator.service.runs.execution import cancel_job, cancel_run
 from orchestrator.service.views.documents.server import ActionDocument
-from orchestrator.service.views.finding import chosen_findings
 from orchestrator.service.views.parts import Query
 from orchestrator.service.views.scope import Scope
+from orchestrator.service.views.triage import chosen_findings
 
 Does = TypeVar("Does", bound=Callable[..., list[Activity]])
 Id = Annotated[int, Field(ge=1, lt=2**63)]

@@ -16,21 +16,30 @@ from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.audit.rules import RuleName, rule_of
 from orchestrator.model.activity import Activity
 from orchestrator.model.audits import Closure
-from orchestrator.model.errors import BadInput, NotFound
+from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import Finding, Handled, Problem, Severity
 from orchestrator.model.records import MAIN, Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.activity import activity_of
-from orchestrator.service.findings.audits import fold, headline, read_waivers
+from orchestrator.service.findings.audits import headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
-from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, by_problem, find_findings
+from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
 from orchestrator.service.investigations.bisect import is_being_bisected, is_searchable, lead_for_search
 from orchestrator.service.runs.reruns import rerunnable
 from orchestrator.service.views.documents.audits import ClosureEntry, FindingKeys, closure_entry, finding_keys
 from orchestrator.service.views.news import fixes_named
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
-from orchestrator.service.views.problems import Placed, ProblemBrief, briefs_of, findings_in, problems_of, stamp_of
+from orchestrator.service.views.problems import (
+    Placed,
+    ProblemBrief,
+    briefs_of,
+    findings_in,
+    named_by,
+    problems_of,
+    stamp_of,
+    with_jobs,
+)
 from orchestrator.service.views.scope import Scope, Scoped
 from orchestrator.store import audits, jobs, lineage, results, runs
 from orchestrator.store.database import Connection
@@ -201,7 +210,7 @@ def locate_finding(farm: Farm, key: str, branch: str | None = None) -> FindingQu
 
 def problems_named(farm: Farm, key: str, query: FindingQuery) -> list[Problem]:
     """Those of `finding_view`, whose parts are their findings in order."""
-    return _named(problems_of(findings_in(farm, query)[1]), key)
+    return named_by(problems_of(findings_in(farm, query)[1]), key)
 
 
 def finding_view(
@@ -214,12 +223,12 @@ def finding_view(
     scoped, every = findings_in(farm, query)
     if query.fixed and (fixes := fixes_named(farm, key, query)):
         return _closed_view(farm, key, query, scoped, fixes, page_size)
-    problems = _named(problems_of(every), key)
+    problems = named_by(problems_of(every), key)
     if not problems:
         # Closures are stored by topic, so only last night's fixes know all of a folded problem.
         fixes = fixes_named(farm, key, query) if "." in key else []
         return _closed_view(farm, key, query, scoped, fixes or _last_closures(farm, key, scoped), page_size)
-    placed = _placed(problems, every)
+    placed = with_jobs(problems, every)
     lead_job, lead = placed[0]
     with farm.database.read() as connection:
         briefs = job_briefs(connection, [job for job, _ in placed])
@@ -235,30 +244,6 @@ def finding_view(
     tests, brief = page_of(listed, query.page, page_size), briefs_of(problems, placed)[0]
     handled = problems[0].handled
     return FindingView(scoped, key, brief, parts, handled, excerpts, commands, *tests, [], tracebacks, activity, offers)
-
-
-def chosen_findings(farm: Farm, picks: Sequence[str], scope: Scope) -> list[list[Placed]]:
-    """By problem, what the pages show under these keys. A pick is a key, or `KEY:STAMP`."""
-    if not picks:
-        raise BadInput("choose at least one problem")
-    scoped, every = findings_in(farm, scope)
-    problems, chosen = problems_of(every), list[Problem]()
-    for key, _, stamp in (pick.partition(":") for pick in dict.fromkeys(picks)):
-        if not (named := _named(problems, key)):
-            where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
-            raise NotFound(f"no open finding {key!r:.80} {where}; it may have been settled or fixed meanwhile")
-        # A list has a row for its open part and one for its waived part; its own page shows both.
-        shown = [named, *([it] for it in problems if it.key == key)]
-        if not (seen := next((it for it in shown if stamp in ("", stamp_of(it))), None)):
-            raise BadInput(f"{key} has changed since its page was loaded, by a new run or a waiver; look at it again")
-        chosen += seen
-    once = {(it.key, it.waiver, it.known): (job, it) for job, it in _placed(chosen, every)}
-    return by_problem(list(once.values()))
-
-
-def _placed(problems: Sequence[Problem], every: Sequence[Placed]) -> list[Placed]:
-    job_of = {(finding.key, finding.suite): job for job, finding in every}
-    return [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
 
 
 def _offers(
@@ -280,14 +265,6 @@ def _offers(
         bisecting=bisecting,
         reruns=[it.run for it in done if it.run and it.run in under_way],
     )
-
-
-def _named(problems: Sequence[Problem], key: str) -> list[Problem]:
-    """A folded problem's key changes with its findings, so an old one leads to the problem of its first topic."""
-    topic, is_folded, _ = key.partition(".")
-    if found := fold(it for problem in problems for it in problem.findings if key in it.names):
-        return found
-    return [problem for problem in problems if is_folded and any(it.topic == topic for it in problem.findings)]
 
 
 def _keys_to_settle(key: str, query: FindingQuery, placed: Sequence[Placed], every: Sequence[Placed]) -> str:

@@ -182,6 +182,19 @@ def problems_of(placed: Sequence[Placed]) -> list[Problem]:
     return fold(with_problems(by_gravity(finding for _, finding in placed)))
 
 
+def named_by(problems: Sequence[Problem], key: str) -> list[Problem]:
+    """A folded problem's key changes with its findings, so an old one leads to the problem of its first topic."""
+    topic, is_folded, _ = key.partition(".")
+    if found := fold(it for problem in problems for it in problem.findings if key in it.names):
+        return found
+    return [problem for problem in problems if is_folded and any(it.topic == topic for it in problem.findings)]
+
+
+def with_jobs(problems: Sequence[Problem], every: Sequence[Placed]) -> list[Placed]:
+    job_of = {(finding.key, finding.suite): job for job, finding in every}
+    return [(job_of[it.key, it.suite], it) for problem in problems for it in problem.findings]
+
+
 def briefs_of(problems: Iterable[Problem], placed: Sequence[Placed]) -> list[ProblemBrief]:
     short = short_names(list({job.id: job.environment for job, _ in placed}.values()))
     return [

@@ -1,18 +1,20 @@
-"""What people have settled and done: every waiver in one list, and the record of actions."""
+"""What people settle and do: the findings that an action picks, every waiver in one list, and the record of actions."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 
 from orchestrator.audit.findings.waiver_file import Waiver
 from orchestrator.audit.rules import RuleName
 from orchestrator.model.activity import Activity
-from orchestrator.model.findings import Finding
+from orchestrator.model.errors import BadInput, NotFound
+from orchestrator.model.findings import Finding, Problem
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import read_waivers
-from orchestrator.service.findings.settlements import maker_of
+from orchestrator.service.findings.settlements import by_problem, maker_of
 from orchestrator.service.views.parts import Paged, Paging, Searched, View, page_of
-from orchestrator.service.views.problems import findings_in, problems_of
+from orchestrator.service.views.problems import Placed, findings_in, named_by, problems_of, stamp_of, with_jobs
 from orchestrator.service.views.scope import Scope
 from orchestrator.store import activities
 
@@ -73,6 +75,25 @@ class ActivityView(View):
     activity: list[Activity]
     """Newest first."""
     paging: Paging
+
+
+def chosen_findings(farm: Farm, picks: Sequence[str], scope: Scope) -> list[list[Placed]]:
+    """By problem, what the pages show under these keys. A pick is a key, or `KEY:STAMP`."""
+    if not picks:
+        raise BadInput("choose at least one problem")
+    scoped, every = findings_in(farm, scope)
+    problems, chosen = problems_of(every), list[Problem]()
+    for key, _, stamp in (pick.partition(":") for pick in dict.fromkeys(picks)):
+        if not (named := named_by(problems, key)):
+            where = f"in run {scoped.run.id}" if scoped.run else f"on {scoped.branch}"
+            raise NotFound(f"no open finding {key!r:.80} {where}; it may have been settled or fixed meanwhile")
+        # A list has a row for its open part and one for its waived part; its own page shows both.
+        shown = [named, *([it] for it in problems if it.key == key)]
+        if not (seen := next((it for it in shown if stamp in ("", stamp_of(it))), None)):
+            raise BadInput(f"{key} has changed since its page was loaded, by a new run or a waiver; look at it again")
+        chosen += seen
+    once = {(it.key, it.waiver, it.known): (job, it) for job, it in with_jobs(chosen, every)}
+    return by_problem(list(once.values()))
 
 
 def waivers_view(farm: Farm, query: WaiversQuery) -> WaiversView:
