@@ -173,6 +173,8 @@ def test_a_bad_form_says_why_and_keeps_what_was_typed(refused, action, typed, ca
 def test_an_uploaded_run_is_offered_no_rerun_and_an_ended_job_no_cancel(refused):
     page = refused.client.get(refused.page_of("no IPC")).text
     assert "imported or pushed" in page and "/actions/rerun" not in page
+    listed = refused.client.get("/findings").text
+    assert "/actions/waive" in listed and "/actions/rerun" not in listed
     assert "/actions/cancel" not in refused.client.get("/jobs/1").text
     assert refused.client.post("/api/actions/cancel", json={"job": 1}, headers=BEARER).json()["activity"] == []
 
@@ -188,7 +190,7 @@ def test_a_signed_in_role_gets_no_form_and_no_route_that_it_lacks(refused):
         browser = beside(refused.client)
         sign_in(browser, create_token(refused.stocked.farm, f"only {role}", [role])[1])
         shown = "".join(browser.get(page).text for page in pages)
-        assert {roles[it] for it in re.findall(r'action="(/actions/\w+)"', shown)} == {role} - {Role.LOGS}
+        assert {roles[it] for it in re.findall(r'action="(/actions/\w+)"', shown)} == {role} & {Role.TRIAGE}
         form = {"csrf_token": re.search(r'"csrf_token" value="(.*?)"', browser.get("/sign-in").text)[1]}
         for rule in changes:
             path = re.sub(r"\{.*?\}", "9", rule.route)
@@ -270,6 +272,9 @@ def test_a_rerun_finds_tests_that_were_gone_and_refuses_an_experiment_or_a_push(
         eventually(lambda: not find_run(stocked.farm, str(done["run"])).owner)
         return client.get(f"/api/runs/{done['run']}").json()["jobs"][0]["status"], keys()
 
+    sign_in(runner := beside(client), create_token(stocked.farm, "runner", [Role.RUN])[1])
+    assert set(re.findall(r'action="/actions/(\w+)"', runner.get("/findings").text)) == {"rerun"}
+    assert not server.get("/api/findings").json()["rerun"]
     assert all("imported or pushed" in ask(action, server, 1)["detail"] for action in ("rerun", "bisect"))
     assert len(server.get("/api/runs").json()["runs"]) == 2
     before = keys()

@@ -1,10 +1,11 @@
 """Plans a narrowed run of findings' tests, on today's source, so that it can show them fixed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from orchestrator.environments.sources.snapshots import is_experiment, snapshot
 from orchestrator.model.errors import BadInput
+from orchestrator.model.findings import Finding
 from orchestrator.model.job import JobSpec
 from orchestrator.model.records import MAIN, Job, Run, RunKind
 from orchestrator.model.results import PASSING
@@ -22,8 +23,21 @@ def ran_here(connection: Connection, job: Job) -> bool:
 
 
 def rerunnable(connection: Connection, placed: Sequence[Placed]) -> list[Placed]:
-    own = {job_id for job_id, job in {job.id: job for job, _ in placed}.items() if ran_here(connection, job)}
-    return [(job, finding) for job, finding in placed if job.id in own and finding.tests and not finding.about_job]
+    own = {job.id for job in _jobs_with_tests(placed) if ran_here(connection, job)}
+    return [(job, finding) for job, finding in placed if job.id in own and _has_tests(finding)]
+
+
+def any_rerunnable(connection: Connection, placed: Sequence[Placed]) -> bool:
+    """Stops at the first, since each job's spec takes time to read."""
+    return any(ran_here(connection, job) for job in _jobs_with_tests(placed))
+
+
+def _jobs_with_tests(placed: Sequence[Placed]) -> Iterable[Job]:
+    return {job.id: job for job, finding in placed if _has_tests(finding)}.values()
+
+
+def _has_tests(finding: Finding) -> bool:
+    return bool(finding.tests) and not finding.about_job
 
 
 def plan_rerun(farm: Farm, placed: Sequence[Placed]) -> tuple[Plan, str]:

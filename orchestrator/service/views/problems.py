@@ -16,6 +16,7 @@ from orchestrator.model.job import ACTIVE
 from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.audits import audit_at_hand, fold, headline
+from orchestrator.service.runs.reruns import any_rerunnable
 from orchestrator.service.views.documents.runs import RunReference, run_reference
 from orchestrator.service.views.parts import Paging, Searched, View, page_of
 from orchestrator.service.views.scope import Scope, Scoped, Timeline, jobs_in, timelines_in
@@ -66,6 +67,8 @@ class FindingsView(View):
     scope: Scoped
     problems: list[ProblemBrief]
     paging: Paging
+    rerun: bool
+    """Whether the farm can run the tests of any problem on this page again. It runs none of an import or a push."""
 
 
 class Audits:
@@ -162,15 +165,18 @@ def findings_in(farm: Farm, scope: Scope) -> tuple[Scoped, list[Placed]]:
 
 def findings_view(farm: Farm, query: FindingsQuery) -> FindingsView:
     scoped, placed = findings_in(farm, query)
-    named = (it for it in problems_of(placed) if any(_is_named(finding, query) for finding in it.findings))
     chosen = [
         problem
-        for problem in briefs_of(named, placed)
-        if query.severity in (None, problem.severity)
+        for problem in problems_of(placed)
+        if any(_is_named(finding, query) for finding in problem.findings)
+        and query.severity in (None, problem.lead.severity)
         and query.state in (None, problem.state)
-        and query.waived in (None, problem.waived)
+        and query.waived in (None, problem.lead.waived)
     ]
-    return FindingsView(scoped, *page_of(chosen, query.page, PROBLEMS_ON_A_PAGE))
+    shown, paging = page_of(chosen, query.page, PROBLEMS_ON_A_PAGE)
+    with farm.database.read() as connection:
+        rerun = any_rerunnable(connection, with_jobs(shown, placed))
+    return FindingsView(scoped, briefs_of(shown, placed), paging, rerun)
 
 
 def problem_briefs(placed: Sequence[Placed]) -> list[ProblemBrief]:
