@@ -8,7 +8,7 @@ from pydantic import BeforeValidator
 
 from orchestrator.model.changes import Attachment, Changes
 from orchestrator.model.job import COMMIT_LENGTH, Status
-from orchestrator.model.records import Run
+from orchestrator.model.records import Run, run_title
 
 MAX_REASON_RECALLED = 120
 MAX_OWNERS_NAMED = 5
@@ -39,7 +39,7 @@ class RunRef(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"run {self.id} ({self.label})" if self.label else f"run {self.id}"
+        return run_title(self.id, self.label)
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,10 @@ class RunKind(StrEnum):
     """An investigation's jobs: queued like any other, but never listed and never a baseline."""
 
 
+def run_title(run_id: int, label: str | None) -> str:
+    return f"run {run_id} ({label})" if label else f"run {run_id}"
+
+
 @dataclass(frozen=True)
 class Run:
     id: int
@@ -38,7 +42,7 @@ class Run:
 
     @property
     def title(self) -> str:
-        return f"run {self.id} ({self.label})" if self.label else f"run {self.id}"
+        return run_title(self.id, self.label)
 
 
 @dataclass(frozen=True)

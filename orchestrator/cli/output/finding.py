@@ -12,6 +12,7 @@ from orchestrator.model.audits import Way
 from orchestrator.model.changes import Changes
 from orchestrator.model.findings import Finding, Problem
 from orchestrator.model.origins import COMMIT_SHOWN
+from orchestrator.model.records import run_title
 from orchestrator.service.views.finding import Commands, FindingView, Traceback
 
 FEW_TESTS = 10
@@ -55,8 +56,7 @@ def _print_closed(view: FindingView) -> None:
 def _print_open(view: FindingView, problems: Sequence[Problem]) -> None:
     problem, run = problems[0], view.parts[0].job.run
     findings = [finding for each in problems for finding in each.findings]
-    title = f"run {run.id} ({run.label})" if run.label else f"run {run.id}"
-    say(*label_of(problem), " ", styled(view.key, "cyan"), f" in {title} on {run.branch}")
+    say(*label_of(problem), " ", styled(view.key, "cyan"), f" in {run_title(run.id, run.label)} on {run.branch}")
     say("  ", styled(view.problem.headline, "bold"))
     if problem.lead.reason and not problem.is_mixed:
         say(f'  "{as_worded(problem.lead, problem.lead.reason)}"')

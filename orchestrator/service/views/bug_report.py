@@ -8,9 +8,10 @@ from orchestrator.model.errors import NotFound
 from orchestrator.model.findings import CulpritKind, Finding, Problem
 from orchestrator.model.origins import COMMIT_SHOWN, Origin
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import Placed
 from orchestrator.service.findings.audits import headline
 from orchestrator.service.views.finding import Commands, FindingQuery, finding_view
-from orchestrator.service.views.problems import Placed, findings_in
+from orchestrator.service.views.problems import findings_in
 from orchestrator.service.views.scope import Scope
 
 MAX_TESTS = 20

@@ -21,7 +21,7 @@ from orchestrator.model.findings import Finding, Handled, Problem, Severity
 from orchestrator.model.records import MAIN, Job
 from orchestrator.model.results import Outcome
 from orchestrator.service.farm import Farm
-from orchestrator.service.findings.activity import activity_of
+from orchestrator.service.findings.activity import Placed, activity_of
 from orchestrator.service.findings.audits import headline, read_waivers
 from orchestrator.service.findings.refresh import Subjects
 from orchestrator.service.findings.settlements import WHY_ACCEPTED, WHY_WAIVED, find_findings
@@ -31,7 +31,6 @@ from orchestrator.service.views.documents.audits import ClosureEntry, FindingKey
 from orchestrator.service.views.news import fixes_named
 from orchestrator.service.views.parts import JobBrief, Paging, Searched, View, job_briefs, page_of
 from orchestrator.service.views.problems import (
-    Placed,
     ProblemBrief,
     briefs_of,
     findings_in,

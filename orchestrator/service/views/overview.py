@@ -16,11 +16,12 @@ from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Job
 from orchestrator.model.results import EXECUTED, Outcome
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import Placed
 from orchestrator.service.sweeps.firings import sweep_states
 from orchestrator.service.views.documents.execution import SweepEntry, sweep_entry
 from orchestrator.service.views.news import News, lost_tests, news_of
 from orchestrator.service.views.parts import View
-from orchestrator.service.views.problems import Audits, Placed, ProblemBrief, briefs_of, problems_of
+from orchestrator.service.views.problems import Audits, ProblemBrief, briefs_of, problems_of
 from orchestrator.service.views.scope import BranchScope, Scoped, Timeline, timelines_in
 from orchestrator.store import jobs, lineage, runs
 from orchestrator.store.lineage import Point

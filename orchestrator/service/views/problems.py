@@ -13,8 +13,8 @@ from orchestrator.model.audits import AuditedJob, Closure
 from orchestrator.model.environment import short_names
 from orchestrator.model.findings import Finding, Handled, Problem, Severity, SharedCause, State
 from orchestrator.model.job import ACTIVE
-from orchestrator.model.records import Job
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import Placed
 from orchestrator.service.findings.audits import audit_at_hand, fold, headline
 from orchestrator.service.runs.reruns import any_rerunnable
 from orchestrator.service.views.documents.runs import RunReference, run_reference
@@ -26,7 +26,6 @@ from orchestrator.store.lineage import Point
 PROBLEMS_ON_A_PAGE = 50
 NIGHT = timedelta(hours=20)
 """Under a day, so that the night before stays out even if it began late."""
-Placed = tuple[Job, Finding]
 
 
 class FindingsQuery(Scope, Searched):

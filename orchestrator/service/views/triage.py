@@ -11,10 +11,11 @@ from orchestrator.model.activity import Activity
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.findings import Finding, Problem
 from orchestrator.service.farm import Farm
+from orchestrator.service.findings.activity import Placed
 from orchestrator.service.findings.audits import read_waivers
 from orchestrator.service.findings.settlements import by_problem, maker_of
 from orchestrator.service.views.parts import Paged, Paging, Searched, View, page_of
-from orchestrator.service.views.problems import Placed, findings_in, named_by, problems_of, stamp_of, with_jobs
+from orchestrator.service.views.problems import findings_in, named_by, problems_of, stamp_of, with_jobs
 from orchestrator.service.views.scope import Scope
 from orchestrator.store import activities
 
