@@ -29,6 +29,8 @@ class BackendTraits:
     """Between two calls of `poll` on one host, unless it says that an attempt has ended."""
     patience_seconds: float = 60
     """How long a host may go without answering before its jobs stop waiting for it."""
+    journal_limit: int = 256 * 2**20
+    """The size up to which a job fills its journal with kernel caches."""
 
 
 BACKENDS = {
@@ -36,7 +38,10 @@ BACKENDS = {
     "native": BackendTraits(takes_interpreter=True, has_shell=True),
     # Journals are read this often. Slurm itself is asked only as often as its table says.
     "slurm": BackendTraits(is_cluster=True, takes_interpreter=True, poll_seconds=1, patience_seconds=1800),
-    "kubernetes": BackendTraits(is_cluster=True, extra="kubernetes", poll_seconds=2, patience_seconds=1800),
+    # A kubelet rotates a log at 10 MiB, and what hadn't been read by then is lost.
+    "kubernetes": BackendTraits(
+        is_cluster=True, extra="kubernetes", poll_seconds=2, patience_seconds=1800, journal_limit=7 * 2**20
+    ),
 }
 """In order of preference."""
 IMAGE_BUILDER = "docker"

@@ -86,6 +86,7 @@ CHOICES = {
     "host": _many("--host", "NAME,...", "Only these hosts."),
     "host_label": _many("--host-label", "L,...", "Only hosts with all these labels, as an environment of its own."),
     "refresh": _switch("--refresh", "Resolve packages afresh."),
+    "cold": _switch("--cold", "Start with empty kernel caches."),
     "branch": _one("--branch", "NAME", "Whose history the run joins. Default: main, or local for an experiment."),
 }
 

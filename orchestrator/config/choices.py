@@ -184,6 +184,7 @@ class Choices(Matrix):
     args: Words = ()
     """For pytest."""
     refresh: bool = False
+    cold: bool = False
     branch: str | None = None
 
     @model_validator(mode="before")

@@ -8,13 +8,14 @@ from typing import Annotated
 from pydantic import Field, ValidationInfo, field_validator
 
 from orchestrator.config.build import Build
-from orchestrator.config.choices import Matrix
+from orchestrator.config.choices import Matrix, Words
 from orchestrator.config.files import load_toml
 from orchestrator.config.folders import Home
 from orchestrator.config.hosts import HostTable, KubernetesTable, SlurmTable
 from orchestrator.config.proxy import Proxy
 from orchestrator.config.suites import Changes, Table
 from orchestrator.config.sweeps import Notify, Sweep
+from orchestrator.model.records import MAIN
 from orchestrator.model.suite import Seconds
 from orchestrator.model.value import Value
 
@@ -24,6 +25,11 @@ class Investigate(Value):
     """What a run may spend on explaining its new skips. 0 switches that off."""
     challenge_timeout: Seconds = 30
     """For one test whose skip is lifted."""
+
+
+class Kernels(Value):
+    trusted_branches: Words = (MAIN,)
+    """Only their jobs leave kernel caches for later ones."""
 
 
 class Settings(Value):
@@ -38,6 +44,7 @@ class Settings(Value):
     notify: Notify = Notify()
     proxy: Proxy | None = None
     investigate: Investigate = Investigate()
+    kernels: Kernels = Kernels()
 
     @field_validator("host", "sweep", mode="before")
     @classmethod

@@ -18,6 +18,7 @@ from orchestrator.model.records import Pruned
 
 READY = ".farm-ready"
 """Marks a finished entry. Its time is that of the last use, for pruning."""
+KERNELS = "kernels"
 _REMOVING = ".removing-"
 _LOCKED_BY_BUILDS = ("prefixes", "images", "resolutions")
 _PACKAGE_CACHES = ("uv", "conda")
@@ -90,6 +91,11 @@ class CachePruner:
         for entry in _entries(self.cache / "sources"):
             if entry.name not in names and self._is_old(entry):
                 yield Pruned("source", entry.name, self._remove(entry))
+
+    def kernels(self) -> Iterator[Pruned]:
+        for entry in _entries(self.cache / KERNELS):
+            if (size := self._remove_unlocked(entry)) is not None:
+                yield Pruned("record", f"{KERNELS}/{entry.name}", size)
 
     def checkouts(self) -> list[Path]:
         """The sources that a job would take from git's records without freezing them again."""

@@ -6,6 +6,8 @@ import json
 import math
 import zlib
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
@@ -20,6 +22,7 @@ from orchestrator.model.facts import Facts
 from orchestrator.model.job import Checkout
 from orchestrator.model.origins import Origin, Tested
 from orchestrator.model.results import Account, Cause, Outcome, Result
+from orchestrator.payload.kernels.offer import WARM_NOTE, KernelsRecord
 from pytest_cuda_farm.journal import (
     JOURNAL_FORMAT,
     JOURNAL_RECORDS,
@@ -43,6 +46,7 @@ from pytest_cuda_farm.journal import (
 from pytest_cuda_farm.outline import Outline
 
 _RECORD_START = b'{"kind":"'
+_KERNELS_START = _RECORD_START + f'{KernelsRecord.kind}"'.encode()
 _BY_KIND = {record.kind: record for record in JOURNAL_RECORDS}
 
 
@@ -95,6 +99,26 @@ class Journal:
     notes: dict[str, list[Any]]
     collection: set[str]
     """Every test that was found and not deselected, also those of other shards."""
+    has_kernels: bool = False
+    """They are left in the file, for `kernel_pieces`."""
+
+    @property
+    def warm_from(self) -> int | None:
+        return warm_from(self.notes)
+
+
+def warm_from(notes: dict[str, list[Any]]) -> int | None:
+    """The run that began the kernel caches with which an attempt started."""
+    return next((run for run in notes.get(WARM_NOTE, ()) if type(run) is int), None)
+
+
+def kernel_pieces(path: Path) -> Iterator[bytes]:
+    """A damaged piece is passed over, which the checksums of the whole then show."""
+    with path.open("rb") as file:
+        for line in file:
+            if line.startswith(_KERNELS_START):
+                with suppress(ValueError, LookupError, TypeError):
+                    yield binascii.a2b_base64(json.loads(line)["data"])
 
 
 class JournalReader:
@@ -113,6 +137,7 @@ class JournalReader:
         self._reports: dict[int, list[bytes]] = defaultdict(list)
         self._notes: dict[str, list[Any]] = defaultdict(list)
         self._events: list[bytes] = []
+        self._has_kernels = False
         self._started_at: datetime | None = None
         self._stopped: bool | None = None
         """None until the end record."""
@@ -151,6 +176,7 @@ class JournalReader:
             events=b"".join(self._events),
             notes=dict(self._notes),
             collection=self._elsewhere.union(self._collected or ()),
+            has_kernels=self._has_kernels,
         )
 
     def _all_problems(self, not_run: int) -> list[str]:
@@ -178,6 +204,9 @@ class JournalReader:
             return  # not there yet; at the end, `finish` says so
 
     def _take(self, line: bytes) -> None:
+        if line.startswith(_KERNELS_START):
+            self._has_kernels = True
+            return
         # An engine's own output may lack its newline, and so precede a record on the same line.
         before, marker, rest = line.partition(_RECORD_START)
         if not marker:

@@ -128,6 +128,8 @@ class JobSpec(Value):
     pytest_args: tuple[str, ...] = ()
     refresh: bool = False
     """Resolve packages afresh."""
+    cold: bool = Field(default=False, exclude_if=lambda cold: not cold)
+    """Start with empty kernel caches."""
     only: tuple[str, ...] | None = None
     """Test ids to which a scratch job is confined."""
     instruments: dict[str, JsonValue] = Field(default_factory=dict)

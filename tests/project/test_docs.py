@@ -28,6 +28,7 @@ HOMES = {
     "farm.sweep.": ["guides/sweeps.md", "reference/commands.md#choices"],
     "farm.notify.": ["guides/sweeps.md#notifications"],
     "farm.investigate.": ["guides/investigating.md#scratch-runs"],
+    "farm.kernels.": ["reference/environments.md#kernel-caches"],
     "suite": ["reference/suites.md#reference"],
     "suite.source.": ["reference/suites.md#source"],
     "suite.install.": ["reference/suites.md#install"],

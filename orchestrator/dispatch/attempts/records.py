@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from orchestrator.backends.protocol import Attempt
+from orchestrator.dispatch.attempts.kernels import publish_kernels, receive_kernels
 from orchestrator.dispatch.durations import durations_for
 from orchestrator.dispatch.endings import Ending
 from orchestrator.dispatch.farm import Farm
@@ -27,6 +28,8 @@ from orchestrator.plan.placement import worker_count
 from orchestrator.store import attempts, jobs, results, runs, shards
 from orchestrator.store.attempts import Packed, pack
 from orchestrator.store.work import put_outlines
+
+_WARM = "Started warm, with the kernel caches of run {}; `farm run --cold` compiles everything"
 
 
 def attempt_of(farm: Farm, record: AttemptRecord) -> Attempt:
@@ -87,6 +90,8 @@ def settled_outcomes(farm: Farm, job_id: int) -> dict[str, Outcome]:
 def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: Journal, ending: Ending) -> None:
     """In one transaction, so that a kill leaves the attempt either open with its journal, or stored."""
     files = _files(journal)
+    if ending.status is Status.COMPLETE:
+        receive_kernels(farm, record.job_id, attempt, journal)
     with farm.database.write() as connection:
         job = jobs.get_job(connection, record.job_id)
         add_to_job(connection, job, attempt.spec, record, journal)
@@ -100,6 +105,11 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
         if journal.facts and attempt.spec.interpreter:
             python = environment_from_facts(job.environment.name, journal.facts).python
             jobs.set_environment(connection, job.id, job.environment.model_copy(update={"python": python}))
+        job = jobs.get_job(connection, job.id)
+        if journal.warm_from and (note := _WARM.format(journal.warm_from)) not in job.notes:
+            jobs.update_job(connection, job.id, notes=[*job.notes, note])
+    if job.status is Status.COMPLETE:
+        publish_kernels(farm, job, attempt)
     shutil.rmtree(attempt.folder, ignore_errors=True)
 
 

@@ -7,6 +7,7 @@ import uuid
 from functools import partial
 
 from orchestrator.backends.protocol import Backend
+from orchestrator.dispatch.attempts.kernels import offer_kernels
 from orchestrator.dispatch.attempts.records import lay_out
 from orchestrator.dispatch.disk import DiskFull, is_out_of_space, require_space
 from orchestrator.dispatch.fleet import in_background
@@ -29,7 +30,7 @@ QUICK_SECONDS = 2
 class Preparation:
     """Begins at once, in the background."""
 
-    def __init__(self, run_state: RunState, backend: Backend, ticket: Ticket) -> None:
+    def __init__(self, run_state: RunState, backend: Backend, ticket: Ticket, host: Host) -> None:
         self.ticket = ticket
         self.folder = (
             run_state.farm.config.home.work / f"{run_state.farm.staging_prefix(run_state.run.id)}{uuid.uuid4().hex}"
@@ -37,7 +38,7 @@ class Preparation:
         self.changed_at = time.monotonic()
         """When it began, and then when it became ready."""
         self._is_discarded, self._copying = False, threading.Lock()
-        self.lock = in_background(partial(self._prepare, run_state, backend))
+        self.lock = in_background(partial(self._prepare, run_state, backend, host))
 
     def discard(self) -> None:
         self._is_discarded = True
@@ -48,12 +49,13 @@ class Preparation:
         with self._copying:
             pass
 
-    def _prepare(self, run_state: RunState, backend: Backend) -> Lock:
+    def _prepare(self, run_state: RunState, backend: Backend, host: Host) -> Lock:
         lock = _build(run_state, backend, self.ticket)
         try:
             with self._copying:
                 if not self._is_discarded:
                     lay_out(self.folder, lock)
+                    offer_kernels(run_state.farm, run_state.run, self.ticket.spec, lock, host, self.folder)
         except OSError as error:
             require_space(run_state.farm.config.home, run_state.run.id, error)
             raise
@@ -107,7 +109,7 @@ class Preparer:
         with self._run_state.backlog.lock:
             while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):
                 ticket.prepared_on |= {self._host_state.name}
-                self._preparations[ticket] = Preparation(self._run_state, self._backend, ticket)
+                self._preparations[ticket] = Preparation(self._run_state, self._backend, ticket, host)
                 self._preparations[ticket].lock.add_done_callback(lambda _: self._host_state.wake.set())
 
     def ready(self, host: Host, load: Load) -> list[Preparation]:

@@ -25,9 +25,11 @@ from ..events import (
     ROUND_VARIABLE,
     RoundPlan,
 )
+from ..kernels.offer import Offer
 from ..order import Order
 from ..processes import adopt_descendants, describe_exit, kill_descendants, reap_orphans, spawn
 from .journal import JournalWriter, OutputRelay, Secrets
+from .kernels import KernelCaches
 from .ledger import Ledger
 from .round import Round
 from .shell import SHELL, prepare_shell
@@ -87,12 +89,23 @@ class JobRunner:
         is_set_up = is_set_up and self._set_up_sanitizer()
         if SHELL in self._order.instruments:
             self._hold_shell()
+        offer = Offer.read(workspace.folder) if is_set_up else None
+        kernels = offer and KernelCaches(workspace, self._journal, offer)
+        # The probe starts the driver, which mustn't have its cache open while that is replaced.
+        if kernels and not kernels.needs_facts:
+            kernels.take({})
         # After the set-up, which may install packages, and beside pytest, to save time.
         probe = self._probe = ProbeProcess(workspace.folder, workspace.scratch / "facts", workspace.env)
+        if kernels and kernels.needs_facts:
+            self._wait(probe.poll)
+            kernels.take(probe.facts)
         if is_set_up:
             self._run_tests(probe)
         self._wait(probe.poll)
         OutputRelay(probe.output, self._journal).finish()
+        if kernels and not self._ledger.problems:
+            kill_descendants()
+            kernels.send(probe.facts)
 
     def _wait(self, is_over: Callable[[], bool]) -> None:
         began = time.monotonic()

@@ -19,7 +19,7 @@ from pytest_cuda_farm.journal import (
     write_all,
 )
 
-_CHUNK = 6_000
+CHUNK = 6_000
 """Bytes of text or report in one record."""
 _LOG_LIMIT = 16 * 2**20
 _LOG_END = 2**18
@@ -61,10 +61,12 @@ class JournalWriter:
         self._secrets = secrets
         self.broken = False
         """Nobody reads any more."""
+        self.size = 0
         self._waiting: list[bytes] = []
 
     def write(self, record: Record) -> None:
         self._waiting.append(as_line(self._secrets.masked_fields(record.as_dict())))
+        self.size += len(self._waiting[-1])
 
     def flush(self) -> None:
         data, self._waiting = b"".join(self._waiting), []
@@ -75,16 +77,16 @@ class JournalWriter:
 
     def log(self, text: str) -> None:
         text = self._secrets.masked(text)  # first, since a secret may span two records
-        for start in range(0, len(text), _CHUNK):
-            self.write(LogRecord(text[start : start + _CHUNK]))
+        for start in range(0, len(text), CHUNK):
+            self.write(LogRecord(text[start : start + CHUNK]))
 
     def say(self, text: str) -> None:
         self.log(f"\nfarm: {text}\n")
 
     def report(self, number: int, raw: bytes) -> None:
         packed = gzip.compress(self._secrets.masked_report(raw), compresslevel=3, mtime=0)
-        for start in range(0, len(packed), _CHUNK):
-            self.write(ReportRecord(number, base64.b64encode(packed[start : start + _CHUNK]).decode()))
+        for start in range(0, len(packed), CHUNK):
+            self.write(ReportRecord(number, base64.b64encode(packed[start : start + CHUNK]).decode()))
 
 
 class OutputRelay:

@@ -109,6 +109,7 @@ def _prune_cache(farm: Farm, cutoff: datetime, harvest: Harvest) -> Iterator[Pru
     yield from pruner.prefixes({lock.key for _, lock in inputs if lock})
     # A job that is still resolving may have picked a checkout that no lock names yet.
     yield from pruner.sources([*_frozen_files(inputs), *(pruner.checkouts() if busy else ())])
+    yield from pruner.kernels()
     yield from pruner.records()
     if _is_busy(farm):
         harvest.notes.append("A run is at work, so package caches were left alone")

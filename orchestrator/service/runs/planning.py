@@ -70,7 +70,10 @@ def plan_request(farm: Farm, request: Request, suites: list[Suite] | None = None
         check_wishes(job.spec, _origin(farm, job.spec.suite))
     jobs = _with_local_sources(plan.jobs, folders, request, home)
     asked = {suite.name: _asked(farm, request, argument, suite.name) for argument, suite in named.items()}
-    jobs = [replace(job, spec=job.spec.model_copy(update={"asked": asked.get(job.spec.suite.name)})) for job in jobs]
+    jobs = [
+        replace(job, spec=job.spec.model_copy(update={"asked": asked.get(job.spec.suite.name), "cold": choices.cold}))
+        for job in jobs
+    ]
     return replace(plan, jobs=jobs, left_out=[*plan.left_out, *filter(None, map(_git_refusal, folders.values()))])
 
 

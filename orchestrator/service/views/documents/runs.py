@@ -1,17 +1,19 @@
 """Runs, jobs and results: `farm runs`, `show` and `import`, and the routes under /api/runs."""
 
+import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from pydantic import SkipValidation
 from typing_extensions import TypedDict
 
+from orchestrator.ingest.journal import warm_from
 from orchestrator.model.environment import Environment, Mode
 from orchestrator.model.expectations import KnownFailureUse, why_by_test
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import Lock, Status
 from orchestrator.model.origins import Origin
-from orchestrator.model.records import AttemptRecord, Job, Run, RunKind, overall_status, total_counts
+from orchestrator.model.records import ArtifactKind, AttemptRecord, Job, Run, RunKind, overall_status, total_counts
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.farm import Farm
@@ -203,6 +205,8 @@ class AttemptEntry(TypedDict):
     started_at: str
     ended_at: str | None
     detail: str
+    warm_from: int | None
+    """Once it has ended: the run that began the kernel caches with which it started. Null if it was cold."""
 
 
 class ListedTests(TypedDict, total=False):
@@ -244,7 +248,7 @@ def _job(connection: Connection, job: Job, tests: Collection[Outcome], known: Se
         "known_failures": list(map(known_failure_entry, known)),
         "facts": jobs.facts_of(connection, job.id),
         "lock": _lock(lock) if lock else None,
-        "attempts": list(map(_attempt, attempts.attempts_of(connection, job.id))),
+        "attempts": _attempts(connection, job),
         **_tests(connection, job, tests, known),
     }
 
@@ -269,7 +273,14 @@ def _lock(lock: Lock) -> LockEntry:
     }
 
 
-def _attempt(attempt: AttemptRecord) -> AttemptEntry:
+def _attempts(connection: Connection, job: Job) -> list[AttemptEntry]:
+    records = attempts.attempts_of(connection, job.id)
+    notes = attempts.artifacts_of(connection, job.id, ArtifactKind.NOTES) if records else []
+    warm = {it.attempt: warm_from(json.loads(attempts.artifact_content(connection, it.id))) for it in notes}
+    return [_attempt(record, warm.get(record.number)) for record in records]
+
+
+def _attempt(attempt: AttemptRecord, warm_from: int | None) -> AttemptEntry:
     return {
         "number": attempt.number,
         "shard": attempt.shard,
@@ -280,6 +291,7 @@ def _attempt(attempt: AttemptRecord) -> AttemptEntry:
         "started_at": attempt.started_at.isoformat(timespec="milliseconds"),
         "ended_at": attempt.ended_at.isoformat(timespec="milliseconds") if attempt.ended_at else None,
         "detail": attempt.detail,
+        "warm_from": warm_from,
     }
 
 

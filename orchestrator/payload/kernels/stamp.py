@@ -1,0 +1,85 @@
+"""A digest of what decides a compiler's output and isn't in the lock: installed files, the GPU and the driver."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import distributions
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+MOST_INSTALLED_FILES = 500_000
+_BY_PRODUCTS = frozenset({"__pycache__", ".git", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"})
+_SEARCH_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LIBRARY_PATH", "CPATH")
+_TOOLKIT_PARTS = ("bin", "include", "lib", "lib64", "nvvm")
+_LOADER_CACHE = Path("/etc/ld.so.cache")
+_COMPILER_LIBRARY = re.compile(rb"(?<=\0)/[^\0]*/lib(?:nvrtc|nvvm|nvJitLink)[^\0]*")
+
+
+class InDoubt(Exception):
+    """No stamp can be trusted. The text completes "since …"."""
+
+
+def machine_stamp(facts: Mapping[str, Any], gpus: int) -> str:
+    models = sorted({gpu.get("name") or "" for gpu in facts.get("gpus") or ()})
+    if gpus and not (models and all(models) and facts.get("driver")):
+        raise InDoubt("the probe didn't tell the GPU and its driver")
+    return hashlib.sha256(json.dumps([models, facts["driver"]] if gpus else []).encode()).hexdigest()
+
+
+def files_stamp(env: Mapping[str, str], job: Path, ignored: Iterable[str], unchanged_since: float) -> str:
+    """By names, sizes and times, since a version number survives a rebuild or an edit."""
+    seen = {(status.st_dev, status.st_ino) for status in map(_status, ignored) if status}
+    waiting = [path for path in _installed(env) if not Path(path).is_relative_to(job)]
+    lines = []
+    while waiting:
+        if not (status := _status(path := waiting.pop())):
+            continue
+        if not stat.S_ISDIR(status.st_mode):
+            if status.st_ctime > unchanged_since:
+                raise InDoubt(f"{path} changed while the job ran")
+            lines.append(f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}")
+        elif (status.st_dev, status.st_ino) not in seen:
+            seen.add((status.st_dev, status.st_ino))
+            with suppress(PermissionError):
+                waiting += [f"{path}{os.sep}{name}" for name in sorted(os.listdir(path)) if name not in _BY_PRODUCTS]
+        if len(lines) > MOST_INSTALLED_FILES:
+            raise InDoubt(f"its packages and toolkit have over {MOST_INSTALLED_FILES:,} files")
+    return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
+
+
+def _status(path: str) -> os.stat_result | None:
+    try:
+        return os.stat(path)
+    except OSError:
+        return None
+
+
+def _installed(env: Mapping[str, str]) -> Iterator[str]:
+    searched = (folder for name in _SEARCH_PATHS for folder in env.get(name, "").split(os.pathsep))
+    yield from filter(os.path.isabs, [*sys.path, *searched])
+    yield from sorted(_editable_projects())
+    yield from (os.path.join(prefix, "conda-meta") for prefix in (sys.base_prefix, env.get("CONDA_PREFIX")) if prefix)
+    for toolkit in filter(None, [env.get("CUDA_HOME"), env.get("CUDA_PATH"), "/usr/local/cuda"]):
+        yield from (os.path.join(toolkit, part) for part in _TOOLKIT_PARTS)
+    programs = ("nvcc", "ptxas", env.get("CC", "gcc"), env.get("CXX", "g++"))
+    yield from filter(None, (shutil.which(program, path=env.get("PATH")) for program in programs))
+    with suppress(OSError):
+        yield from map(os.fsdecode, _COMPILER_LIBRARY.findall(_LOADER_CACHE.read_bytes()))
+
+
+def _editable_projects() -> Iterator[str]:
+    """Those that an import hook finds aren't on `sys.path`."""
+    for distribution in distributions():
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.get("dir_info", {}).get("editable"):
+            path = unquote(urlsplit(origin["url"]).path)
+            yield path.lstrip("/") if os.name == "nt" else path
