@@ -10,8 +10,9 @@ from orchestrator.config.choices import Choices
 from orchestrator.config.suites import load_suite
 from orchestrator.model.hosts import Gpu, Host
 from orchestrator.model.job import JobSpec
+from orchestrator.plan.load import Load
 from orchestrator.plan.matrix import Pool, plan_jobs
-from orchestrator.plan.scheduling import Load, urgency
+from orchestrator.plan.scheduling import urgency
 
 SECONDS = {"cuda_core": 37, "cuda_bindings": 25, "numba_cuda": 127, "toolkit": 3, "pathfinder": 8}
 """Of real jobs on a host with 16 cores. pathfinder needs no GPU."""
@@ -28,7 +29,8 @@ class Started:
 
 
 def measure(bench: Bench) -> Iterator[Row]:
-    suites = [load_suite(name, bench.scratch) for name in SECONDS]
+    # How much jobs that share slow each other is a matter for a real GPU.
+    suites = [load_suite(name, bench.scratch).model_copy(update={"share": False}) for name in SECONDS]
     choices = Choices.model_validate({"mode": ["all"], "cu": ["all"]})
     for count, gpus_each in FLEETS:
         hosts, gpus = [_host(f"gpu{number}", gpus_each) for number in range(count)], count * gpus_each

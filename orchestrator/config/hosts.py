@@ -39,6 +39,8 @@ class HostTable(Value):
     """A Docker engine: `ssh://user@host` or `unix:///path`. Default: the one that the `docker` command uses."""
     cores: Annotated[int, Field(gt=0, strict=True)] | None = None
     labels: Labels = ()
+    share: StrictBool = True
+    """False gives each job its GPUs and cores to itself, whatever its suite allows."""
 
 
 def shaped(pattern: str, form: str) -> Callable[[str], str]:

@@ -10,6 +10,7 @@ from functools import partial
 
 from orchestrator.dispatch.attempts.recovery import goes_on_alone, recover_abandoned, wind_up
 from orchestrator.dispatch.disk import DiskFull, keep_reserve, release_reserve, require_space
+from orchestrator.dispatch.durations import built_in_seconds
 from orchestrator.dispatch.endings import CANCELLED, Ending, stopped
 from orchestrator.dispatch.farm import Farm
 from orchestrator.dispatch.fleet import in_background
@@ -121,7 +122,10 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         seconds = known.get(job.id, unknown) / spec.shards
         job_state = JobState(job.id, spec, seconds, holders, lock, next(filter(None, drivers), None))
         tickets += [Ticket(job_state, it.number) for it in shards.shards_of(connection, job.id) if it.status in ACTIVE]
-    return tickets
+    # Among those that count as equally long, the earlier goes first.
+    guesses = {it.spec.suite.name: it.spec for it in tickets if it.job.id not in known and it.spec.gpus}
+    lengths = {name: built_in_seconds(spec) for name, spec in guesses.items()}
+    return sorted(tickets, key=lambda ticket: -lengths.get(ticket.spec.suite.name, 0))
 
 
 def _supervise(run_state: RunState, working: Working, watcher: Watcher) -> Ending:

@@ -55,6 +55,11 @@ def _guide(connection: Connection, job: Job) -> Job | None:
     return max(alike, key=likeness, default=None)
 
 
+def built_in_seconds(spec: JobSpec) -> float:
+    """Of all its tests together; 0 for a suite that ships no durations."""
+    return sum(_built_in(spec).values())
+
+
 def _built_in(spec: JobSpec) -> dict[str, float]:
     """They were measured on a GPU."""
     file = BUILT_IN / f"{spec.suite.name}.toml"

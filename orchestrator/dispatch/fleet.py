@@ -80,10 +80,11 @@ class Fleet:
     def _completed(self, backend: str, survey: Host) -> Host:
         """With what the registry and farm.toml say of the host."""
         is_cluster = BACKENDS[backend].is_cluster
-        tables = () if is_cluster else self._config.settings.host
-        given = [label for table in tables if table.name == survey.name for label in table.labels]
+        tables = [table for table in self._config.settings.host if table.name == survey.name and not is_cluster]
+        given = [label for table in tables for label in table.labels]
+        share = all(table.share for table in tables)
         labels = tuple(dict.fromkeys([*survey.labels, *given]))
-        return survey.model_copy(update={"labels": labels, "is_cluster": is_cluster})
+        return survey.model_copy(update={"labels": labels, "share": share, "is_cluster": is_cluster})
 
     def _survey_pool(self, backend: str, only: Collection[str]) -> Pool:
         names = [name for name in self.hosts_of(backend) if not only or name in only]

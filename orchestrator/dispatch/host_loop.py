@@ -7,14 +7,14 @@ from orchestrator.backends.registry import BACKENDS
 from orchestrator.dispatch import health
 from orchestrator.dispatch.attempts.polling import AttemptPoller
 from orchestrator.dispatch.attempts.records import clear_leftovers, free_lost_gpus
-from orchestrator.dispatch.queue.leases import Leaser
+from orchestrator.dispatch.queue.leases import Leaser, load_of
 from orchestrator.dispatch.queue.preparation import Preparer
 from orchestrator.dispatch.state import HostState, RunState
 from orchestrator.model.errors import HostLost
 from orchestrator.model.hosts import Host
+from orchestrator.plan.load import Load
 from orchestrator.plan.placement import free_gpus
-from orchestrator.plan.scheduling import Load
-from orchestrator.store import attempts, hosts
+from orchestrator.store import hosts
 
 SECONDS_BEFORE_RECONNECTING = (1, 2, 4, 8, 15)
 TICK_SECONDS = 0.1
@@ -77,7 +77,7 @@ class HostLoop:
             self._read_record()
             self._start_ready(host)
             self.poller.clear_finished()
-            self._preparer.fill(host, self._load())
+            self._preparer.fill(host, self._load(host))
             self._free_lost_gpus(host)
             self.host_state.wake.wait(min(TICK_SECONDS, self._traits.poll_seconds))
 
@@ -91,18 +91,18 @@ class HostLoop:
     def _is_past_patience(self) -> bool:
         return time.monotonic() - self._silent_since >= self._traits.patience_seconds
 
-    def _load(self) -> Load:
+    def _load(self, host: Host) -> Load:
         with self._farm.database.read() as connection:
-            return Load(frozenset(attempts.leased_gpus(connection)), self.poller.cores)
+            return load_of(connection, host, self.poller.cores)
 
     def _start_ready(self, host: Host) -> None:
-        ready = self._preparer.ready(host, self._load())
-        self._leaser.keep_order([preparation.ticket for preparation in ready])
+        ready = self._preparer.ready(host, self._load(host))
+        self._leaser.keep_order([preparation.ticket for preparation in ready], host)
         for preparation in ready:
             if self._run_state.over.is_set():
                 return
             ticket, lock = preparation.ticket, preparation.lock.result()
-            if record := self._leaser.claim(ticket, lock, host, host.cores - self.poller.cores):
+            if record := self._leaser.claim(ticket, lock, host, self.poller.cores):
                 self._preparer.hand_over(ticket)
                 self.poller.start(ticket, record, host, lock, preparation.folder)
                 self.host_state.wake.set()

@@ -10,6 +10,8 @@ from orchestrator.model.value import Value
 
 LOWEST_CAPABILITY = {"12": (5, 0), "13": (7, 5)}
 """Of the GPUs that a CUDA major compiles for."""
+SEATS = 2
+"""How many jobs that share may hold one GPU, or count on one core."""
 
 
 class Gpu(Value):
@@ -29,6 +31,9 @@ class Host(Value):
     backend: str
     platform: str
     cores: int
+    memory_mib: int | None = None
+    share: bool = True
+    """Whether farm.toml lets jobs share here."""
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
     labels: tuple[str, ...] = ()
@@ -58,8 +63,22 @@ class HostRecord:
 
 
 @dataclass(frozen=True)
+class Share:
+    """The terms on which a job shares a host."""
+
+    names: tuple[str, ...]
+    """Of its suite, and of the package that it tests, which gives away a copy of the suite under another name."""
+    cores: int
+    gpu_part: float
+    """How much of a GPU's memory it needs, from 0 to 1."""
+
+    def is_kin_of(self, other: "Share") -> bool:
+        return not set(self.names).isdisjoint(other.names)
+
+
+@dataclass(frozen=True)
 class Wait:
-    """A prepared job's place in the line for one host's GPUs."""
+    """A prepared job's place in the line for one host's GPUs and cores."""
 
     job_id: int
     sweep: bool
@@ -67,3 +86,5 @@ class Wait:
     """Those that would do."""
     count: int
     shard: int = 1
+    host: str = ""
+    share: Share | None = None

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Literal
 
 from orchestrator.model.environment import Environment
+from orchestrator.model.hosts import Share
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.origins import NO_ORIGIN, Origin
 from orchestrator.model.results import Outcome
@@ -104,6 +105,16 @@ def overall_status(parts: Sequence[Job | Shard]) -> Status:
 
 
 @dataclass(frozen=True)
+class Partner:
+    """A job with which an attempt shared a GPU. It is named in full, since its run may be pruned first."""
+
+    run: int
+    job: int
+    suite: str
+    environment: str
+
+
+@dataclass(frozen=True)
 class AttemptRecord:
     id: int
     job_id: int
@@ -116,6 +127,9 @@ class AttemptRecord:
     ended_at: datetime | None
     detail: str
     shard: int
+    share: Share | None
+    """None where it has its GPUs and cores to itself."""
+    partners: list[Partner]
 
 
 class ArtifactKind(StrEnum):

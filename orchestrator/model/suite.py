@@ -5,7 +5,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Annotated, Literal, Self
 
 from packaging.specifiers import SpecifierSet
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from orchestrator.model.environment import Mode
 from orchestrator.model.expectations import KnownFailure, Skips
@@ -150,6 +150,8 @@ class Suite(Value):
     """Outranks farm.toml's default, and gives way to `--mode`."""
     gpus: Count = 1
     gpu_memory_mib: Annotated[int, Field(ge=0, strict=True)] = 0
+    share: StrictBool = Field(default=False, exclude_if=lambda share: not share)
+    """Its jobs may run beside one of another suite that allows this too, on the same GPUs and cores."""
     source: SourceTable | None = None
     install: Install = Install()
     pytest: Pytest = Pytest()

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrator.model.hosts import Host
 from orchestrator.model.job import JobSpec
+from orchestrator.plan.load import Hold, Load, wait_of
 from orchestrator.plan.placement import refusal
-from orchestrator.plan.scheduling import Load
 
 UNKNOWN = math.inf
 """A job of unknown length never makes room, so what waits for it is unknown too."""
@@ -19,7 +19,7 @@ class Running:
     job_id: int
     place: tuple[str, str]
     """A backend and a host."""
-    load: Load
+    hold: Hold
     seconds: float
     """From now to its end."""
 
@@ -49,12 +49,14 @@ def forecast(hosts: Sequence[Host], running: Sequence[Running], waiting: Sequenc
         loads: dict[tuple[str, str], Load] = {}
         for it in started:
             if it.seconds > now:
-                load = loads.get(it.place, Load())
-                loads[it.place] = Load(load.gpus | it.load.gpus, load.cores + it.load.cores)
+                loads[it.place] = loads.get(it.place, Load()).with_hold(it.hold)
         for index, part in list(left.items()):
             if placed := _place(part, takers[index], loads, now):
                 started.append(placed)
+                loads[placed.place] = loads[placed.place].with_hold(placed.hold)
                 del left[index]
+            else:
+                _pass(part, takers[index], loads)
         now = min((it.seconds for it in started if it.seconds > now), default=UNKNOWN)
     ends = dict.fromkeys((part.job_id for part in left.values()), UNKNOWN)
     for it in started:
@@ -63,11 +65,21 @@ def forecast(hosts: Sequence[Host], running: Sequence[Running], waiting: Sequenc
 
 
 def _place(part: Waiting, hosts: Sequence[Host], loads: dict[tuple[str, str], Load], now: float) -> Running | None:
+    shared = None
     for host in hosts:
         place = host.backend, host.name
-        before = loads.get(place, Load())
-        if after := before.with_job(part.spec, host):
-            loads[place] = after
-            own = Load(after.gpus - before.gpus, after.cores - before.cores)
-            return Running(part.job_id, place, own, now + max(part.seconds, 1))
-    return None
+        load = loads.setdefault(place, Load())
+        if hold := load.place(part.spec, host):
+            running = Running(part.job_id, place, hold, now + max(part.seconds, 1))
+            if not load.joins(hold):
+                return running
+            shared = shared or running
+    return shared
+
+
+def _pass(part: Waiting, hosts: Sequence[Host], loads: dict[tuple[str, str], Load]) -> None:
+    """Later jobs mustn't hold it up by sharing. Jobs that need the same are noted once."""
+    for host in hosts:
+        load, wait = loads[host.backend, host.name], wait_of(0, part.spec, host)
+        if wait not in load.passed:
+            loads[host.backend, host.name] = replace(load, passed=(*load.passed, wait))

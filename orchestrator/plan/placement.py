@@ -3,8 +3,10 @@
 import re
 from collections.abc import Collection, Iterable
 
+from packaging.utils import canonicalize_name
+
 from orchestrator.model.environment import driver_branch, gpu_device, gpu_model, version_numbers
-from orchestrator.model.hosts import LOWEST_CAPABILITY, Gpu, Host
+from orchestrator.model.hosts import LOWEST_CAPABILITY, Gpu, Host, Share
 from orchestrator.model.job import JobSpec
 
 LOWEST_DRIVER = {"12": 525, "13": 580}
@@ -66,6 +68,19 @@ def worker_count(spec: JobSpec, host: Host) -> int:
 
 def cores_needed(spec: JobSpec, host: Host) -> int:
     return max(1, min(worker_count(spec, host), host.cores))
+
+
+def share_of(spec: JobSpec, host: Host) -> Share | None:
+    """None where the job gets its GPUs and cores to itself."""
+    suite, fitting = spec.suite, fitting_gpus(spec, host)
+    if not (suite.share and host.share) or host.is_cluster or suite.pytest.wrapper:
+        return None
+    needed_mib = max(max(worker_count(spec, host), 1) * GPU_MIB_PER_WORKER, suite.gpu_memory_mib)
+    if any(gpu.exclusive or gpu.memory_mib <= needed_mib for gpu in fitting):
+        return None
+    names = [suite.name, *([suite.source.package] if suite.source and suite.source.package else [])]
+    part = max((needed_mib / gpu.memory_mib for gpu in fitting), default=0.0)
+    return Share(tuple(sorted(set(map(canonicalize_name, names)))), cores_needed(spec, host), part)
 
 
 def fitting_gpus(spec: JobSpec, host: Host) -> list[Gpu]:

@@ -10,7 +10,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, delete, func, insert, select, update
 
 from orchestrator.model.errors import NotFound
-from orchestrator.model.records import Artifact, ArtifactKind, AttemptRecord
+from orchestrator.model.hosts import SEATS, Share
+from orchestrator.model.records import Artifact, ArtifactKind, AttemptRecord, Partner
+from orchestrator.store.jobs import get_job
 from orchestrator.store.schema import artifacts, attempts, jobs, leases, runs
 
 _RECENT_JOBS = 4
@@ -20,16 +22,37 @@ _SELECT = select(*artifacts.c["id", "job_id", "attempt", "kind", "name", "size"]
 
 
 def add_attempt(
-    connection: Connection, job_id: int, backend: str, host: str, gpus: Sequence[str], cores: int, shard: int = 1
+    connection: Connection,
+    job_id: int,
+    backend: str,
+    host: str,
+    gpus: Sequence[str],
+    cores: int,
+    shard: int = 1,
+    share: Share | None = None,
 ) -> AttemptRecord:
-    """Leases the GPUs too. Their primary key makes a second lease impossible."""
+    """Leases the GPUs too: one seat of each if it shares, or else all. Their primary key refuses a lease too many."""
+    others = [record for record in lease_holders(connection) if set(gpus).intersection(record.gpus)] if gpus else []
+    for other in others:
+        met = list(dict.fromkeys([*other.partners, _partner(connection, job_id)]))
+        connection.execute(update(attempts).where(attempts.c.id == other.id).values(partners=met))
+    partners = list(dict.fromkeys(_partner(connection, other.job_id) for other in others))
     number = select(func.count() + 1).where(attempts.c.job_id == job_id).scalar_subquery()
-    values = {"job_id": job_id, "backend": backend, "host": host, "gpus": list(gpus), "cores": cores}
-    statement = insert(attempts).values(**values, shard=shard, number=number, started_at=datetime.now(UTC))
+    values = {"job_id": job_id, "backend": backend, "host": host, "gpus": list(gpus), "cores": cores, "shard": shard}
+    statement = insert(attempts).values(
+        **values, share=share, partners=partners, number=number, started_at=datetime.now(UTC)
+    )
     attempt = AttemptRecord(**connection.execute(statement.returning(attempts)).one()._asdict())
     for gpu in gpus:
-        connection.execute(insert(leases).values(gpu=gpu, attempt_id=attempt.id))
+        free = set(range(SEATS)).difference(connection.scalars(select(leases.c.seat).where(leases.c.gpu == gpu)))
+        for seat in [min(free, default=0)] if share else range(SEATS):
+            connection.execute(insert(leases).values(gpu=gpu, seat=seat, attempt_id=attempt.id))
     return attempt
+
+
+def _partner(connection: Connection, job_id: int) -> Partner:
+    job = get_job(connection, job_id)
+    return Partner(job.run_id, job.id, job.suite, job.environment.name)
 
 
 def end_attempt(connection: Connection, attempt_id: int, detail: str, at: datetime) -> None:
@@ -42,19 +65,19 @@ def release_gpus(connection: Connection, attempt_id: int) -> None:
     connection.execute(delete(leases).where(leases.c.attempt_id == attempt_id))
 
 
-def leased_gpus(connection: Connection) -> set[str]:
-    return set(connection.scalars(select(leases.c.gpu)))
-
-
 def attempts_of(connection: Connection, job_id: int) -> list[AttemptRecord]:
     return _where(connection, attempts.c.job_id == job_id)
 
 
 def open_attempts(connection: Connection, run_id: int | None = None) -> list[AttemptRecord]:
     """Without a run, those of all runs. Only a run with an owner has any."""
+    return _where(connection, _is_open(run_id))
+
+
+def _is_open(run_id: int | None = None) -> ColumnElement[bool]:
     run_ids = select(runs.c.id).where(runs.c.owner >= "") if run_id is None else [run_id]
     of_runs = attempts.c.job_id.in_(select(jobs.c.id).where(jobs.c.run_id.in_(run_ids)))
-    return _where(connection, of_runs & attempts.c.ended_at.is_(None))
+    return of_runs & attempts.c.ended_at.is_(None)
 
 
 def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozenset[str]:
@@ -66,6 +89,12 @@ def recent_hosts(connection: Connection, series_id: int, backend: str) -> frozen
 
 def lease_holders(connection: Connection) -> list[AttemptRecord]:
     return _where(connection, attempts.c.id.in_(select(leases.c.attempt_id)))
+
+
+def occupants(connection: Connection, host: str) -> list[AttemptRecord]:
+    """The holders of all leases, since a GPU may belong to hosts of several names, and what runs here without one."""
+    without_gpu = _is_open() & (attempts.c.host == host) & (func.json_array_length(attempts.c.gpus) == 0)
+    return [*lease_holders(connection), *_where(connection, without_gpu)]
 
 
 def ended_lease_holders(connection: Connection) -> list[AttemptRecord]:

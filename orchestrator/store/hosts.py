@@ -20,11 +20,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.sqlite import insert
 
-from orchestrator.model.hosts import Host, HostRecord, Wait
+from orchestrator.model.hosts import Host, HostRecord, Share, Wait
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import RunKind
 from orchestrator.store.jobs import series_for
-from orchestrator.store.schema import Moment, jobs, metadata, part_of, runs, shards
+from orchestrator.store.schema import Moment, Shaped, jobs, metadata, part_of, runs, shards
 
 hosts = Table(
     "hosts",
@@ -47,6 +47,7 @@ waits = Table(
     Column("count", Integer, nullable=False),
     Column("expires_at", Moment, nullable=False),
     Column("shard", Integer, nullable=False),
+    Column("share", Shaped(Share)),
     UniqueConstraint("job_id", "shard", "host"),
 )
 
@@ -71,24 +72,19 @@ def put_host(connection: Connection, record: HostRecord) -> None:
 
 def waiting_line(connection: Connection) -> list[Wait]:
     """Oldest first."""
-    return [wait for _, wait in lines_by_host(connection)]
-
-
-def lines_by_host(connection: Connection) -> list[tuple[str, Wait]]:
-    """The same line, with the host of each place."""
     is_its_shard = (shards.c.job_id == waits.c.job_id) & (shards.c.number == waits.c.shard)
     query = (
-        select(waits.c.host, waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard"])
+        select(waits.c.job_id, runs.c.kind == RunKind.SWEEP, *waits.c["gpus", "count", "shard", "host", "share"])
         .select_from(waits.join(jobs).join(runs).join(shards, is_its_shard))
         .where(shards.c.status == Status.QUEUED, waits.c.expires_at > datetime.now(UTC))
     )
-    return [(host, Wait(*rest)) for host, *rest in connection.execute(query.order_by(waits.c.id))]
+    return [Wait(*row) for row in connection.execute(query.order_by(waits.c.id))]
 
 
-def join_line(connection: Connection, wait: Wait, host: str, expires_at: datetime) -> None:
+def join_line(connection: Connection, wait: Wait, expires_at: datetime) -> None:
     """A shard that is in the line keeps its place."""
-    changing = {"gpus": wait.gpus, "expires_at": expires_at}
-    statement = insert(waits).values(job_id=wait.job_id, shard=wait.shard, host=host, count=wait.count, **changing)
+    changing = {"gpus": wait.gpus, "share": wait.share, "expires_at": expires_at}
+    statement = insert(waits).values(job_id=wait.job_id, shard=wait.shard, host=wait.host, count=wait.count, **changing)
     connection.execute(statement.on_conflict_do_update(["job_id", "shard", "host"], set_=changing))
 
 

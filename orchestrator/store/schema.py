@@ -28,6 +28,9 @@ from sqlalchemy import (
     select,
 )
 
+from orchestrator.model.hosts import Share
+from orchestrator.model.records import Partner
+
 Packable = TypeVar("Packable")
 metadata = MetaData()
 
@@ -58,6 +61,27 @@ class Moment(TypeDecorator[datetime]):
 
     def process_result_value(self, value: float | None, dialect: Dialect) -> datetime | None:
         return None if value is None else datetime.fromtimestamp(value, UTC)
+
+
+class Shaped(TypeDecorator[Any]):
+    """A typed value, stored as JSON."""
+
+    impl = JSON
+    cache_ok = True
+
+    def __init__(self, shape: Any) -> None:
+        super().__init__(none_as_null=True)
+        self.shape = shape
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.shape)
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.dump_python(value, mode="json")
+
+    def process_result_value(self, value: Any, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(value)
 
 
 def part_of(name: str, parent: str, **options: Any) -> Column[int]:
@@ -197,11 +221,19 @@ attempts = Table(
     Column("ended_at", Moment),
     Column("detail", Text, nullable=False, default=""),
     Column("shard", Integer, nullable=False, server_default="1"),
+    Column("share", Shaped(Share)),
+    Column("partners", Shaped(list[Partner]), nullable=False, server_default="[]"),
     UniqueConstraint("job_id", "number"),
     sqlite_autoincrement=True,
 )
 
-leases = Table("leases", metadata, Column("gpu", Text, primary_key=True), part_of("attempt_id", "attempts"))
+leases = Table(
+    "leases",
+    metadata,
+    Column("gpu", Text, primary_key=True),
+    Column("seat", Integer, primary_key=True),
+    part_of("attempt_id", "attempts"),
+)
 
 tests = Table(
     "tests",

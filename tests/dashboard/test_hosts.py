@@ -14,7 +14,7 @@ from orchestrator.model.records import RunKind
 from orchestrator.model.suite import Suite
 from orchestrator.payload.runner.timeline import Stretch, WorkerRecord
 from orchestrator.plan.forecast import UNKNOWN, Running, Waiting, forecast, seconds_left
-from orchestrator.plan.scheduling import Load
+from orchestrator.plan.load import Hold
 from orchestrator.service.views.timeline import MAX_LANES, STRETCHES_A_LANE, timeline_of
 from orchestrator.store import attempts, hosts, jobs, runs, shards
 from pytest_cuda_farm.journal import as_line
@@ -30,7 +30,7 @@ def spec(name="a", gpus=1):
 
 
 def on(gpu, job_id, seconds):
-    return Running(job_id, ("docker", "big"), Load(frozenset([f"GPU-{gpu}"]), 8), seconds)
+    return Running(job_id, ("docker", "big"), Hold((f"GPU-{gpu}",), 8), seconds)
 
 
 @pytest.mark.parametrize(
@@ -67,8 +67,8 @@ def fill_queue(stocked, owner):
         for gpu in GPUS:
             attempts.add_attempt(connection, first.id, "docker", "big", [gpu.uuid], 8)
         shards.queue_shards(connection, second.id, 1)
-        wait = Wait(second.id, False, [gpu.uuid for gpu in GPUS], 1)
-        hosts.join_line(connection, wait, "big", datetime.now(UTC) + timedelta(hours=1))
+        wait = Wait(second.id, False, [gpu.uuid for gpu in GPUS], 1, host="big")
+        hosts.join_line(connection, wait, datetime.now(UTC) + timedelta(hours=1))
     return run
 
 

@@ -3,10 +3,16 @@ from datetime import timedelta
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrator.model.hosts import Wait
-from orchestrator.plan.scheduling import spoken_for, time_aside, urgency
+from orchestrator.model.hosts import Host, Wait
+from orchestrator.plan.load import Hold, Load
+from orchestrator.plan.scheduling import time_aside, urgency
 
 GPUS = ["a", "b", "c"]
+
+
+def spoken_for(leased, line, own):
+    host = Host(name="", backend="docker", platform="linux-64", cores=1)
+    return Load((Hold(tuple(leased)),)).behind(line, own, host).gpus
 
 
 def test_a_job_that_needs_two_gpus_is_not_overtaken_by_later_ones():

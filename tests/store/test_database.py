@@ -14,6 +14,7 @@ from sqlalchemy.exc import IntegrityError
 
 from orchestrator.model.environment import Environment
 from orchestrator.model.errors import NotFound
+from orchestrator.model.hosts import Share
 from orchestrator.model.job import Status
 from orchestrator.model.records import ArtifactKind, RunKind
 from orchestrator.model.results import Cause, Outcome, Result, count_outcomes
@@ -94,6 +95,19 @@ def test_a_gpu_cannot_be_leased_twice(database):
         attempts.add_attempt(connection, new_job(connection).id, "native", "local", ["GPU-1"], 1)
     with database.read() as connection:
         assert len(runs.list_runs(connection)) == 1
+
+
+@pytest.mark.parametrize("shares", [[True, False], [False, True], [True, True, True]])
+def test_a_gpu_has_seats_for_two_attempts_that_share_and_no_more(database, shares):
+    def lease(connection, shares):
+        share = Share(("a",), 1, 0.1) if shares else None
+        attempts.add_attempt(connection, new_job(connection).id, "docker", "a", ["GPU-1"], 1, share=share)
+
+    with database.write() as connection:
+        for it in shares[:-1]:
+            lease(connection, it)
+    with pytest.raises(IntegrityError), database.write() as connection:
+        lease(connection, shares[-1])
 
 
 def test_runs_are_ordered_by_their_time_and_scratch_runs_are_not_listed(database):

@@ -39,7 +39,7 @@ class ScriptedHost:
 
     def __init__(self, name, *models, cluster=False, driver=None, platform="linux-64", exclusive=False):
         self.driver, self.platform, self.exclusive = driver, platform, exclusive
-        self.workers, self.surveys = [], 0
+        self.workers, self.surveys, self.gpu_mib = [], 0, 8000
         self.name, self.models, self.cluster = name, models, cluster
         self.down = self.loses_attempts = False
         self.started, self.prepared, self.polls = [], [], 0
@@ -53,7 +53,7 @@ class ScriptedHost:
     def survey(self):
         self.surveys += 1
         self._answer()
-        alike = {"memory_mib": 8000, "exclusive": self.exclusive}
+        alike = {"memory_mib": self.gpu_mib, "exclusive": self.exclusive}
         gpus = [Gpu(uuid=f"{self.name}-{n}", name=model, **alike) for n, model in enumerate(self.models)]
         known = {"backend": "docker", "platform": self.platform, "cores": 8}
         return Host(name=self.name, gpus=gpus, driver=self.driver, **known)
@@ -126,6 +126,9 @@ class ScriptedFarm:
     def use(self, *hosts, poll_seconds=0.02, patience_seconds=60):
         stand_in(self._monkeypatch, hosts, poll_seconds=poll_seconds, patience_seconds=patience_seconds)
         return hosts
+
+    def configure(self, **settings):
+        self._config = replace(self._config, settings=self._config.settings.model_copy(update=settings))
 
     def open(self):
         return open_farm(self._config)

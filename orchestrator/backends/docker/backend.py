@@ -85,6 +85,7 @@ class DockerBackend(ImageHost):
             backend="docker",
             platform=platform_name("linux", info["Architecture"]),
             cores=self._host.cores or info["NCPU"],
+            memory_mib=info.get("MemTotal", 0) // 2**20 or None,
             missing_modes={mode: reason for mode in Mode if (reason := missing[base]) and mode not in from_own},
             **gpus.under(info["KernelVersion"])._asdict(),
         )

@@ -49,6 +49,7 @@ class NativeBackend(Backend):
             backend="native",
             platform=platform_name(platform.system(), platform.machine()),
             cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
+            memory_mib=psutil.virtual_memory().total // 2**20,
             missing_modes={mode: _NEEDS_DOCKER.format(mode) for mode in (Mode.SYSTEM, Mode.CUSTOM)},
             **local_gpus().under(platform.release())._asdict(),
         )

@@ -7,16 +7,21 @@ from orchestrator.dispatch.queue.preparation import store_lock
 from orchestrator.dispatch.shards import change_shard
 from orchestrator.dispatch.state import HostState, RunState, Ticket
 from orchestrator.model.hosts import Host, Wait
-from orchestrator.model.job import Lock, Status
+from orchestrator.model.job import JobSpec, Lock, Status
 from orchestrator.model.records import AttemptRecord, RunKind
-from orchestrator.plan.placement import cores_needed, fitting_gpus, free_gpus
-from orchestrator.plan.scheduling import spoken_for
+from orchestrator.plan.load import Hold, Load, wait_of
+from orchestrator.plan.placement import free_gpus, share_of
 from orchestrator.store import attempts, hosts, jobs
 from orchestrator.store.database import Connection
 
 # A place lapses unless it is renewed, so that a suspended process can't keep a GPU idle.
 PLACE_HOLDS = timedelta(seconds=60)
 RENEWED_AFTER = PLACE_HOLDS / 3
+
+
+def load_of(connection: Connection, host: Host, own_cores: int) -> Load:
+    occupants = [] if host.is_cluster else attempts.occupants(connection, host.name)
+    return Load(tuple(Hold.of(attempt, host) for attempt in occupants), own_cores)
 
 
 class Leaser:
@@ -31,22 +36,21 @@ class Leaser:
     def waiting(self) -> list[Ticket]:
         return list(self._renewed)
 
-    def claim(self, ticket: Ticket, lock: Lock, host: Host, free_cores: int) -> AttemptRecord | None:
+    def claim(self, ticket: Ticket, lock: Lock, host: Host, own_cores: int) -> AttemptRecord | None:
         """With a record, the ticket has left the backlog."""
-        cores = cores_needed(ticket.spec, host)
         with self._database.read() as connection:
-            gpus = self._turn(connection, ticket, host)
-        if gpus is None or (cores > free_cores and not host.is_cluster):
-            self._run_state.activity[ticket.job.id] = "waiting for a GPU" if gpus is None else "waiting for cores"
+            turn = self._turn(connection, ticket, host, own_cores)
+        if isinstance(turn, str):
+            self._run_state.activity[ticket.job.id] = f"waiting for {turn}"
             self._hold_place(ticket, host)
             return None
         with self._database.write() as connection:
-            gpus = self._turn(connection, ticket, host)
+            hold = self._turn(connection, ticket, host, own_cores)
             # Another host may just have started a shard of the job, and so settled its driver.
-            if gpus is None or self._host_state.refusal(ticket) or not self._run_state.backlog.take(ticket):
+            if isinstance(hold, str) or self._host_state.refusal(ticket) or not self._run_state.backlog.take(ticket):
                 return None
             job = ticket.job
-            if job.spec.shards > 1 and gpus:
+            if job.spec.shards > 1 and hold.gpus:
                 job.driver = job.driver or host.driver
             hosts.leave_line(connection, job.id, ticket.shard)
             self._renewed.pop(ticket, None)
@@ -55,15 +59,20 @@ class Leaser:
             if jobs.get_job(connection, job.id).status is Status.QUEUED:
                 jobs.update_job(connection, job.id, collected=None)
             change_shard(connection, job.id, ticket.shard, status=Status.RUNNING, detail="")
-            return attempts.add_attempt(connection, job.id, job.spec.backend, self._name, gpus, cores, ticket.shard)
+            place = job.spec.backend, self._name
+            return attempts.add_attempt(connection, job.id, *place, hold.gpus, hold.cores, ticket.shard, hold.share)
 
-    def keep_order(self, tickets: Sequence[Ticket]) -> None:
-        """Those in the line go back behind a newcomer for the same device that comes before them in `tickets`."""
-        kept, overtaken = [], set()
+    def keep_order(self, tickets: Sequence[Ticket], host: Host) -> None:
+        """Those in the line go back behind a newcomer for the same device that comes before them in `tickets`.
+
+        So do all that share behind one that shares, since they vie for the same cores.
+        """
+        kept: list[Ticket] = []
+        newcomers: list[Ticket] = []
         for ticket in tickets:
-            if ticket not in self._renewed:
-                overtaken.add(ticket.spec.environment.device)
-            elif ticket.spec.environment.device not in overtaken:
+            if ticket not in self._renewed or any(_are_rivals(ticket.spec, it.spec, host) for it in newcomers):
+                newcomers.append(ticket)
+            else:
                 kept.append(ticket)
         self.keep_only(kept)
 
@@ -73,19 +82,37 @@ class Leaser:
                 hosts.leave_line(connection, ticket.job.id, ticket.shard, self._name)
             del self._renewed[ticket]
 
-    def _turn(self, connection: Connection, ticket: Ticket, host: Host) -> tuple[str, ...] | None:
-        if host.is_cluster or not ticket.spec.gpus:
-            return ()
-        taken = spoken_for(attempts.leased_gpus(connection), hosts.waiting_line(connection), self._wait(ticket, host))
-        return free_gpus(ticket.spec, host, taken)
+    def _turn(self, connection: Connection, ticket: Ticket, host: Host, own_cores: int) -> Hold | str:
+        """What it may take now, or else what it waits for."""
+        line, own = [] if host.is_cluster else hosts.waiting_line(connection), self._wait(ticket, host)
+        present = load_of(connection, host, own_cores)
+        load = present.behind(line, own, host)
+        if not (hold := load.place(ticket.spec, host)):
+            return "a GPU" if len(load.open_gpus(own.gpus, own.share)) < own.count else "cores"
+        if load.joins(hold) and (other := self._idle_host(ticket, present, line)):
+            return f"the idle GPU of {other}"
+        return hold
+
+    def _idle_host(self, ticket: Ticket, load: Load, line: Sequence[Wait]) -> str | None:
+        """Another host on which the job would have its GPUs to itself."""
+        for other in self._run_state.hosts_for(ticket):
+            if other is not self._host_state and (survey := other.survey) and other.is_trusted_with(ticket):
+                taken = load.behind(line, self._wait(ticket, survey), survey).gpus
+                if free_gpus(ticket.spec, survey, taken):
+                    return other.name
+        return None
 
     def _hold_place(self, ticket: Ticket, host: Host) -> None:
         now, renewed = datetime.now(UTC), self._renewed.get(ticket)
-        if ticket.spec.gpus and (renewed is None or now > renewed + RENEWED_AFTER):
+        if renewed is None or now > renewed + RENEWED_AFTER:
             with self._database.write() as connection:
-                hosts.join_line(connection, self._wait(ticket, host), self._name, now + PLACE_HOLDS)
+                hosts.join_line(connection, self._wait(ticket, host), now + PLACE_HOLDS)
             self._renewed[ticket] = now
 
     def _wait(self, ticket: Ticket, host: Host) -> Wait:
-        gpus = [gpu.uuid for gpu in fitting_gpus(ticket.spec, host)]
-        return Wait(ticket.job.id, self._run_state.run.kind is RunKind.SWEEP, gpus, ticket.spec.gpus, ticket.shard)
+        sweep = self._run_state.run.kind is RunKind.SWEEP
+        return wait_of(ticket.job.id, ticket.spec, host, ticket.shard, sweep=sweep)
+
+
+def _are_rivals(one: JobSpec, other: JobSpec, host: Host) -> bool:
+    return one.environment.device == other.environment.device or bool(share_of(one, host) and share_of(other, host))

@@ -4,6 +4,7 @@ import shutil
 import threading
 import time
 import uuid
+from collections import defaultdict
 from functools import partial
 
 from orchestrator.backends.protocol import Backend
@@ -13,10 +14,12 @@ from orchestrator.dispatch.disk import DiskFull, is_out_of_space, require_space
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.dispatch.state import MAX_ATTEMPTS, HostState, RunState, Ticket
 from orchestrator.model.errors import FarmError, HostLost
-from orchestrator.model.hosts import Host
+from orchestrator.model.hosts import Host, Share
 from orchestrator.model.job import Lock
 from orchestrator.model.records import ArtifactKind
-from orchestrator.plan.scheduling import Load, urgency
+from orchestrator.plan.load import Load
+from orchestrator.plan.placement import share_of
+from orchestrator.plan.scheduling import is_worth_preparing, urgency
 from orchestrator.store import attempts, jobs
 from orchestrator.store.database import Connection, StoreError
 
@@ -95,7 +98,7 @@ def store_lock(connection: Connection, job_id: int, lock: Lock) -> None:
 
 
 class Preparer:
-    """Holds what the host could start now, and one job more for each kind of device.
+    """Holds what the host could start now, and one job more for each kind of device, or two if the first shares.
 
     Preparing reserves nothing: a host that falls idle prepares a job that is ready on a busy one, and starts it.
     """
@@ -153,13 +156,13 @@ class Preparer:
         return sum(not preparation.lock.done() for preparation in self._preparations.values())
 
     def _next(self, host: Host, load: Load) -> Ticket | None:
-        waiting_devices = set()
+        waiting: dict[str | None, list[Share | None]] = defaultdict(list)
         for held, preparation in self._preparations.items():
             if larger := load.with_job(held.spec, host):
                 load = larger
             # A slow build may not be ready when a GPU is, so it doesn't count as the one job more.
             elif preparation.lock.done() or _is_recent(preparation):
-                waiting_devices.add(held.spec.environment.device)
+                waiting[held.spec.environment.device].append(share_of(held.spec, host))
 
         tickets = self._run_state.backlog.tickets()
         # A job is resolved once, so that all its shards, on all hosts, build the same thing.
@@ -175,7 +178,7 @@ class Preparer:
                 return False
             if ticket.prepared_on:
                 return bool(load.with_job(ticket.spec, host))
-            return ticket.spec.environment.device not in waiting_devices
+            return is_worth_preparing(share_of(ticket.spec, host), waiting[ticket.spec.environment.device])
 
         def rank(ticket: Ticket) -> tuple[bool, float]:
             return not ticket.prepared_on, self._urgency(ticket)

@@ -179,7 +179,9 @@ def _setup_digest(spec: JobSpec | None, lock: Lock | None, facts: Facts) -> str 
     flat = flatten(facts, lock)
     if not (lock or flat.get("revision")):
         return None
-    asked = spec and spec.model_dump(mode="json", include={"suite", "environment", "pytest_args"})
+    asked = spec and spec.model_dump(
+        mode="json", include={"suite", "environment", "pytest_args"}, exclude={"suite": {"share"}}
+    )
     parts = [lock and _lock_digest(lock, facts), flat, asked]
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:8]
 

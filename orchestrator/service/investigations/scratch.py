@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.backends.registry import BACKENDS
@@ -59,8 +59,14 @@ def run_scratch(farm: Farm, work: Sequence[tuple[JobSpec, Lock]], watcher: Watch
     return run_scratch_plan(farm, plan, watcher, [lock for _, lock in work])
 
 
+def _unshared(spec: JobSpec) -> JobSpec:
+    """A neighbour would be one more suspect, and a lifted skip may do anything to a GPU."""
+    return spec.model_copy(update={"suite": spec.suite.model_copy(update={"share": False})})
+
+
 def run_scratch_plan(farm: Farm, plan: Plan, watcher: Watcher, locks: Sequence[Lock] = ()) -> Run:
     """Without locks, the jobs resolve their own."""
+    plan = replace(plan, jobs=[replace(job, spec=_unshared(job.spec)) for job in plan.jobs])
     with queued(farm, plan, RunKind.SCRATCH, None, LOCAL) as run:
         with farm.database.write() as connection:
             for job, lock in zip(jobs.jobs_of(connection, run.id), locks, strict=False):

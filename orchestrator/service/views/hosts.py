@@ -8,7 +8,7 @@ from orchestrator.model.hosts import Gpu, Host, HostRecord, Wait
 from orchestrator.model.job import ACTIVE, JobSpec, Status
 from orchestrator.model.records import AttemptRecord, Job, Run, RunKind
 from orchestrator.plan.forecast import UNKNOWN, Running, Waiting, can_take, forecast, seconds_left
-from orchestrator.plan.scheduling import Load, spoken_for
+from orchestrator.plan.load import Hold, Load
 from orchestrator.service.admin.hosts import Health, recorded_health
 from orchestrator.service.farm import Farm
 from orchestrator.service.views.parts import JobBrief, RunBrief, View, job_briefs
@@ -33,6 +33,8 @@ class LiveAttempt:
 class GpuUse:
     gpu: Gpu
     holder: LiveAttempt | None
+    partner: LiveAttempt | None
+    """The attempt that shares it with `holder`."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ class _Active:
 def hosts_view(farm: Farm) -> HostsView:
     now = datetime.now(UTC)
     with farm.database.read() as connection:
-        records, line = hosts.list_hosts(connection), hosts.lines_by_host(connection)
+        records, line = hosts.list_hosts(connection), hosts.waiting_line(connection)
         owned = {run.id: (run, jobs.jobs_of(connection, run.id)) for run in runs.owned_runs(connection)}
         every = (_active(connection, run, job, now) for run, its in owned.values() for job in its)
         active = sorted(filter(None, every), key=lambda it: (it.run.kind is RunKind.SWEEP, it.run.id, -it.share))
@@ -132,7 +134,7 @@ def hosts_view(farm: Farm) -> HostsView:
         return ActiveRun(RunBrief.of(run), *counts, end, None if end else _why_unknown(own))
 
     opened = [attempt for it in active for attempt in it.live]
-    by_gpu = {gpu: live(attempt) for attempt in holders for gpu in attempt.gpus}
+    by_gpu = {gpu: [live(it) for it in holders if gpu in it.gpus] for attempt in holders for gpu in attempt.gpus}
     known = {(it.backend, it.name): it for it in records}
     known = {(it.backend, it.host): HostRecord(it.backend, it.host) for it in opened} | known
     return HostsView(
@@ -143,7 +145,7 @@ def hosts_view(farm: Farm) -> HostsView:
         ],
         unseen=[table.name for table in farm.config.settings.host if table.name not in {name for _, name in known}],
         queue=[
-            QueuedJob(briefs[it.job.id], _why_waiting(it, records, line, set(by_gpu)), at(ends[it.job.id]))
+            QueuedJob(briefs[it.job.id], _why_waiting(it, records, line, holders), at(ends[it.job.id]))
             for it in active
             if it.waiting
         ],
@@ -169,18 +171,18 @@ def _seconds(its_attempts: Sequence[AttemptRecord], now: datetime) -> float:
 
 
 def _ends(in_service: Sequence[Host], active: Sequence[_Active], holders: Sequence[AttemptRecord]) -> dict[int, float]:
-    def running(attempt: AttemptRecord, cores: int, seconds: float) -> Running:
-        return Running(attempt.job_id, (attempt.backend, attempt.host), Load(frozenset(attempt.gpus), cores), seconds)
+    def running(it: AttemptRecord, seconds: float) -> Running:
+        return Running(it.job_id, (it.backend, it.host), Hold(tuple(it.gpus), it.cores, it.share), seconds)
 
     clusters = {host.backend for host in in_service if host.is_cluster}
     started = [
         # Until it has collected, an attempt on a cluster may still be in that cluster's queue.
-        running(attempt, attempt.cores, UNKNOWN if attempt.backend in clusters and not it.job.collected else it.share)
+        running(attempt, UNKNOWN if attempt.backend in clusters and not it.job.collected else it.share)
         for it in active
         for attempt in it.live
     ]
     # A lost attempt holds its GPUs, but not its job, which may be on another host by now.
-    lost = [Running(0, (it.backend, it.host), Load(frozenset(it.gpus)), UNKNOWN) for it in holders if it.ended_at]
+    lost = [Running(0, (it.backend, it.host), Hold(tuple(it.gpus)), UNKNOWN) for it in holders if it.ended_at]
     waiting = [Waiting(it.job.id, it.spec, it.share) for it in active for _ in range(it.waiting)]
     return forecast(in_service, started + lost, waiting)
 
@@ -195,14 +197,17 @@ def _why_unknown(own: Sequence[_Active]) -> str:
     return "a job waits for a host, a cluster's queue or a job of unknown length"
 
 
-def _why_waiting(it: _Active, records: Sequence[HostRecord], line: Sequence[tuple[str, Wait]], leased: set[str]) -> str:
+def _why_waiting(
+    it: _Active, records: Sequence[HostRecord], line: Sequence[Wait], holders: Sequence[AttemptRecord]
+) -> str:
     if it.run.cancel_requested:
         return "Its run was told to stop"
     able = [record for record in records if record.survey and can_take(record.survey, it.spec)]
     if able and all(recorded_health(record)[0] is not Health.READY for record in able):
         return "No host in service can take it: " + ", ".join(f"{r.name} is {recorded_health(r)[0]}" for r in able)
-    if places := {host: wait for host, wait in line if wait.job_id == it.job.id}:
-        return "; ".join(_why_not_on(host, wait, [w for _, w in line], leased) for host, wait in places.items())
+    surveys = {record.name: record.survey for record in able if record.survey}
+    if places := {wait.host: wait for wait in line if wait.job_id == it.job.id and wait.host in surveys}:
+        return "; ".join(_why_not_on(surveys[name], wait, line, holders) for name, wait in places.items())
     if not it.is_locked:
         return "Its environment is being built, or waits its turn to be"
     if failing := [record for record in able if record.failures]:
@@ -210,16 +215,19 @@ def _why_waiting(it: _Active, records: Sequence[HostRecord], line: Sequence[tupl
     return f"Waiting for room on {' or '.join(record.name for record in able) or 'a host'}"
 
 
-def _why_not_on(host: str, wait: Wait, line: Sequence[Wait], leased: set[str]) -> str:
-    needed = "a GPU" if wait.count == 1 else f"{wait.count} GPUs"
-    if len(set(wait.gpus) - leased) < wait.count:
-        return f"Needs {needed} on {host}, with {len(leased.intersection(wait.gpus))} of {len(wait.gpus)} in use"
-    if len(set(wait.gpus) - spoken_for(leased, line, wait)) < wait.count:
-        return f"Needs {needed} on {host}, where another job is ahead in the line"
-    return f"Waiting for cores on {host}"
+def _why_not_on(host: Host, wait: Wait, line: Sequence[Wait], holders: Sequence[AttemptRecord]) -> str:
+    needs = f"Needs {'a GPU' if wait.count == 1 else f'{wait.count} GPUs'} on {host.name}"
+    load = Load(tuple(Hold.of(attempt, host) for attempt in holders))
+    if len(load.open_gpus(wait.gpus, wait.share)) < wait.count:
+        return f"{needs}, with {len(load.gpus.intersection(wait.gpus))} of {len(wait.gpus)} in use"
+    if len(load.behind(line, wait, host).open_gpus(wait.gpus, wait.share)) < wait.count:
+        return f"{needs}, where another job is ahead in the line"
+    return f"Waiting for cores on {host.name}"
 
 
-def _use(record: HostRecord, by_gpu: dict[str, LiveAttempt], own: list[tuple[AttemptRecord, LiveAttempt]]) -> HostUse:
+def _use(
+    record: HostRecord, by_gpu: dict[str, list[LiveAttempt]], own: list[tuple[AttemptRecord, LiveAttempt]]
+) -> HostUse:
     survey, (health, detail) = record.survey, recorded_health(record)
     gpus = survey.gpus if survey and not survey.is_cluster else ()
     failed = f"Its last failure: {record.last_failure}" if record.failures else ""
@@ -233,6 +241,6 @@ def _use(record: HostRecord, by_gpu: dict[str, LiveAttempt], own: list[tuple[Att
         cores_in_use=sum(attempt.cores for attempt, _ in own),
         driver=survey.driver if survey else None,
         is_cluster=bool(survey and survey.is_cluster),
-        gpus=[GpuUse(gpu, by_gpu.get(gpu.uuid)) for gpu in gpus],
+        gpus=[GpuUse(gpu, *[*by_gpu.get(gpu.uuid, ()), None, None][:2]) for gpu in gpus],
         others=[live for attempt, live in own if not {gpu.uuid for gpu in gpus}.intersection(attempt.gpus)],
     )

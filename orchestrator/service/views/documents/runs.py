@@ -195,6 +195,13 @@ class LockEntry(TypedDict):
     source: SourceEntry | None
 
 
+class PartnerEntry(TypedDict):
+    run: int
+    job: int
+    suite: str
+    environment: str
+
+
 class AttemptEntry(TypedDict):
     number: int
     shard: int
@@ -207,6 +214,7 @@ class AttemptEntry(TypedDict):
     detail: str
     warm_from: int | None
     """Once it has ended: the run that began the kernel caches with which it started. Null if it was cold."""
+    shared_with: list[PartnerEntry]
 
 
 class ListedTests(TypedDict, total=False):
@@ -292,6 +300,9 @@ def _attempt(attempt: AttemptRecord, warm_from: int | None) -> AttemptEntry:
         "ended_at": attempt.ended_at.isoformat(timespec="milliseconds") if attempt.ended_at else None,
         "detail": attempt.detail,
         "warm_from": warm_from,
+        "shared_with": [
+            {"run": it.run, "job": it.job, "suite": it.suite, "environment": it.environment} for it in attempt.partners
+        ],
     }
 
 
