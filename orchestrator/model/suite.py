@@ -109,8 +109,17 @@ class Pytest(Value):
     wrapper: Words = ()
     split_collection: bool = False
     """Each worker imports only some of the test files, so no test may rely on another file's having been imported."""
+    independent: tuple[str, ...] = ()
+    """Ids of the classes, files and folders whose tests needn't stay together under --dist loadscope or loadfile."""
+    lazy_gc: bool = False
     shards: Shards = Field(default=1, exclude_if=lambda count: count == 1)
     """Into how many parts the tests are split, each with GPUs of its own."""
+
+    @model_validator(mode="after")
+    def _can_part_tests(self) -> Self:
+        if self.independent and not self.split_collection:
+            raise ValueError("independent needs split_collection = true, since xdist's own schedulers part no group")
+        return self
 
 
 class LeaveOut(Value):

@@ -41,6 +41,8 @@ class RoundPlan:
     split_collection: bool = False
     may_split_collection: bool = False
     """In some round of some shard of the job."""
+    independent: list[str] = field(default_factory=list)
+    lazy_gc: bool = False
     shard: int = 1
     shards: int = 1
     sanitizer: list[str] = field(default_factory=list)

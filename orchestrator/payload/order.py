@@ -51,6 +51,9 @@ class Order:
     """It collects all the tests, and runs only its own. Each shard must get the same `durations`."""
     split_collection: bool = False
     """Whether a worker may leave some test files to the others."""
+    independent: list[str] = field(default_factory=list)
+    """Classes, files and folders whose tests may be parted under --dist loadscope or loadfile."""
+    lazy_gc: bool = False
     instruments: dict[str, Any] = field(default_factory=dict)
     """Those of `session/instruments.py` to load before any test is imported, by name, with their settings."""
 

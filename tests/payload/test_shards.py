@@ -6,25 +6,26 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrator.payload.events import RoundPlan
-from orchestrator.payload.scheduler.durations import spread
+from orchestrator.payload.scheduler.durations import grouping, spread
 from orchestrator.payload.scheduler.shards import own_tests
 from orchestrator.payload.scheduler.split import files_left_to_others
 from pytest_cuda_farm.nodeids import file_of
 from tests.support.payload import outcomes, run_job
 
 PLAN = RoundPlan("", [], [], [], [], None, [], {}, simulator=False)
-IDS = st.builds("f{}.py::t{}".format, st.integers(0, 4), st.integers(0, 6))
+IDS = st.builds("f{}.py::{}t{}".format, st.integers(0, 4), st.sampled_from(["", "A::", "B::"]), st.integers(0, 3))
 DURATIONS = st.dictionaries(IDS | IDS.map(file_of), st.floats(0, 9))
 
 
-def split(tests, count, groups=None, **fields):
-    return [own_tests(replace(PLAN, shard=n + 1, shards=count, **fields), tests, groups) for n in range(count)]
+def split(tests, count, mode="worksteal", **fields):
+    plans = [replace(PLAN, shard=n + 1, shards=count, **fields) for n in range(count)]
+    return [own_tests(plan, tests, grouping(mode)) for plan in plans]
 
 
 @settings(max_examples=60)
 @given(st.lists(IDS, unique=True), DURATIONS, st.integers(2, 5), st.booleans(), st.booleans())
 def test_each_test_is_in_one_shard_with_its_group_whatever_the_order(tests, durations, count, by_file, may_split):
-    fields = {"groups": {test: file_of(test) for test in tests} if by_file else None, "may_split_collection": may_split}
+    fields = {"mode": "loadfile" if by_file else "worksteal", "may_split_collection": may_split}
     shares = split(tests, count, durations=durations, **fields)
     assert Counter(test for share in shares for test in share) == Counter(tests)
     assert shares == split(tests[::-1], count, durations=dict(reversed(durations.items())), **fields)
@@ -33,11 +34,11 @@ def test_each_test_is_in_one_shard_with_its_group_whatever_the_order(tests, dura
 
 
 @settings(max_examples=40)
-@given(st.lists(IDS, unique=True), DURATIONS.filter(bool))
-def test_a_worker_that_passes_over_files_agrees_with_one_that_sees_all(tests, durations):
-    fields = {"durations": durations, "may_split_collection": True}
+@given(st.lists(IDS, unique=True), DURATIONS.filter(bool), st.sampled_from(["worksteal", "loadscope", "loadfile"]))
+def test_a_worker_that_passes_over_files_agrees_with_one_that_sees_all(tests, durations, mode):
+    fields = {"durations": durations, "may_split_collection": True, "mode": mode}
     whole = split(tests, 3, **fields)
-    for passed_over in files_left_to_others(durations, 2):
+    for passed_over in files_left_to_others(durations, 2, grouping(mode)):
         seen = [test for test in tests if file_of(test) not in passed_over]
         assert split(seen, 3, **fields) == [share.intersection(seen) for share in whole]
 
@@ -83,7 +84,9 @@ def test_a_shard_finds_every_test_and_runs_its_own(tmp_path, order, first):
     journal = run_job(tmp_path, files, shard=1, shards=2, **order)
     if first is None:
         plan = replace(PLAN, shard=1, shards=2, durations=order["durations"], may_split_collection=True)
-        first = {test.partition("::")[2] for test in own_tests(plan, [f"test_a.py::{it}" for it in every], None)}
+        first = {
+            test.partition("::")[2] for test in own_tests(plan, [f"test_a.py::{it}" for it in every], grouping("no"))
+        }
         assert "test_4" in first < every
     assert outcomes(journal) == dict.fromkeys(first, "passed") | {"test_b.py": "skipped"}
     assert (journal.collection, journal.account.problems) == ({f"test_a.py::{it}" for it in every}, [])

@@ -6,13 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from orchestrator.payload.scheduler.durations import grouping
 from orchestrator.payload.scheduler.split import PendingTests, files_left_to_others
 from pytest_cuda_farm.nodeids import file_of
 from tests.support.payload import outcomes, run_job
 
 pytestmark = pytest.mark.long
 
-HISTORIES = st.dictionaries(st.builds("f{}.py::t{}".format, st.integers(0, 9), st.integers(0, 9)), st.floats(0, 9))
+IDS = st.builds("f{}.py::{}t{}".format, st.integers(0, 9), st.sampled_from(["", "A::", "B::"]), st.integers(0, 3))
+HISTORIES = st.dictionaries(IDS, st.floats(0, 9))
+ALONE = grouping("worksteal")
 HELPERS = """
     import os, pathlib, time
     marks = pathlib.Path(__file__).parents[1] / "marks"
@@ -47,14 +50,15 @@ def marks(folder):
     return Counter({path.name: len(path.read_text().split()) for path in (folder / "marks").iterdir()})
 
 
-@given(HISTORIES, st.integers(1, 20), st.randoms(use_true_random=False))
-def test_every_test_is_dealt_once_to_a_worker_that_collected_it(durations, workers, random):
-    tests = [*durations, "f0.py::new", "new.py::t"]
+@given(HISTORIES, st.integers(1, 20), st.sampled_from(["worksteal", "loadscope"]), st.randoms(use_true_random=False))
+def test_every_test_is_dealt_once_with_its_group_to_a_worker_that_collected_it(durations, workers, mode, random):
+    tests, group_of = [*durations, "f0.py::new", "new.py::t"], grouping(mode, ["f1.py", "f2.py::A"])
+    backlog = PendingTests(durations, workers, group_of)
     collections = {
         str(number): [test for test in tests if file_of(test) not in passed_over]
-        for number, passed_over in enumerate(files_left_to_others(durations, workers))
+        for number, passed_over in enumerate(backlog.passed_over)
     }
-    backlog, started, active, dealt = PendingTests(durations), set(), list(collections), []
+    started, active, dealt = set(), list(collections), []
     while active:
         worker = random.choice(active)
         if worker not in started:
@@ -62,24 +66,63 @@ def test_every_test_is_dealt_once_to_a_worker_that_collected_it(durations, worke
             backlog.add(worker, collections[worker])
         elif taken := backlog.take(worker):
             assert set(taken) <= set(collections[worker])
+            for group in set(map(group_of, taken)):
+                assert [it for it in taken if group_of(it) == group] == [it for it in tests if group_of(it) == group]
             dealt += taken
         else:
             active.remove(worker)
     assert sorted(dealt) == sorted(tests)
 
 
-def test_a_file_gets_workers_by_its_time_and_no_more_than_it_has_tests():
-    durations = {f"long.py::t{n}": 5 for n in range(20)} | {"one.py::t": 50, "short.py::t": 1, "short.py::u": 1}
-    passed_over = Counter(file for files in files_left_to_others(durations, 8) for file in files)
-    assert passed_over == {"one.py": 7, "short.py": 7}
+def test_a_file_gets_workers_by_its_time_and_no_more_than_it_has_groups():
+    durations = {f"long.py::t{n}": 5 for n in range(20)} | {"one.py::t": 50, "short.py::t": 0.5, "short.py::u": 0.5}
+    for group_of, expected in (ALONE, {}), (grouping("loadscope"), {"long.py": 7}):
+        passed_over = Counter(file for files in files_left_to_others(durations, 8, group_of) for file in files)
+        assert passed_over == {"one.py": 7, "short.py": 7, **expected}
 
 
-def test_a_worker_does_what_only_it_can_and_then_the_slowest_tests():
-    backlog = PendingTests({"both::quick": 0.1, "both::slow": 1, "both::slowest": 2, "own::a": 0.1, "own::b": 0.2})
-    backlog.add("first", ["both::quick", "both::slow", "both::slowest", "own::a", "own::b"])
-    backlog.add("second", ["both::quick", "both::slow", "both::slowest"])
-    taken = [backlog.take("first") for _ in range(5)]
-    assert taken == [["own::a", "own::b"], ["both::slowest"], ["both::slow"], ["both::quick"], []]
+def test_a_worker_opens_with_its_slowest_test_and_then_does_what_only_it_can():
+    durations = {
+        "both::quick": 0.1,
+        "both::slow": 4,
+        "both::slower": 5,
+        "both::slowest": 6,
+        "own::a": 0.1,
+        "own::b": 0.2,
+    }
+    backlog = PendingTests(durations, 2, ALONE)
+    backlog.add("first", durations)
+    taken = [backlog.take("first") for _ in range(6)]
+    assert taken == [["both::slowest"], ["own::a", "own::b"], ["both::slower"], ["both::slow"], ["both::quick"], []]
+
+
+def test_a_worker_with_much_that_only_it_can_do_leaves_the_slowest_test_to_another():
+    durations = {"both::slowest": 6, "both::slow": 1, "own::a": 5}
+    backlog = PendingTests(durations, 2, ALONE)
+    backlog.add("first", durations)
+    assert backlog.take("first") == ["own::a"]
+
+
+def test_under_loadscope_a_class_stays_together_in_its_order_unless_it_is_independent(tmp_path):
+    classes = """
+        from helpers import mark, wait_for
+        class TestKept:
+            def test_0(self): TestKept.ran = True
+            def test_1(self): assert self.ran
+        class TestParted:
+            def test_0(self): mark("0"); wait_for("1")
+            def test_1(self): mark("1"); wait_for("0")
+    """
+    seconds = {"Kept::test_0": 0.1, "Kept::test_1": 1, "Parted::test_0": 5, "Parted::test_1": 5}
+    durations = {f"test_a.py::Test{name}": taken for name, taken in seconds.items()} | history(short=0.01)
+    # A worker holds a second test, so each needs one that only it can run.
+    modules = {"a": classes, "short": module("short"), "other": module("other")}
+    order = {"args": ["--dist=loadscope"], "independent": ["test_a.py::TestParted"], "timeout": 30}
+    journal = run_split(
+        tmp_path, modules, durations | history(other=0.01) | {"test_other.py::test_other0": 0.02}, **order
+    )
+    assert Counter(outcomes(journal).values()) == {"passed": 8}
+    assert marks(tmp_path)["import short"] == 1
 
 
 def test_workers_import_only_their_files_and_the_report_is_whole(tmp_path):
@@ -100,8 +143,16 @@ def test_tests_start_while_another_worker_still_collects(tmp_path):
     assert Counter(outcomes(journal).values()) == {"passed": 4}
 
 
-@pytest.mark.parametrize("order", [{"extra_args": ["-q"]}, {"args": ["--dist=loadfile"]}, {"done": ["gone.py::t"]}])
-def test_only_the_whole_suite_under_work_stealing_is_split(tmp_path, order):
+@pytest.mark.parametrize(
+    "order",
+    [
+        {"extra_args": ["-q"]},
+        {"args": ["--dist=loadfile", "--no-loadscope-reorder"]},
+        {"args": ["--dist=loadgroup"]},
+        {"done": ["gone.py::t"]},
+    ],
+)
+def test_only_the_whole_suite_in_a_free_order_is_split(tmp_path, order):
     run_split(tmp_path, {name: module(name) for name in ("long", "short")}, history(long=5, short=0.01), **order)
     assert marks(tmp_path)["import short"] == 2
 

@@ -56,6 +56,8 @@ def order_for(spec: JobSpec, workers: int, source: Path) -> Order:
         wrapper=list(suite.pytest.wrapper),
         workers=workers,
         split_collection=suite.pytest.split_collection,
+        independent=list(suite.pytest.independent),
+        lazy_gc=suite.pytest.lazy_gc,
         timeout=suite.pytest.timeout,
         job_timeout=suite.pytest.job_timeout,
         gpus=spec.gpus,

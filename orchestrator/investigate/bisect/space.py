@@ -32,7 +32,7 @@ _SYSTEM_FIELDS = ("system", "base_image", "base_image_id", "runfile")
 _SETTINGS = {
     **{
         f"suite.pytest.{key}": f"pytest.{key} in the suite file"
-        for key in ("args", "workers", "timeout", "pythonpath", "wrapper", "split_collection")
+        for key in ("args", "workers", "timeout", "pythonpath", "wrapper", "split_collection", "independent", "lazy_gc")
     },
     **{f"suite.{key}": f"{key} in the suite file" for key in ("install.setup", "leave_out", "cuda_home", "pass_env")},
     "pytest_args": "the run's arguments for pytest",

@@ -254,6 +254,8 @@ class JobRunner:
             durations=order.durations,
             split_collection=may_split and is_first,
             may_split_collection=may_split,
+            independent=order.independent,
+            lazy_gc=order.lazy_gc and not self._sanitizer,  # it looks for what is freed too late
             shard=order.shard,
             shards=order.shards,
             sanitizer=self._sanitizer,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import shlex
 import subprocess
 import sys
@@ -23,11 +22,10 @@ from ..events import (
     WorkerDown,
 )
 from ..sanitizer import log_of, logging_to
-from .durations import GROUP_OF
+from .durations import GROUP_OF, grouping
 from .shards import own_durations
-from .split import SplitScheduler, files_left_to_others
+from .split import PendingTests, SplitScheduler
 
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 _SANITIZER_EXIT_LIMIT = 60
 """Seconds. It reports leaks as a worker exits, and xdist would kill it after 10."""
 
@@ -41,15 +39,9 @@ class XdistController:
         self._distribution: Any = session.config.pluginmanager.get_plugin("dsession")
         self._order_for: str | None = None
         """The --dist mode, if the workers are to order their tests for it."""
-        self._passed_over: list[set[str]] = []
-        """For each worker, where collection is split."""
+        self._pending: PendingTests | None = None
+        """Where collection is split."""
         self._numbers = count()
-        # It runs no tests, and what it allocates is mostly reports that it keeps to the end.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-
-    def pytest_unconfigure(self) -> None:
-        """pytest and then Python would search those reports for cycles, while the job still holds its GPU."""
-        gc.freeze()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
@@ -66,26 +58,27 @@ class XdistController:
                 spec.python = f"{shlex.join(wrapper)} {spec.python or shlex.quote(sys.executable)}"
         if not plan.durations or len(specs) < 2:
             return
-        if option.dist == "worksteal" and plan.split_collection:
-            self._passed_over = files_left_to_others(own_durations(plan), len(specs))
+        # A suite that turns xdist's own reordering off needs its order.
+        may_reorder = option.dist == "worksteal" or (
+            option.dist in GROUP_OF and getattr(option, "loadscopereorder", True)
+        )
+        if may_reorder and plan.split_collection:
+            group_of = grouping(option.dist, plan.independent)
+            self._pending = PendingTests(own_durations(plan, group_of), len(specs), group_of)
         elif option.dist == "worksteal":
             self._order_for = option.dist
-        # A suite that turns xdist's own reordering off needs its order.
-        elif option.dist in GROUP_OF and getattr(option, "loadscopereorder", False):
+        elif may_reorder and hasattr(option, "loadscopereorder"):
             self._order_for, option.loadscopereorder = option.dist, False
 
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["farm_order_for"] = self._order_for
         node.workerinput["farm_dist"] = self._session.config.option.dist
-        if self._passed_over:
-            node.workerinput["farm_passed_over"] = sorted(self._passed_over[next(self._numbers)])
+        if self._pending:
+            node.workerinput["farm_passed_over"] = sorted(self._pending.passed_over[next(self._numbers)])
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self) -> SplitScheduler | None:
-        if not self._passed_over:
-            return None
-        durations = own_durations(self._plan)
-        return SplitScheduler(self._session, len(self._passed_over), durations, self._folder, self._events)
+        return SplitScheduler(self._session, self._pending, self._folder, self._events) if self._pending else None
 
     def pytest_testnodedown(self, node: Any, error: object) -> None:
         if error is not None:

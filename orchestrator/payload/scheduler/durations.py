@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from itertools import islice
 
-from pytest_cuda_farm.nodeids import file_of, scope_of
+from pytest_cuda_farm.nodeids import collectors_over, file_of, scope_of
 
 SLOW_SECONDS = 0.5
 """Quicker tests keep their place beside their neighbours, whose fixtures they share."""
@@ -14,8 +14,22 @@ UNKNOWN_SECONDS = SLOW_SECONDS / 2
 """For a test without history, which may well be slow."""
 LEAST_SECONDS = 0.002
 """What pytest itself spends on a test, which durations don't show in full."""
-GROUP_OF: dict[str, Callable[[str], str]] = {"loadscope": scope_of, "loadfile": file_of}
+Grouping = Callable[[str], str]
+GROUP_OF: dict[str, Grouping] = {"loadscope": scope_of, "loadfile": file_of}
 """What runs in one worker, under the --dist modes that deal out groups of tests."""
+
+
+def grouping(mode: str, independent: Collection[str] = ()) -> Grouping:
+    """Names what a test must run with. Under the `independent` classes, files and folders, that is only itself."""
+    group_of = GROUP_OF.get(mode)
+    return lambda test: group_of(test) if group_of and set(independent).isdisjoint(collectors_over(test)) else test
+
+
+def seconds_by_group(durations: dict[str, float], group_of: Grouping) -> dict[str, float]:
+    seconds: dict[str, float] = defaultdict(float)
+    for test, duration in durations.items():
+        seconds[group_of(test)] += max(duration, LEAST_SECONDS)
+    return seconds
 
 
 def spread(durations: dict[str, float], ids: Iterable[str]) -> dict[str, float]:
@@ -43,7 +57,7 @@ def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[
     return [test for share in shares for test in share]
 
 
-def longest_groups_first(ids: list[str], durations: dict[str, float], group_of: Callable[[str], str]) -> list[str]:
+def longest_groups_first(ids: list[str], durations: dict[str, float], group_of: Grouping) -> list[str]:
     """xdist goes by the number of tests, so a long class with few of them would start late and end alone."""
     seconds: dict[str, float] = defaultdict(float)
     for test in ids:

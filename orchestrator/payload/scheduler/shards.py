@@ -3,49 +3,46 @@
 from __future__ import annotations
 
 import zlib
-from collections import defaultdict
 from collections.abc import Mapping
 
 from pytest_cuda_farm.nodeids import file_of
 
 from ..events import RoundPlan
-from .durations import LEAST_SECONDS, UNKNOWN_SECONDS, spread
+from .durations import UNKNOWN_SECONDS, Grouping, seconds_by_group, spread
 
 
-def own_tests(plan: RoundPlan, tests: list[str], groups: Mapping[str, str] | None) -> set[str]:
-    """`groups` names what each test must run with, under a --dist mode that has groups.
+def own_tests(plan: RoundPlan, tests: list[str], group_of: Grouping, *, by_marks: bool = False) -> set[str]:
+    """The answer doesn't depend on the order of `tests`, nor on the files that a worker has left to the others.
 
-    The answer doesn't depend on the order of `tests`, nor on the files that a worker has left to the others.
+    Groups that go `by_marks` can't be told from the ids in the durations.
     """
     # No worker may see all of a file's neighbours where collection is split, so known files go by history alone.
-    history = plan.durations if plan.may_split_collection and groups is None else {}
+    history = plan.durations if plan.may_split_collection and not by_marks else {}
     loads = [0.0] * plan.shards
-    shard_of, known_files = _deal(_of_tests(history), loads), set(map(file_of, history))
-    for test in tests:
-        if test not in shard_of and file_of(test) in known_files:
-            shard_of[test] = zlib.crc32(test.encode(errors="backslashreplace")) % plan.shards + 1
-
-    rest = {test: groups[test] if groups else test for test in sorted(tests) if test not in shard_of}
-    durations, seconds = spread(plan.durations, tests), defaultdict[str, float](float)
-    for test, group in rest.items():
-        seconds[group] += max(durations.get(test, UNKNOWN_SECONDS), LEAST_SECONDS)
-    dealt = _deal(seconds, loads)
-    return {test for test in tests if (dealt[rest[test]] if test in rest else shard_of[test]) == plan.shard}
+    shard_of, known_files = _deal(_listed_groups(history, group_of), loads), set(map(file_of, history))
+    durations, rest = spread(plan.durations, tests), {}
+    for test in sorted(tests):
+        if file_of(test) not in known_files:
+            rest[test] = durations.get(test, UNKNOWN_SECONDS)
+        elif (group := group_of(test)) not in shard_of:
+            shard_of[group] = zlib.crc32(group.encode(errors="backslashreplace")) % plan.shards + 1
+    shard_of |= _deal(seconds_by_group(rest, group_of), loads)
+    return {test for test in tests if shard_of[group_of(test)] == plan.shard}
 
 
-def own_durations(plan: RoundPlan) -> dict[str, float]:
+def own_durations(plan: RoundPlan, group_of: Grouping) -> dict[str, float]:
     """For splitting collection. Another shard's test takes no time here, though some worker must still find it."""
     if plan.shards == 1:
         return plan.durations
-    shard_of = _deal(_of_tests(plan.durations), [0.0] * plan.shards)
+    shard_of = _deal(_listed_groups(plan.durations, group_of), [0.0] * plan.shards)
     return {
-        name: seconds * (shard_of[name] == plan.shard) if name in shard_of else seconds / plan.shards
+        name: seconds / plan.shards if name == file_of(name) else seconds * (shard_of[group_of(name)] == plan.shard)
         for name, seconds in plan.durations.items()
     }
 
 
-def _of_tests(durations: dict[str, float]) -> dict[str, float]:
-    return {test: max(seconds, LEAST_SECONDS) for test, seconds in durations.items() if test != file_of(test)}
+def _listed_groups(durations: dict[str, float], group_of: Grouping) -> dict[str, float]:
+    return seconds_by_group({test: seconds for test, seconds in durations.items() if test != file_of(test)}, group_of)
 
 
 def _deal(seconds: Mapping[str, float], loads: list[float]) -> dict[str, int]:

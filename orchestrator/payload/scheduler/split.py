@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from math import ceil
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
@@ -22,17 +22,17 @@ from ..events import (
     WorkerDismissed,
     ids_file,
 )
-from .durations import LEAST_SECONDS, SLOW_SECONDS, UNKNOWN_SECONDS, spread
+from .durations import LEAST_SECONDS, SLOW_SECONDS, UNKNOWN_SECONDS, Grouping, seconds_by_group, spread
 
-_PIECES_PER_WORKER = 4
+_PIECES_PER_WORKER = 12
 """Smaller pieces leave more ways to even out the load, and cost more imports."""
 
 
-def files_left_to_others(durations: dict[str, float], workers: int) -> list[set[str]]:
+def files_left_to_others(durations: dict[str, float], workers: int, group_of: Grouping) -> list[set[str]]:
     """For each worker, the files that it passes over. A file without history is in no set, and none is in all."""
     seconds: dict[str, list[float]] = defaultdict(list)
-    for test, duration in durations.items():
-        seconds[file_of(test)].append(max(duration, LEAST_SECONDS))
+    for group, duration in seconds_by_group(durations, group_of).items():
+        seconds[file_of(group)].append(duration)
     largest_piece = sum(map(sum, seconds.values())) / workers / _PIECES_PER_WORKER
     loads = [0.0] * workers
     passed_over = [set(seconds) for _ in loads]
@@ -44,20 +44,31 @@ def files_left_to_others(durations: dict[str, float], workers: int) -> list[set[
     return passed_over
 
 
+class _Group(NamedTuple):
+    tests: list[str]
+    seconds: float
+
+
 @dataclass
 class _File:
-    waiting: deque[str]
-    """Slow tests first, the slowest leading; then the others in pytest's order."""
+    waiting: deque[_Group]
+    """Slow groups first, the slowest leading; then the others in pytest's order."""
     seconds: float
+    importers: int
+    """How many workers are to collect it. Some may not have yet."""
     workers: set[str] = field(default_factory=set)
 
 
 class PendingTests:
     """The tests that no worker has been given yet, where each worker can run only those that it collected."""
 
-    def __init__(self, durations: dict[str, float]) -> None:
+    def __init__(self, durations: dict[str, float], workers: int, group_of: Grouping) -> None:
+        self.passed_over = files_left_to_others(durations, workers, group_of)
         self._durations = durations
+        self._group_of = group_of
+        self._share = sum(durations.values()) / workers
         self._files: dict[str, _File] = {}
+        self._started: set[str] = set()
 
     def seconds(self, test: str) -> float:
         return max(self._durations.get(test, UNKNOWN_SECONDS), LEAST_SECONDS)
@@ -72,24 +83,44 @@ class PendingTests:
         self._durations = spread(self._durations, new)
         for name, own in found.items():
             if name not in self._files:
-                own.sort(key=lambda test: -self.seconds(test) if self.seconds(test) >= SLOW_SECONDS else 0)
-                self._files[name] = _File(deque(own), sum(map(self.seconds, own)))
-            if set(own).issuperset(self._files[name].waiting):
+                importers = sum(name not in files for files in self.passed_over)
+                self._files[name] = _File(self._groups(own), sum(map(self.seconds, own)), importers)
+            if set(own).issuperset(test for group in self._files[name].waiting for test in group.tests):
                 self._files[name].workers.add(worker)
 
     def take(self, worker: str) -> list[str]:
-        """One slow test, or a run of quick neighbours. Empty if nothing is left that this worker can run."""
+        """One slow group, or a run of quick neighbours. Empty if nothing is left that this worker can run."""
         own = [file for file in self._files.values() if file.waiting and worker in file.workers]
         if not own:
             return []
-        # What no one else can run comes first, so that the end is left to work that can be evened out.
-        file = max(own, key=lambda file: (len(file.workers) == 1, file.seconds / len(file.workers)))
+        opening = None if worker in self._started else self._opening(own)
+        self._started.add(worker)
+        # What no one else can run comes next, so that the end is left to work that can be evened out.
+        file = opening or max(own, key=lambda file: (file.importers == 1, file.seconds / file.importers))
         taken, seconds = [], 0.0
         while file.waiting and seconds < SLOW_SECONDS:
-            taken.append(file.waiting.popleft())
-            seconds += self.seconds(taken[-1])
+            group = file.waiting.popleft()
+            taken += group.tests
+            seconds += group.seconds
         file.seconds -= seconds
         return taken
+
+    def _groups(self, tests: list[str]) -> deque[_Group]:
+        members: dict[str, list[str]] = defaultdict(list)
+        for test in tests:
+            members[self._group_of(test)].append(test)
+        groups = (_Group(own, sum(map(self.seconds, own))) for own in members.values())
+        return deque(sorted(groups, key=lambda group: -group.seconds if group.seconds >= SLOW_SECONDS else 0))
+
+    def _opening(self, own: list[_File]) -> _File | None:
+        """A worker opens with its slowest group, if its share has room for that.
+
+        The longest test then doesn't end alone. And a GPU suite's slow tests are those whose child processes create
+        contexts, which the driver does one at a time: it has work from the start.
+        """
+        slowest = max(own, key=lambda file: file.waiting[0].seconds)
+        alone = sum(file.seconds for file in own if file is not slowest and file.importers == 1)
+        return slowest if alone + slowest.waiting[0].seconds <= self._share else None
 
 
 @dataclass
@@ -105,14 +136,12 @@ class _Worker:
 class SplitScheduler:
     """Follows `xdist.scheduler.Scheduling`, less the methods for taking tests back, which nothing here calls for."""
 
-    def __init__(
-        self, session: pytest.Session, workers: int, durations: dict[str, float], folder: Path, events: RecordWriter
-    ) -> None:
+    def __init__(self, session: pytest.Session, pending: PendingTests, folder: Path, events: RecordWriter) -> None:
         self._folder = folder
         self._events = events
         self._session = session
-        self._still_collecting = workers
-        self._pending = PendingTests(durations)
+        self._still_collecting = len(pending.passed_over)
+        self._pending = pending
         self._workers: dict[Any, _Worker] = {}
         self._collected: set[str] = set()
 

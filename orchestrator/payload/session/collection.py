@@ -26,7 +26,7 @@ from ..events import (
     NodeStarted,
     ids_file,
 )
-from ..scheduler.durations import GROUP_OF, balanced, longest_groups_first, spread
+from ..scheduler.durations import GROUP_OF, balanced, grouping, longest_groups_first, spread
 from ..scheduler.shards import own_tests
 from .state import JobSession, LogMarker
 from .targets import Targets, rewrite_share
@@ -124,12 +124,11 @@ class CollectionHooks:
         items = {self._id_of(item): item for item in session.items}
         # Without workers, xdist has taken the mode back.
         mode = self._worker.get("farm_dist") or getattr(session.config.known_args_namespace, "dist", "no")
-        groups = None
         if mode == "loadgroup":
-            groups = {test: _marked_group(item) or test for test, item in items.items()}
-        elif mode in GROUP_OF:
-            groups = {test: GROUP_OF[mode](test) for test in items}
-        return items.keys() - (own_tests(plan, list(items), groups) - self._done)
+            own = own_tests(plan, list(items), lambda test: _marked_group(items[test]) or test, by_marks=True)
+        else:
+            own = own_tests(plan, list(items), grouping(mode, plan.independent))
+        return items.keys() - (own - self._done)
 
     def _announce_order(self, ids: list[str]) -> list[str]:
         worker = self._worker

@@ -25,6 +25,7 @@ from ..events import (
 from ..scheduler.controller import XdistController
 from .collection import CollectionHooks
 from .execution import ExecutionHooks
+from .garbage import GarbageHooks
 from .instruments import INSTRUMENTS
 from .state import JobSession, LogMarker
 from .targets import Targets
@@ -39,6 +40,7 @@ def pytest_addoption(parser: pytest.Parser, pluginmanager: pytest.PytestPluginMa
     assert isinstance(config, pytest.Config)
     job = config.stash[SESSION] = JobSession(Path(os.environ[ROUND_VARIABLE]))
     pluginmanager.register(SessionHooks(job, parser))
+    pluginmanager.register(GarbageHooks(lazy=job.plan.lazy_gc))
     for name in job.plan.instruments:
         pluginmanager.register(INSTRUMENTS[name](job))
 
