@@ -47,7 +47,7 @@ def _measure(given: argparse.Namespace, bench: Bench) -> Iterator[Row]:
     for name in dict.fromkeys(given.names or [name for name in BENCHMARKS if name not in ONLY_WHEN_NAMED]):
         if name == GPU:
             python = Path(os.path.abspath(given.python))
-            trial = gpu.Trial(given.suite, python, given.source, given.rounds, given.serial_rounds, given.history)
+            trial = gpu.Trial(given.suite or list(gpu.HAND_TUNED), python, dict(given.source), given.rounds)
             yield from gpu.measure(trial, bench.folder(GPU))
         else:
             yield from BENCHMARKS[name](bench)
@@ -62,19 +62,24 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--scale", type=float, default=1, help="multiplies the numbers of tests and results")
     parser.add_argument("--durations", type=Path, metavar="REPORT", help="for shards: replay the times of this report")
     group = parser.add_argument_group(GPU)
-    group.add_argument("--python", type=shutil.which, help="an interpreter that holds what the suite needs")
-    group.add_argument("--source", type=Path, help="a checkout with the suite's tests")
-    group.add_argument("--suite", default="cuda_core", help="default: cuda_core")
-    group.add_argument("--serial-rounds", type=int, default=1, help="default: 1")
-    group.add_argument("--history", type=int, default=4, help="runs of the farm before the measured ones; default: 4")
+    group.add_argument("--python", type=shutil.which, help="an interpreter that holds what the suites need")
+    group.add_argument("--source", type=_source, action="append", default=[], metavar="SUITE=PATH", help="a checkout")
+    group.add_argument("--suite", action="append", help=f"default: {', '.join(gpu.HAND_TUNED)}")
     given = parser.parse_args()
     if unknown := set(given.names) - {*BENCHMARKS, GPU}:
         parser.error(f"no benchmark {min(unknown)}; choose from {names}")
-    if min(given.rounds, given.history, given.scale) <= 0:
-        parser.error("--rounds, --history and --scale must be above 0")
-    if GPU in given.names and not (given.python and given.source):
-        parser.error(f"{GPU} needs --source, and --python with an interpreter that exists")
+    if min(given.rounds, given.scale) <= 0:
+        parser.error("--rounds and --scale must be above 0")
+    if GPU in given.names and not given.python:
+        parser.error(f"{GPU} needs --python with an interpreter that exists")
     return given
+
+
+def _source(text: str) -> tuple[str, Path]:
+    suite, _, path = text.partition("=")
+    if not (path and Path(path).is_dir()):
+        raise argparse.ArgumentTypeError(f"{text}: give SUITE=PATH, with the root of a checkout")
+    return suite, Path(path)
 
 
 if __name__ == "__main__":

@@ -1,126 +1,95 @@
-"""A real suite on a real GPU: the farm against serial pytest and against hand-tuned xdist."""
+"""Real suites on a real GPU: the farm against hand-tuned xdist, and what bounds both."""
 
-import json
 import os
-import shutil
-from collections.abc import Iterator
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 
-from benchmarks.measuring import FARM, BenchmarkError, Sample, farm_variables, run, say, time_command, typical
-from benchmarks.suites import TESTS_RAN, pytest_of
-from benchmarks.table import Row, faster
-from orchestrator.config.suites import load_suite
-from orchestrator.environments.interpreter import interpreter_variables
-from orchestrator.environments.sources.snapshots import SUPPORT_FOLDER, left_out_paths
-from orchestrator.ingest.reports import read_reports
+from benchmarks.contest import ENVIRONMENTS, Contest, FarmSample
+from benchmarks.measuring import BenchmarkError, Sample, run, say, time_call, typical
+from benchmarks.table import Row, duration, faster
 
-HAND_TUNED = ("-n16", "--dist", "worksteal")
+HAND_TUNED = {
+    "cuda_core": ("-n16", "--dist", "worksteal"),
+    "numba_cuda": ("-n16",),
+    "cuda_bindings": ("-n8", "--dist", "worksteal"),
+    "pathfinder": ("-n8", "--dist", "worksteal"),
+}
+"""The best that was found for 16 cores. numba_cuda's own arguments ask for loadscope."""
+FIRST_RUN_TARGETS = {"cuda_core": 1.3}
+LATER_RUN_TARGETS = {"cuda_core": 2.0, "numba_cuda": 1.5}
+NIGHT_TARGET = 2
+_CONTEXTS, _CONTEXTS_AT_ONCE = 24, 8
+_MAKE_CONTEXT = """
+import ctypes
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+"""
 
 
 @dataclass(frozen=True)
 class Trial:
-    suite: str
+    suites: Sequence[str]
     python: Path
-    source: Path
+    sources: Mapping[str, Path]
     rounds: int
-    serial_rounds: int
-    history: int
-    """Runs of the farm before the measured ones."""
 
 
 def measure(trial: Trial, scratch: Path) -> Iterator[Row]:
     if os.geteuid() == 0:
         raise BenchmarkError("run this as an ordinary user: as root, GPU tests can change the GPU's settings")
-    contest = Contest(trial, scratch)
-    for _ in range(trial.history):
-        contest.farm("farm, making history")
-    farm, tuned, serial, warm = [], [], [], []
-    for number in range(max(trial.rounds, trial.serial_rounds)):
-        if number < trial.rounds:
-            farm.append(contest.farm("farm"))
-            tuned.append(contest.fresh_pytest("xdist", HAND_TUNED))
-        if number < trial.serial_rounds:
-            serial.append(contest.fresh_pytest("serial", ()))
-            warm.append(contest.pytest("xdist, caches kept", HAND_TUNED))
-    what = f"{contest.suite.name} on one GPU, with history"
-    if serial:
-        yield faster(5, what, typical(farm), "serial pytest", typical(serial))
-    yield faster(1.3, what, typical(farm), f"`pytest {' '.join(HAND_TUNED)}`", typical(tuned))
-    if warm:
-        kept = faster(1, "The same", typical(farm), "that pytest with the caches of an earlier run", typical(warm))
-        yield kept._replace(target="", met=None)
-    odd = len(contest.disagreements)
-    yield Row(
-        "Outcomes of those runs", "each other", f"{len(contest.outcomes)} tests", f"{odd} differ", "", "0", not odd
-    )
+    contest = Contest(trial.suites, trial.python, trial.sources, scratch)
+    contest.night()  # makes the history and the caches
+    if contest.gpus:
+        yield _context_row(contest.gpus[0], scratch)
+    tuned: dict[str, list[Sample]] = defaultdict(list)
+    first: dict[str, list[FarmSample]] = defaultdict(list)
+    later: dict[str, list[FarmSample]] = defaultdict(list)
+    nights = []
+    for number in range(trial.rounds):
+        say(f"Round {number + 1}")
+        for name in contest.suites:
+            if name in FIRST_RUN_TARGETS:
+                first[name].append(contest.first_run(name))
+            tuned[name].append(contest.pytest(name, HAND_TUNED.get(name, ("-nauto",))))
+            if name in LATER_RUN_TARGETS:
+                later[name].append(contest.later_run(name))
+        nights.append(contest.night())
+
+    for samples, targets, when in (first, FIRST_RUN_TARGETS, "first run"), (later, LATER_RUN_TARGETS, "with history"):
+        for name, own in samples.items():
+            against = f"`pytest {' '.join(HAND_TUNED[name])}`"
+            yield from _rows(targets[name], f"{name}, {when}", own, against, tuned[name])
+    times = len(ENVIRONMENTS)
+    in_turn = [
+        Sample(times * sum(it.wall for it in one), times * sum(it.cpu for it in one))
+        for one in zip(*tuned.values(), strict=True)
+    ]
+    yield from _rows(NIGHT_TARGET, f"A night of {times * len(tuned)} jobs", nights, "those jobs in turn", in_turn)
+    tests, odd = sum(map(len, contest.outcomes.values())), len(contest.disagreements)
+    yield Row("Outcomes of those runs", "each other", f"{tests} tests", f"{odd} differ", "", "0", not odd)
 
 
-class Contest:
-    """Runs the sides, and compares each run's outcomes with the first's."""
+def _rows(target: float, what: str, own: list[FarmSample], against: str, other: list[Sample]) -> Iterator[Row]:
+    time, cores = typical([it.time for it in own]), len(os.sched_getaffinity(0))
+    yield faster(target, what, time, against, typical(other))
+    slowest = duration(median(it.slowest_test for it in own))
+    yield Row("Its limits", "", "", f"slowest test {slowest}", f"{duration(time.cpu / cores)} on each of {cores} cores")
 
-    def __init__(self, trial: Trial, scratch: Path) -> None:
-        self.suite = load_suite(trial.suite, Path.cwd())
-        self.outcomes: dict[str, str] = {}
-        self.disagreements: set[str] = set()
-        self._trial, self._scratch = trial, scratch
-        self._subdir = self.suite.source.subdir if self.suite.source else "."
-        if not (trial.source / self._subdir).is_dir():
-            raise BenchmarkError(f"--source {trial.source}: holds no folder {self._subdir}; give a checkout's root")
-        self._gpus: list[str] = []
-        self._bare = scratch / "bare"
-        self._check_out(scratch / "for-farm")
 
-    def farm(self, title: str) -> Sample:
-        scratch, variables = self._scratch, farm_variables(self._scratch / "farm")
-        suite = Path(self._trial.suite)
-        choices = ["--suite", str(suite.resolve() if suite.is_file() else suite), "--branch", "main"]
-        choices += ["--source", f"{self.suite.name}=for-farm", "--python", str(self._trial.python), "--env", "bench"]
-        sample = time_command([FARM, "run", *choices], scratch, variables, TESTS_RAN)
-        [job] = json.loads(run([FARM, "show", "--tests", "--json"], scratch, variables))["jobs"]
-        attempt = job["attempts"][-1]
-        self._gpus = attempt["gpus"]
-        say(f"{title}: {sample.wall:.1f} s, of which the job {job['seconds']} s on {attempt['cores']} cores")
-        self._compare({test["id"]: test["outcome"] for test in job["tests"]})
-        return sample
+def _context_row(gpu: str, scratch: Path) -> Row:
+    """Processes that only create a context and exit. If more at once are no faster, the driver takes them in turn."""
 
-    def fresh_pytest(self, title: str, options: tuple[str, ...]) -> Sample:
-        """With a new checkout and an empty home, as in a CI job and in each of the farm's. Making them isn't timed."""
-        shutil.rmtree(self._bare, ignore_errors=True)
-        self._check_out(self._bare / "source")
-        if self.suite.source and self.suite.source.support:
-            shutil.copytree(self.suite.source.support, self._bare / "source" / SUPPORT_FOLDER)
-        (self._bare / "home").mkdir()
-        return self.pytest(title, options)
+    def make_context(_: int) -> str:
+        return run([sys.executable, "-S", "-c", _MAKE_CONTEXT], scratch, {**os.environ, "CUDA_VISIBLE_DEVICES": gpu})
 
-    def pytest(self, title: str, options: tuple[str, ...]) -> Sample:
-        start, report = self._bare / "source" / self._subdir, self._bare / "report.json"
-        report.unlink(missing_ok=True)
-        command = [*pytest_of(self._trial.python), *self.suite.pytest.args, "--rootdir=.", *options]
-        command += [f"--ignore={path}" for path in left_out_paths(self.suite, self._bare / "source")]
-        command += ["--json-report", f"--json-report-file={report}"]
-        sample = time_command(command, start, self._pytest_variables(start), TESTS_RAN)
-        say(f"{title}: {sample.wall:.1f} s")
-        self._compare({result.id: result.outcome for result in read_reports(report).account.results})
-        return sample
+    def seconds_each(at_once: int, count: int) -> str:
+        with ThreadPoolExecutor(at_once) as pool:
+            return duration(time_call(lambda: list(pool.map(make_context, range(count)))).wall / count)
 
-    def _check_out(self, folder: Path) -> None:
-        shutil.copytree(self._trial.source, folder, symlinks=True, ignore=shutil.ignore_patterns(".git", "__pycache__"))
-
-    def _pytest_variables(self, start: Path) -> dict[str, str]:
-        """Those that the farm gives a job."""
-        variables = interpreter_variables(self._trial.python) | self.suite.env
-        folders = [*(str(start / folder) for folder in self.suite.pytest.pythonpath), variables.get("PYTHONPATH")]
-        return variables | {
-            "PYTHONPATH": os.pathsep.join(filter(None, folders)),
-            "PYTHONHASHSEED": "0",
-            "HOME": str(self._bare / "home"),
-            "CUDA_VISIBLE_DEVICES": ",".join(self._gpus) or "-1",
-        }
-
-    def _compare(self, outcomes: dict[str, str]) -> None:
-        first = self.outcomes = self.outcomes or outcomes
-        odd = sorted(test for test in first.keys() | outcomes.keys() if first.get(test) != outcomes.get(test))
-        self.disagreements.update(odd)
-        for test in odd[:10]:
-            say(f"  {test}: {outcomes.get(test, 'absent')}, but {first.get(test, 'absent')} in the first run")
+    measured = f"{seconds_each(_CONTEXTS_AT_ONCE, _CONTEXTS)} / {seconds_each(1, _CONTEXTS // 6)}"
+    return Row(f"A process with a CUDA context, {_CONTEXTS_AT_ONCE} at once", "one at a time", measured, measured)

@@ -8,11 +8,11 @@ from benchmarks.measuring import BenchmarkError
 from tests.support.interpreter import PYTHON
 
 TESTS = """
-import pathlib
+import os, pathlib
 
-def test_steady(): pass
+def test_in_a_job(): assert 'FARM_ROUND' in os.environ
 
-def test_cold():
+def test_new_home():
     cache = pathlib.Path.home() / "cache"
     assert not cache.exists()
     cache.touch()
@@ -21,7 +21,7 @@ def test_cold():
 
 def measure(farm):
     farm.write_suite(TESTS)
-    trial = gpu.Trial(str(farm.folder / "sample.toml"), Path(PYTHON), farm.folder / "sample", 1, 1, 1)
+    trial = gpu.Trial([str(farm.folder / "sample.toml")], Path(PYTHON), {}, 1)
     (farm.folder / "scratch").mkdir()
     return list(gpu.measure(trial, farm.folder / "scratch"))
 
@@ -33,11 +33,13 @@ def test_root_is_refused(farm, monkeypatch):
 
 
 @pytest.mark.long
-def test_only_the_run_that_keeps_its_caches_finds_any_and_its_odd_outcome_is_counted(farm, monkeypatch, capsys):
+def test_every_side_runs_and_an_odd_outcome_is_counted(farm, monkeypatch, capsys):
     monkeypatch.setattr(os, "geteuid", lambda: 1000)
-    monkeypatch.setattr(gpu, "HAND_TUNED", ("-n1",))
-    *_, outcomes = measure(farm)
+    for name, value in {"HAND_TUNED": ("-n1",), "FIRST_RUN_TARGETS": 1, "LATER_RUN_TARGETS": 1}.items():
+        monkeypatch.setattr(gpu, name, {"sample": value})
+    *rows, outcomes = measure(farm)
+    assert [row.what for row in rows[::2]] == ["sample, first run", "sample, with history", "A night of 2 jobs"]
     assert (outcomes.measured, outcomes.result, outcomes.met) == ("2 tests", "1 differ", False)
-    *_, run, odd = said = capsys.readouterr().err.splitlines()
-    assert run.startswith("xdist, caches kept")
-    assert [line for line in said if "test_cold" in line] == [odd]
+    said = capsys.readouterr().err.splitlines()
+    [odd] = [number for number, line in enumerate(said) if "test_in_a_job" in line]
+    assert said[odd - 1].startswith("pytest -n1")
