@@ -1,12 +1,14 @@
 """The kernel caches that jobs have left: for each key, a list of zip files that are unpacked over each other."""
 
 import lzma
+import posixpath
 import re
 import secrets
 import shutil
 import time
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +21,7 @@ from orchestrator.payload.kernels.offer import MOST_BYTES, MOST_FILES, PLACES
 LIFE_SECONDS = 7 * 24 * 3600
 """From the cold job that began a cache, so that everything is compiled afresh at least this often."""
 MOST_BYTES_IN_ALL = 8 * 2**30
+_THREADS = 4
 _INDEX = "index.json"
 _NAME = re.compile(rf"({'|'.join(map(re.escape, PLACES))})(/(?!\.\.?(/|$))[^/\\:\0]+)+")
 DAMAGE = (OSError, ValueError, EOFError, RuntimeError, BadZipFile, zlib.error, lzma.LZMAError)
@@ -49,9 +52,7 @@ class KernelCache:
         with suppress(*DAMAGE):
             if kept := self._kept():
                 for part in kept.parts:
-                    with ZipFile(self.folder / part) as archive:
-                        _checked_size(archive)
-                        archive.extractall(target)
+                    _extract(self.folder / part, target)
                 return kept
         shutil.rmtree(target, ignore_errors=True)
         return None
@@ -90,6 +91,22 @@ class KernelCache:
         except (OSError, ValueError):
             return None
         return kept if abs(time.time() - kept.began) < LIFE_SECONDS else None
+
+
+def _extract(part: Path, target: Path) -> None:
+    """In threads, since a lone job's GPU is idle meanwhile."""
+    with ZipFile(part) as archive:
+        _checked_size(archive)
+        members = archive.filelist
+    for folder in {posixpath.dirname(member.filename) for member in members}:
+        (target / folder).mkdir(parents=True, exist_ok=True)
+
+    def extract_share(share: int) -> None:
+        with ZipFile(part) as archive:
+            archive.extractall(target, members[share::_THREADS])
+
+    with ThreadPoolExecutor(_THREADS) as threads:
+        list(threads.map(extract_share, range(_THREADS)))
 
 
 def _with_part(kept: Kept | None, sent: Path, run_id: int) -> Kept | None:

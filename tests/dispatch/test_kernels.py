@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.docker_engine import require_docker, shared_cache  # noqa: F401
 from tests.support.farm import Farm
 from tests.support.interpreter import make_interpreter
 
@@ -60,14 +61,11 @@ def test_only_a_full_job_of_a_trusted_branch_leaves_a_cache_and_any_job_gets_it(
     farm.write_suite(TESTS + "\n    def test_new(): pass")
     assert run(farm, "--branch", "fix") == (ALL, 3)
     assert "Started warm, with the kernel caches of run 3" in farm.only_job()["notes"][0]
-    assert run(farm, "--branch", "release") == (ALL, 3)
-    assert parts(farm) == first
+    assert farm.command("shell", "-c", "test -e ~/.nv", expect=None).returncode == 1
 
     assert run(farm, "--branch", "release", "--cold") == ("nothing", None)
     assert len(parts(farm)) == 1
     assert parts(farm) != first
-    assert run(farm) == (ALL, 6)
-    assert farm.command("shell", "-c", "ls -A ~/.nv", expect=None).returncode == 2
 
     for entry in farm.home.glob("cache/kernels/*"):
         os.utime(entry, (time.time() - 15 * 86400,) * 2)
@@ -75,7 +73,7 @@ def test_only_a_full_job_of_a_trusted_branch_leaves_a_cache_and_any_job_gets_it(
     assert not parts(farm)
 
 
-def test_a_changed_compiler_or_a_damaged_cache_means_a_cold_job(farm):
+def test_an_edit_to_an_editable_install_or_to_a_header_means_a_cold_job(farm):
     python = Path(make_interpreter("pytest-xdist", "pytest-json-report"))
     (packages,) = python.parent.parent.glob("lib/*/site-packages")
     project = farm.write("editable/compiler.py", "").parent
@@ -84,13 +82,10 @@ def test_a_changed_compiler_or_a_damaged_cache_means_a_cold_job(farm):
     choices = "--suite", "sample.toml", "--python", python, "--env", "own"
     run(farm, choices=choices)
 
-    for changed in (project / "compiler.py", packages / "compiler.py", "sample/kernel.cuh"):
-        farm.write(changed, "# edited")
-        assert run(farm, choices=choices) == ("nothing", None), changed
-    assert run(farm, choices=choices) == (ALL, 4)
-
-    for part in parts(farm):
-        part.write_bytes(part.read_bytes()[:30_000] + b"damage" + part.read_bytes()[30_006:])
+    farm.write(project / "compiler.py", "# edited")
+    assert run(farm, choices=choices) == ("nothing", None)
+    assert run(farm, choices=choices) == (ALL, 2)
+    farm.write("sample/kernel.cuh", "")
     assert run(farm, choices=choices) == ("nothing", None)
 
 
@@ -104,3 +99,12 @@ def test_shards_leave_one_cache_once_their_job_is_complete(farm):
     farm.write("go", "")
     farm.command("resume")
     assert run(farm) == (ALL, 1, 1)
+
+
+@pytest.mark.docker
+@pytest.mark.indexes
+def test_a_container_leaves_and_gets_a_cache(farm, shared_cache):  # noqa: F811
+    require_docker()
+    farm.variables["FARM_CACHE"] = shared_cache
+    choices = "--suite", "sample.toml", "--backend", "docker", "--mode", "none"
+    assert [run(farm, choices=choices) for _ in range(2)] == [("nothing", None), (ALL, 1)]

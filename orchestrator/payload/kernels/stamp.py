@@ -44,7 +44,8 @@ def files_stamp(env: Mapping[str, str], job: Path, ignored: Iterable[str], uncha
         if not (status := _status(path := waiting.pop())):
             continue
         if not stat.S_ISDIR(status.st_mode):
-            if status.st_ctime > unchanged_since:
+            # Neither will do alone: uv links its files into other environments, and a copy may be dated ahead.
+            if min(status.st_ctime, status.st_mtime) > unchanged_since:
                 raise InDoubt(f"{path} changed while the job ran")
             lines.append(f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}")
         elif (status.st_dev, status.st_ino) not in seen:
