@@ -140,19 +140,17 @@ def fetch_journal(attempt: Attempt, folder: Path) -> None:
     """Opened anew each time, which makes NFS look for news."""
     with _on_shared_disk(), contextlib.suppress(FileNotFoundError), (folder / JOURNAL).open("rb") as shared:
         shared.seek(size := attempt.journal.stat().st_size)
-        news = shared.read()
         with attempt.journal.open("r+b") as journal:
             journal.seek(size)
-            journal.write(news)
+            shutil.copyfileobj(shared, journal)
 
 
 def traces_of(attempt: Attempt, folder: Path) -> Traces:
-    journal = _text(attempt.journal)
     with _on_shared_disk():
         return Traces(
             submitted=job_id(attempt) is not None,
-            script_began=bool(journal) or (folder / BEGUN).exists(),
-            payload_began='{"kind":"journal"' in journal,
+            script_began=any(_lines(attempt.journal)) or (folder / BEGUN).exists(),
+            payload_began=any(b'{"kind":"journal"' in line for line in _lines(attempt.journal)),
             log=_text(folder / LOG),
             journal=state_after(None, attempt.journal),
         )
@@ -165,6 +163,12 @@ def _on_shared_disk() -> Iterator[None]:
         yield
     except OSError as error:
         raise HostLost(f"can't read [slurm] folder: {error}") from error
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    """A journal with kernel caches is too large to read at once."""
+    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
+        yield from file
 
 
 def _text(path: Path) -> str:
