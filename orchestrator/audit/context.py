@@ -12,7 +12,7 @@ from orchestrator.model.expectations import Skips
 from orchestrator.model.facts import Facts
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import ACTIVE, Invocation, Status
-from orchestrator.model.records import Job
+from orchestrator.model.records import Job, Partner
 from orchestrator.model.results import EXECUTED, Outcome, Result
 from pytest_cuda_farm.nodeids import collector_hiding
 from pytest_cuda_farm.outline import Outline
@@ -65,6 +65,8 @@ class Subject:
     """What its user, its suite and its project ask to have installed. Finding out may mean reading the source."""
     variables: frozenset[str] = frozenset()
     """The names of those that its user or its suite sets."""
+    partners: Sequence[Partner] = ()
+    """The jobs with which it shared a GPU."""
     _judgements: dict[tuple[str, str | None], Judgement] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )

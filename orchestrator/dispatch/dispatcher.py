@@ -114,6 +114,7 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
     # A job without a history may be the longest.
     unknown = max(known.values(), default=0)
     tickets = []
+    guesses: dict[tuple[str, bool], float] = {}
     for job in active:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         assert spec, "an import is never queued"
@@ -121,11 +122,11 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         drivers = [facts.get("driver") for facts in shards.facts_of(connection, job.id).values() if spec.gpus]
         seconds = known.get(job.id, unknown) / spec.shards
         job_state = JobState(job.id, spec, seconds, holders, lock, next(filter(None, drivers), None))
+        if (kind := (job.suite, bool(spec.gpus))) not in guesses:
+            guesses[kind] = built_in_seconds(spec)
+        job_state.guess = guesses[kind]
         tickets += [Ticket(job_state, it.number) for it in shards.shards_of(connection, job.id) if it.status in ACTIVE]
-    # Among those that count as equally long, the earlier goes first.
-    guesses = {it.spec.suite.name: it.spec for it in tickets if it.job.id not in known and it.spec.gpus}
-    lengths = {name: built_in_seconds(spec) for name, spec in guesses.items()}
-    return sorted(tickets, key=lambda ticket: -lengths.get(ticket.spec.suite.name, 0))
+    return tickets
 
 
 def _supervise(run_state: RunState, working: Working, watcher: Watcher) -> Ending:

@@ -31,6 +31,8 @@ class JobState:
     lock: Lock | None = None
     driver: str | None = None
     """Where it has several shards: that of the first to start, which the others must have too."""
+    guess: float = 0
+    """Its length by the suite's own durations. It orders jobs that count as equally long, as on a first run."""
     outcomes: dict[int, dict[str, Outcome]] = field(default_factory=dict)
     """What each shard's latest attempt knows so far."""
 

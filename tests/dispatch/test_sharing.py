@@ -6,14 +6,21 @@ import sqlite3
 import sys
 
 import pytest
+from fastapi.testclient import TestClient
 
 from benchmarks.declared import declared_farm
+from dashboard.access import Access, Site
+from dashboard.app import create_app
 from orchestrator.config.hosts import HostTable
 from orchestrator.dispatch.dispatcher import Watcher
 from orchestrator.dispatch.fleet import in_background
 from orchestrator.model.errors import HostLost
 from orchestrator.model.suite import Suite
+from orchestrator.service.admin.hosts import report_hosts
 from orchestrator.service.investigations.scratch import run_scratch_plan
+from orchestrator.service.remote.launcher import Launcher
+from orchestrator.service.views.documents.admin import hosts_document
+from orchestrator.service.views.hosts import hosts_view
 from orchestrator.store import attempts, hosts
 from tests.support.engines import require
 from tests.support.farm import Farm, eventually
@@ -59,6 +66,17 @@ def test_pairs_keep_going_and_a_job_ends_only_its_own_lease(scripted):
     assert sorted(map(sorted, met)) == [[], *[["long"]] * 4, ["mid", "mid", "short", "short"]]
 
 
+def test_a_first_run_pairs_the_built_in_suites_longest_first(scripted):
+    (host,) = big_hosts(scripted, "a")
+    scripted.start(
+        "first", Suite(name="pathfinder", gpus=0, share=True), *suites("cuda_bindings", "cuda_core", "numba_cuda")
+    )
+    assert settle(scripted, host, 2) == ["cuda_core", "numba_cuda"]
+    host.held = {"numba_cuda", "cuda_bindings", "pathfinder"}
+    eventually(lambda: len(host.started) == 3)
+    assert settle(scripted, host, 1) == ["cuda_bindings", "numba_cuda"]
+
+
 def test_other_runs_join_by_suite_and_not_past_a_job_that_shares_nothing(scripted):
     (host,) = big_hosts(scripted, "a")
     threads = [scripted.start("first", *suites("one"))]
@@ -67,6 +85,10 @@ def test_other_runs_join_by_suite_and_not_past_a_job_that_shares_nothing(scripte
     assert settle(scripted, host, 1) == ["one"]
     threads.append(scripted.start("other", *suites("two")))
     eventually(lambda: len(host.started) == 2)
+    (gpu,) = hosts_document(report_hosts(scripted.open()))["hosts"][0]["gpus"]
+    assert (gpu["lease"]["suite"], gpu["shared_with"]["suite"]) == ("one", "two")
+    (use,) = hosts_view(scripted.open()).hosts[0].gpus
+    assert (use.holder.job.suite, use.partner.job.suite) == ("one", "two")
     threads.append(scripted.start("alone", "alone"))
     settle(scripted, host, 2)
     threads.append(scripted.start("late", *suites("three")))
@@ -77,6 +99,24 @@ def test_other_runs_join_by_suite_and_not_past_a_job_that_shares_nothing(scripte
     for thread in threads:
         thread.result(120)
     assert host.started == ["one", "two", "one", "alone", "three"]
+
+
+def test_a_new_failure_names_the_partner_and_sharing_keeps_the_history(scripted):
+    (host,) = big_hosts(scripted, "a")
+    host.held = set()
+    scripted.run("before", "one")
+    host.held, host.outcome = {"*"}, "failed"
+    thread = scripted.start("now", *suites("one", "two"))
+    eventually(lambda: len(host.attempts) == 2)
+    host.held = set()
+    thread.result(120)
+    _, two = scripted.jobs("now")
+    farm = scripted.open()
+    with TestClient(create_app(Site(farm, Access(None), Launcher(farm))), base_url="http://127.0.0.1") as client:
+        (finding,) = client.get("/api/runs/now/findings").json()["findings"]
+        assert finding["evidence"]["shared_gpu_with"] == [f"two in {two['environment']}"]
+        assert "was shared with two in" in client.get(f"/findings/{finding['key']}").text
+        assert "shared with one in" in client.get(f"/jobs/{two['id']}").text
 
 
 def test_an_idle_host_gets_the_job_that_could_share_on_a_busy_one(scripted):

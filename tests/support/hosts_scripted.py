@@ -43,7 +43,7 @@ class ScriptedHost:
         self.name, self.models, self.cluster = name, models, cluster
         self.down = self.loses_attempts = False
         self.started, self.prepared, self.polls = [], [], 0
-        self.held = set()
+        self.held, self.outcome = set(), "passed"
         self.attempts = {}
 
     def _answer(self):
@@ -89,7 +89,7 @@ class ScriptedHost:
         if self.held & {attempt.spec.suite.name, "*"}:
             return State(Phase.RUNNING)
         write_events(
-            attempt, {"kind": "result", "id": "second", "outcome": "passed"}, {"kind": "end", "stopped": False}
+            attempt, {"kind": "result", "id": "second", "outcome": self.outcome}, {"kind": "end", "stopped": False}
         )
         return State(Phase.ENDED)
 

@@ -16,6 +16,7 @@ _ACCEPTED = "accepted-failure"
 class _Details(TypedDict, total=False):
     without_pass: bool
     failed_as_known: bool
+    shared_gpu_with: list[str]
 
 
 class NewFailure(OutcomeRule[_Details]):
@@ -28,10 +29,13 @@ class NewFailure(OutcomeRule[_Details]):
         # A collection error also hides tests that were skipped all along. They count only where no other does.
         hidden = {it.id: past for it, past in failures if it.collector and it.id not in case.subject.collectors}
         counted = {file_of(test) for test, past in hidden.items() if past.passed or past.failed or past.settled}
+        partners = list(dict.fromkeys(f"{it.suite} in {it.environment}" for it in case.subject.partners))
+        shared: _Details = {"shared_gpu_with": partners} if partners else {}
         for result, past in failures:
             is_bystander = result.id in hidden and file_of(result.id) in counted
             if past.passed or (case.has_history and not is_bystander and self._is_new(result, past)):
-                yield Flag(result.id, Severity.HIGH, result, past.passed, {} if past.passed else {"without_pass": True})
+                details: _Details = shared if past.passed else {**shared, "without_pass": True}
+                yield Flag(result.id, Severity.HIGH, result, past.passed, details)
 
     def _is_new(self, result: Result, past: Past) -> bool:
         if _ACCEPTED in past.kept or is_strict_xpass(result):
@@ -39,7 +43,11 @@ class NewFailure(OutcomeRule[_Details]):
         return not past.failed or any(flagged.rule == self.name for flagged in past.flagged)
 
     def merged(self, latest: _Details, every: Sequence[_Details]) -> _Details:
-        return next(filter(None, every), latest)
+        return next((it for it in every if it.get("without_pass")), latest)
+
+    def remarks(self, finding: Finding) -> Iterator[tuple[str, str]]:
+        if partners := self.details(finding).get("shared_gpu_with"):
+            yield "shared its GPU with", ", ".join(partners)
 
     def reset(self, past: Past, run: RunRef) -> Past:
         return super().reset(past, run)._replace(kept=past.kept | {_ACCEPTED: Kept(run)})

@@ -81,7 +81,7 @@ def _row(report: HostReport) -> list[Cell]:
 
 def _lease_rows(report: HostReport) -> Iterator[tuple[str, ...]]:
     for gpu in report.survey.gpus if report.survey else ():
-        if lease := report.leases.get(gpu.uuid):
+        for lease in report.leases.get(gpu.uuid, ()):
             job = lease.job
             since = f"{lease.attempt.started_at:%Y-%m-%d %H:%M}{', lost' if lease.is_lost else ''}"
             yield gpu.uuid, lease.attempt.host, str(job.run_id), job.suite, job.environment.name, since

@@ -180,13 +180,13 @@ class Preparer:
                 return bool(load.with_job(ticket.spec, host))
             return is_worth_preparing(share_of(ticket.spec, host), waiting[ticket.spec.environment.device])
 
-        def rank(ticket: Ticket) -> tuple[bool, float]:
+        def rank(ticket: Ticket) -> tuple[bool, tuple[float, float]]:
             return not ticket.prepared_on, self._urgency(ticket)
 
         return next(filter(is_wanted, sorted(tickets, key=rank, reverse=True)), None)
 
-    def _urgency(self, ticket: Ticket) -> float:
-        return urgency(ticket.job.expected_seconds, self._host_state.name, ticket.job.holders)
+    def _urgency(self, ticket: Ticket) -> tuple[float, float]:
+        return urgency(ticket.job.expected_seconds, self._host_state.name, ticket.job.holders), ticket.job.guess
 
     def _yields(self, ticket: Ticket) -> bool:
         if self._host_state.name in ticket.job.holders or time.monotonic() > self._run_state.began + HEAD_START_SECONDS:

@@ -44,8 +44,8 @@ class HostReport:
     """The last one, where the host is down."""
     health: Health
     detail: str
-    leases: dict[str, Lease]
-    """By GPU."""
+    leases: dict[str, list[Lease]]
+    """By GPU, the older first where two share one."""
 
 
 def report_hosts(farm: Farm) -> list[HostReport]:
@@ -103,7 +103,8 @@ def _reports(farm: Farm, backend: str) -> Iterator[HostReport]:
         with farm.database.read() as connection:
             record = hosts.get_host(connection, backend, name)
             holders = [Lease(it, jobs.get_job(connection, it.job_id)) for it in attempts.lease_holders(connection)]
-        leases = {gpu: lease for lease in holders for gpu in lease.attempt.gpus}
+        leased = {gpu for lease in holders for gpu in lease.attempt.gpus}
+        leases = {gpu: [lease for lease in holders if gpu in lease.attempt.gpus] for gpu in leased}
         yield HostReport(record, answering.get(name) or record.survey, *_health(record, pool.down.get(name)), leases)
 
 

@@ -44,7 +44,7 @@ from orchestrator.plan.matrix import narrows
 from orchestrator.service.farm import Farm
 from orchestrator.service.findings.acceptances import read_acceptances, take_in
 from orchestrator.service.findings.closures import close_findings
-from orchestrator.store import audits, jobs, lineage, results, runs
+from orchestrator.store import attempts, audits, jobs, lineage, results, runs
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 from orchestrator.store.work import outlines_of
@@ -87,6 +87,7 @@ class Subjects:
             requirements=cache(partial(_requirements, spec, lock)),
             variables=_variables(spec),
             narrowed=job.partial or bool(spec and narrows(spec.pytest_args)),
+            partners=[it for attempt in attempts.attempts_of(connection, job.id) for it in attempt.partners],
             pyargs=bool(suite and "--pyargs" in suite.pytest.args),
         )
 

@@ -31,6 +31,8 @@ class GpuEntry(TypedDict):
     exclusive: bool
     driver: str | None
     lease: LeaseEntry | None
+    shared_with: LeaseEntry | None
+    """The later lease, while two jobs share it."""
 
 
 class HostEntry(TypedDict):
@@ -70,13 +72,13 @@ def _host(report: HostReport) -> HostEntry:
         "cores": survey.cores if survey else None,
         "driver": survey.driver if survey else None,
         "labels": list(survey.labels) if survey else [],
-        "gpus": [_gpu(gpu, report.leases.get(gpu.uuid)) for gpu in survey.gpus] if survey else [],
+        "gpus": [_gpu(gpu, report.leases.get(gpu.uuid, [])) for gpu in survey.gpus] if survey else [],
         "no_gpu_reason": survey.no_gpu_reason if survey else None,
         "missing_modes": survey.missing_modes if survey else {},
     }
 
 
-def _gpu(gpu: Gpu, lease: Lease | None) -> GpuEntry:
+def _gpu(gpu: Gpu, leases: Sequence[Lease]) -> GpuEntry:
     return {
         "uuid": gpu.uuid,
         "name": gpu.name,
@@ -84,7 +86,8 @@ def _gpu(gpu: Gpu, lease: Lease | None) -> GpuEntry:
         "compute_capability": gpu.compute_capability,
         "exclusive": gpu.exclusive,
         "driver": gpu.driver,
-        "lease": _lease(lease) if lease else None,
+        "lease": _lease(leases[0]) if leases else None,
+        "shared_with": _lease(leases[1]) if len(leases) > 1 else None,
     }
 
 
