@@ -113,7 +113,8 @@ def test_a_new_failure_names_the_partner_and_sharing_keeps_the_history(scripted)
     _, two = scripted.jobs("now")
     farm = scripted.open()
     with TestClient(create_app(Site(farm, Access(None), Launcher(farm))), base_url="http://127.0.0.1") as client:
-        (finding,) = client.get("/api/runs/now/findings").json()["findings"]
+        findings = client.get("/api/runs/now/findings").json()["findings"]
+        (finding,) = (it for it in findings if it["rule"] == "new-failure")
         assert finding["evidence"]["shared_gpu_with"] == [f"two in {two['environment']}"]
         assert "was shared with two in" in client.get(f"/findings/{finding['key']}").text
         assert "shared with one in" in client.get(f"/jobs/{two['id']}").text
@@ -123,8 +124,7 @@ def test_an_idle_host_gets_the_job_that_could_share_on_a_busy_one(scripted):
     busy, idle = big_hosts(scripted, "busy", "idle")
     scripted.start("first", *suites("one"), host=("busy",))
     eventually(lambda: busy.started)
-    prepare = idle.prepare
-    idle.prepare = lambda *given: settle(scripted, busy, 1) and prepare(*given)
+    idle.names = lambda prefix: settle(scripted, busy, 1) and []
     scripted.start("second", *suites("two"))
     eventually(lambda: idle.started or len(busy.started) > 1)
     assert (busy.started, idle.started) == (["one"], ["two"])

@@ -90,16 +90,18 @@ class Leaser:
         if not (hold := load.place(ticket.spec, host)):
             return "a GPU" if len(load.open_gpus(own.gpus, own.share)) < own.count else "cores"
         if load.joins(hold) and (other := self._idle_host(ticket, present, line)):
-            return f"the idle GPU of {other}"
+            return f"host {other}, where it needn't share"
         return hold
 
     def _idle_host(self, ticket: Ticket, load: Load, line: Sequence[Wait]) -> str | None:
-        """Another host on which the job would have its GPUs to itself."""
+        """Another host on which the job would have its GPUs to itself, or that is still being reached."""
         for other in self._run_state.hosts_for(ticket):
-            if other is not self._host_state and (survey := other.survey) and other.is_trusted_with(ticket):
-                taken = load.behind(line, self._wait(ticket, survey), survey).gpus
-                if free_gpus(ticket.spec, survey, taken):
-                    return other.name
+            if other is self._host_state or not other.is_trusted_with(ticket):
+                continue
+            if not (survey := other.survey):
+                return other.name
+            if free_gpus(ticket.spec, survey, load.behind(line, self._wait(ticket, survey), survey).gpus):
+                return other.name
         return None
 
     def _hold_place(self, ticket: Ticket, host: Host) -> None:
