@@ -26,6 +26,8 @@ from .durations import LEAST_SECONDS, SLOW_SECONDS, UNKNOWN_SECONDS, Grouping, s
 
 _PIECES_PER_WORKER = 12
 """Smaller pieces leave more ways to even out the load, and cost more imports."""
+_LEAST_PIECE_SECONDS = 1.0
+"""Each worker of a file also sets up its fixtures, which may create a context."""
 
 
 def files_left_to_others(durations: dict[str, float], workers: int, group_of: Grouping) -> list[set[str]]:
@@ -33,7 +35,7 @@ def files_left_to_others(durations: dict[str, float], workers: int, group_of: Gr
     seconds: dict[str, list[float]] = defaultdict(list)
     for group, duration in seconds_by_group(durations, group_of).items():
         seconds[file_of(group)].append(duration)
-    largest_piece = sum(map(sum, seconds.values())) / workers / _PIECES_PER_WORKER
+    largest_piece = max(sum(map(sum, seconds.values())) / workers / _PIECES_PER_WORKER, _LEAST_PIECE_SECONDS)
     loads = [0.0] * workers
     passed_over = [set(seconds) for _ in loads]
     for file, taken in sorted(seconds.items(), key=lambda entry: -sum(entry[1])):
