@@ -9,7 +9,7 @@ from sqlalchemy import create_engine
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import RunRef
 from orchestrator.model.results import Cause, Outcome, Result
-from orchestrator.store import activities, audits, results
+from orchestrator.store import activities, attempts, audits, results
 from orchestrator.store.database import Database, upgrade
 
 TRACEBACKS = [None, "", "E   assert 'größe' == '\N{SNOWMAN}'\n" * 200]
@@ -45,3 +45,16 @@ def test_tracebacks_and_acceptances_survive_from_format_5(tmp_path):
         assert connection.exec_driver_sql("SELECT activity_id FROM acceptances").scalar() == made.id
         assert connection.exec_driver_sql("SELECT run_id, key FROM acceptances").all() == [(7, "abc-12")]
         assert connection.exec_driver_sql("SELECT max(length(traceback)) < 200 FROM remarks").scalar()
+
+
+def test_a_lease_from_before_sharing_keeps_its_whole_gpu(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path / 'farm.db'}")
+    with engine.begin() as connection:
+        upgrade(connection, "0016")
+        connection.exec_driver_sql("""INSERT INTO attempts VALUES (4, 1, 1, 'docker', 'a', '["g"]', 8, 0, 1, '', 1)""")
+        connection.exec_driver_sql("INSERT INTO leases VALUES ('g', 4)")
+    engine.dispose()
+
+    with Database(tmp_path / "farm.db").read() as connection:
+        assert [(it.id, it.share, it.partners) for it in attempts.lease_holders(connection)] == [(4, None, [])]
+        assert connection.exec_driver_sql("SELECT gpu, seat FROM leases").all() == [("g", 0), ("g", 1)]
