@@ -43,23 +43,22 @@ def measure(trial: Trial, scratch: Path) -> Iterator[Row]:
     if os.geteuid() == 0:
         raise BenchmarkError("run this as an ordinary user: as root, GPU tests can change the GPU's settings")
     contest = Contest(trial.suites, trial.python, trial.sources, scratch)
-    contest.night()  # makes the history and the caches
-    if contest.gpus:
-        yield _context_row(contest.gpus[0], scratch)
     tuned: dict[str, list[Sample]] = defaultdict(list)
     first: dict[str, list[FarmSample]] = defaultdict(list)
     later: dict[str, list[FarmSample]] = defaultdict(list)
     nights = []
     for number in range(trial.rounds):
         say(f"Round {number + 1}")
+        nights.append(contest.night())  # the first is cold, and makes the history and the caches
         for name in contest.suites:
             if name in FIRST_RUN_TARGETS:
                 first[name].append(contest.first_run(name))
             tuned[name].append(contest.pytest(name, HAND_TUNED.get(name, ("-nauto",))))
             if name in LATER_RUN_TARGETS:
                 later[name].append(contest.later_run(name))
-        nights.append(contest.night())
 
+    if contest.gpus:
+        yield _context_row(contest.gpus[0], scratch)
     for samples, targets, when in (first, FIRST_RUN_TARGETS, "first run"), (later, LATER_RUN_TARGETS, "with history"):
         for name, own in samples.items():
             against = f"`pytest {' '.join(HAND_TUNED[name])}`"

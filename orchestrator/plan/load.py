@@ -105,7 +105,7 @@ def wait_of(job_id: int, spec: JobSpec, host: Host, shard: int = 1, *, sweep: bo
 
 
 def _go_together(one: Share | None, other: Share | None) -> bool:
-    """Never two of one suite: a test that takes half of the GPU's memory would meet itself, and can hang the GPU."""
+    """Never two of one suite: they would wait for the same thing, and a test that is greedy would meet itself."""
     return bool(one and other and not one.is_kin_of(other) and one.gpu_part + other.gpu_part <= 1)
 
 

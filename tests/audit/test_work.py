@@ -262,6 +262,17 @@ def test_launches(night, raised, source, kernels, first, second):
     assert [raised(night(source, kernels=kernels), "lost-launches") for _ in range(2)] == [first, second]
 
 
+@pytest.mark.parametrize(("taker", "expected"), [("test_c", ["medium"]), ("test_new", ["high"])])
+def test_a_kernel_of_each_process_may_move_to_fewer_tests(night, raised, taker, expected):
+    def source(first, *names):
+        tests = "".join(f"def {name}():\n    library('{name}')\n    launch('own')\n" for name in names)
+        return f"{tests}library = lambda name: launch('set_up') if name in {first} else None"
+
+    old = "test_a", "test_b", "test_c"
+    night(source(["test_a", "test_b"], *old))
+    assert raised(night(source([taker], *old, "test_new")), "lost-launches") == expected
+
+
 def test_unknown_launches_raise_nothing_and_keep_the_baseline(night, raised):
     night(LAUNCHING, kernels=["a"])
     assert raised(night(LAUNCHING, work={"launches": None}), "lost-launches") == []

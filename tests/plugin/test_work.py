@@ -262,6 +262,11 @@ def test_launches_are_counted_unless_a_profiler_needs_cupti(tmp_path, cupti):
     }
 
 
+def test_a_suite_can_leave_kernels_uncounted(tmp_path, cupti):
+    found, _ = by_plugin(tmp_path, LAUNCHING, FARM_UNCOUNTED_KERNELS="set_up, add", **cupti)
+    assert (found["test_some"].work.launches, found["test_some"].work.kernels) == (1, ("(graph)",))
+
+
 def test_launches_are_unknown_without_cupti(recorded):
     assert {result.work.launches for result in recorded[0].values()} == {None}
 

@@ -1,11 +1,9 @@
 """Takes each release from the repository's history, and plays the scenario with it and with today's code."""
 
 import contextlib
-import io
 import shutil
 import subprocess
 import sys
-import tarfile
 import threading
 from datetime import UTC, datetime
 from pathlib import Path
@@ -32,8 +30,7 @@ def release(request, tmp_path_factory):
     commit, code = RELEASES[request.param], tmp_path_factory.mktemp("release")
     archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
     require(archive.returncode == 0, f"the released commit {commit} in this clone; try `git fetch --unshallow`")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(code, filter="data")
+    subprocess.run(["tar", "--extract"], cwd=code, input=archive.stdout, check=True)
     # Python looks for modules beside a script first.
     (code / "farm").write_text(f"#!{sys.executable}\nfrom orchestrator.cli.main import main\nmain()\n")
     (code / "farm").chmod(0o755)

@@ -32,7 +32,7 @@ from orchestrator.audit.rules import (
 from orchestrator.audit.rules.rule import KeepingRule, Rule
 from orchestrator.model.findings import Finding
 
-RULES_VERSION = 5
+RULES_VERSION = 6
 """Raise it when a rule is added, or a rule or a claim improves: stored audits are then computed again.
 
 Until their turn comes, pages show them and new jobs inherit from them, so they have to stay readable.

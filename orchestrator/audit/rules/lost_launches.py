@@ -34,13 +34,17 @@ class LostLaunches(KeepingRule[Kernels]):
     def flags(self, case: Case) -> Iterator[Flag]:
         subject = case.subject
         losers, losses, gains = [], Counter[str](), Counter[str]()
+        taken_over: set[str] = set()
         for result, past in case.having(*PASSING):
             if done := _counted(result):
                 seen = work.seen_in(past.kept.get(self.baseline))
                 if not (done.launches or "did" in seen):
                     continue
-                gains.update(_kernels(done).difference(seen.get("did", ())))
-                if lost := _lost(seen, done, subject.code.passage(result)):
+                passage, gained = subject.code.passage(result), _kernels(done).difference(seen.get("did", ()))
+                gains.update(gained)
+                if gained and passage and seen.get("shape") == _shape(passage):
+                    taken_over |= gained
+                if lost := _lost(seen, done, passage):
                     losers.append((result, past, done, seen, lost))
                     losses.update(lost)
         for result, past, done, seen, lost in losers:
@@ -49,8 +53,10 @@ class LostLaunches(KeepingRule[Kernels]):
             notice = _notice(seen, done, passage)
             doubts = [work.doubt_about(seen, kernel, by_chance=bool(detour and detour.by_chance)) for kernel in lost]
             note = notice or (doubts[0] if all(doubts) else None)
-            # A library may launch a kernel once a process, in whichever test is first.
-            changed_hands = not detour and all(gains[kernel] >= losses[kernel] for kernel in lost)
+            # A library may launch a kernel once a process, in whichever test is first. Fewer processes may need it now.
+            changed_hands = not detour and all(
+                gains[kernel] >= losses[kernel] or (done.launches and kernel in taken_over) for kernel in lost
+            )
             if not note and (changed_hands or (not detour and self._was_lesser(case, result, lost))):
                 note = "another test launches it now"
             severity = Severity.HIGH if not note else Severity.INFO if notice and done.launches else Severity.MEDIUM

@@ -11,6 +11,8 @@ from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_uint32, c_void_
 from pathlib import Path
 
 GRAPH = "(graph)"
+UNCOUNTED = "FARM_UNCOUNTED_KERNELS"
+"""Names the kernels that a library launches once a process, in whichever test happens to be first."""
 
 _DRIVER_API = 1
 _EXIT = 1
@@ -52,6 +54,7 @@ class Launches:
         self._callback = _Callback(self._on_call)
         self._is_graph: dict[int, bool] = {}
         self._symbols: dict[bytes | None, int] = {}
+        self._uncounted = set(os.environ.get(UNCOUNTED, "").replace(",", " ").split())
 
     def subscribe(self) -> None:
         if self._subscriber or not self._cupti:
@@ -77,8 +80,9 @@ class Launches:
         symbols, self._symbols = self._symbols, {}
         if not self._subscriber:
             return None
-        names = {kernel_name(symbol.decode(errors="replace")) for symbol in symbols if symbol}
-        return sum(symbols.values()), sorted(names)[:_MOST_KERNELS]
+        names = {symbol: kernel_name((symbol or b"").decode(errors="replace")) for symbol in symbols}
+        counted = [symbol for symbol in symbols if names[symbol] not in self._uncounted]
+        return sum(symbols[it] for it in counted), sorted({names[it] for it in counted if it})[:_MOST_KERNELS]
 
     def _on_call(self, _: int | None, domain: int, call: int, pointer: ctypes._Pointer[_CallbackData]) -> None:
         data = pointer[0]
