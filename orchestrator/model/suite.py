@@ -111,7 +111,7 @@ class Pytest(Value):
     """Each worker imports only some of the test files, so no test may rely on another file's having been imported."""
     independent: tuple[str, ...] = ()
     """Ids of the classes, files and folders whose tests needn't stay together under --dist loadscope or loadfile."""
-    lazy_gc: bool = False
+    lazy_gc: StrictBool = False
     shards: Shards = Field(default=1, exclude_if=lambda count: count == 1)
     """Into how many parts the tests are split, each with GPUs of its own."""
 
@@ -161,6 +161,8 @@ class Suite(Value):
     gpu_memory_mib: Annotated[int, Field(ge=0, strict=True)] = 0
     share: StrictBool = Field(default=False, exclude_if=lambda share: not share)
     """Its jobs may run beside one of another suite that allows this too, on the same GPUs and cores."""
+    kernel_caches: StrictBool = Field(default=True, exclude_if=lambda carried: carried)
+    """Whether its jobs get and leave them."""
     source: SourceTable | None = None
     install: Install = Install()
     pytest: Pytest = Pytest()

@@ -67,6 +67,9 @@ def test_only_a_full_job_of_a_trusted_branch_leaves_a_cache_and_any_job_gets_it(
     assert len(parts(farm)) == 1
     assert parts(farm) != first
 
+    farm.write("sample.toml", "kernel_caches = false\n" + (farm.folder / "sample.toml").read_text())
+    assert run(farm) == ("nothing", None)
+
     for entry in farm.home.glob("cache/kernels/*"):
         os.utime(entry, (time.time() - 15 * 86400,) * 2)
     assert "kernels/" in farm.command("gc", "--json").stdout

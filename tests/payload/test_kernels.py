@@ -46,6 +46,12 @@ def test_only_what_is_new_is_sent_up_to_the_limit_and_none_of_it_is_stored(tmp_p
     assert "6 of the 10 new files" in journal.log
 
 
+def test_a_warm_job_that_missed_most_of_its_kernels_adds_none(tmp_path):
+    journal, sent = job(tmp_path, 101)
+    assert (journal.warm_from, sent) == (7, [])
+    assert "lacked 101 files" in journal.log
+
+
 @pytest.mark.parametrize("driver", [None, "580.65.06"])
 def test_on_a_cluster_the_probe_must_confirm_the_machine(tmp_path, driver):
     stamp = machine_stamp({"gpus": [{"name": "L4"}], "driver": driver}, gpus=int(bool(driver)))

@@ -25,6 +25,8 @@ _TESTS_AND_PROSE = re.compile(r"test_.*\.py|.*_test\.py|.*\.(md|rst)")
 
 def offer_kernels(farm: Farm, run: Run, spec: JobSpec, lock: Lock, host: Host, folder: Path) -> None:
     """Puts a copy into the folder of a job that has no GPU yet."""
+    if not spec.suite.kernel_caches:
+        return
     # An investigation must see the compiler at work, and a sanitizer must watch it.
     if run.kind is RunKind.SCRATCH or sanitizer.place_in(list(spec.suite.pytest.wrapper)) is not None:
         return

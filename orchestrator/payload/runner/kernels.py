@@ -25,6 +25,7 @@ _LINE_GROWTH = 1.36
 """Bytes of journal for each byte that is sent."""
 _ENTRY_BYTES = 300
 """What the zip file's directory takes for a file."""
+_FEW_FILES = 100
 
 
 class KernelCaches:
@@ -60,8 +61,13 @@ class KernelCaches:
         """Once nothing else of the job runs."""
         try:
             files = self._files() if self._offer.journal_limit else {}
+            new = len(files.keys() - self._taken.keys())
+            # Where kernels differ from run to run, each job would only leave the next one more to unpack.
+            if self._taken and new * self._workspace.order.shards > max(len(self._taken) / 2, _FEW_FILES):
+                hint = "if that is usual, set kernel_caches = false in the suite"
+                self._journal.say(f"The kernel caches lacked {new:,} files, which aren't kept; {hint}.")
             # A cache's index may change at every hit, and isn't worth sending alone.
-            if files.keys() - self._taken.keys():
+            elif new:
                 with (self._workspace.scratch / "kernels.zip").open("w+b") as packed:
                     self._pack(files, self._stamp(facts, self._began), packed)
                     packed.seek(0)
