@@ -64,7 +64,8 @@ def night(nights):
     def add(source, on=True, *, file=FILE, kernels=(), order=list, work=None, into=None, same=False, **job):
         """Unless `same`, a package shows that something changed with `on`."""
         outline, results = executed(source, file, on, kernels, order, work or {})
-        job |= {"source": {file: source}, "facts": {"packages": {"lib": "0" if same else f"{on}{kernels}"}}}
+        facts = {"packages": {"lib": "0" if same else f"{on}{kernels}"}, **job.get("facts", {})}
+        job |= {"source": {file: source}, "facts": facts}
         if into:
             nights.add_job(into, results, **job)
         run = into or nights.add(results, **job)
@@ -271,6 +272,13 @@ def test_a_kernel_of_each_process_may_move_to_fewer_tests(night, raised, taker, 
     old = "test_a", "test_b", "test_c"
     night(source(["test_a", "test_b"], *old))
     assert raised(night(source([taker], *old, "test_new")), "lost-launches") == expected
+
+
+@pytest.mark.parametrize(("kernels", "expected"), [(["own"], []), ([], ["high"])])
+def test_a_kernel_that_is_no_longer_counted_is_not_lost(night, raised, kernels, expected):
+    night(LAUNCHING, kernels=["own", "set_up"])
+    facts = {"env": {"FARM_UNCOUNTED_KERNELS": "other,set_up"}}
+    assert raised(night(LAUNCHING, kernels=kernels, facts=facts), "lost-launches") == expected
 
 
 def test_unknown_launches_raise_nothing_and_keep_the_baseline(night, raised):

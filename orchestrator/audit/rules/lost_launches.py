@@ -12,7 +12,7 @@ from orchestrator.audit.work import Line, Seen
 from orchestrator.model.baselines import Kept
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import PASSING, Result
-from pytest_cuda_farm.outline import Work
+from pytest_cuda_farm.outline import Work, uncounted_kernels
 
 UNNAMED = "(unnamed)"
 MAX_KERNELS = 20
@@ -37,7 +37,7 @@ class LostLaunches(KeepingRule[Kernels]):
         taken_over: set[str] = set()
         for result, past in case.having(*PASSING):
             if done := _counted(result):
-                seen = work.seen_in(past.kept.get(self.baseline))
+                seen = _still_counted(past.kept.get(self.baseline), subject)
                 if not (done.launches or "did" in seen):
                     continue
                 passage, gained = subject.code.passage(result), _kernels(done).difference(seen.get("did", ()))
@@ -102,7 +102,7 @@ class LostLaunches(KeepingRule[Kernels]):
         return work.after_pass(self.baseline, kept, result, subject, lambda it: self._after(it, done, passage, subject))
 
     def _after(self, kept: Kept | None, done: Work, passage: Passage | None, subject: Subject) -> Kept:
-        seen = work.seen_in(kept)
+        seen = _still_counted(kept, subject)
         missing, lost = _missing(seen, done), _lost(seen, done, passage)
         if lost and not _notice(seen, done, passage):
             return work.as_kept(work.learned(seen, subject, _kernels(done), missing), kept, subject)
@@ -122,6 +122,14 @@ class LostLaunches(KeepingRule[Kernels]):
 
 def _counted(result: Result) -> Work | None:
     return result.work if result.work and result.work.all_launches is not None else None
+
+
+def _still_counted(kept: Kept | None, subject: Subject) -> Seen:
+    """The baseline may be older than the suite's choice to leave a kernel out."""
+    seen = work.seen_in(kept)
+    if "did" not in seen or not (uncounted := uncounted_kernels(subject.facts.get("env", {}))):
+        return seen
+    return seen | Seen(did=[kernel for kernel in seen["did"] if kernel not in uncounted])
 
 
 def _kernels(done: Work) -> set[str]:

@@ -5,7 +5,15 @@ An id is made from the file, the function and the content, so it outlives edits 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+
+UNCOUNTED = "FARM_UNCOUNTED_KERNELS"
+"""Names the kernels that a library launches once a process, in whichever test happens to be first."""
+
+
+def uncounted_kernels(env: Mapping[str, str | None]) -> set[str]:
+    return set((env.get(UNCOUNTED) or "").replace(",", " ").split())
 
 
 @dataclass

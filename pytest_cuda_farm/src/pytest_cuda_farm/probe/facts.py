@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from ..journal import FactsRecord, RecordWriter
+from ..outline import UNCOUNTED
 from .gpus import cuda_version, driver_facts, gpu_facts
 
 FACTS_FORMAT = 1
@@ -41,6 +42,7 @@ VARIABLES = (
     "CUDA_LAUNCH_BLOCKING",
     "DISPLAY",
     "WAYLAND_DISPLAY",
+    UNCOUNTED,
 )
 PIN_FILES = (
     *("pyproject.toml", "setup.cfg", "setup.py", "tox.ini", "*requirements*.txt", "*constraints*.txt"),

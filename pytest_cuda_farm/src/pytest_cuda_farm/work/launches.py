@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from ctypes import CFUNCTYPE, POINTER, byref, c_char_p, c_int, c_uint32, c_void_p
 from pathlib import Path
 
+from ..outline import uncounted_kernels
+
 GRAPH = "(graph)"
-UNCOUNTED = "FARM_UNCOUNTED_KERNELS"
-"""Names the kernels that a library launches once a process, in whichever test happens to be first."""
 
 _DRIVER_API = 1
 _EXIT = 1
@@ -54,7 +54,7 @@ class Launches:
         self._callback = _Callback(self._on_call)
         self._is_graph: dict[int, bool] = {}
         self._symbols: dict[bytes | None, int] = {}
-        self._uncounted = set(os.environ.get(UNCOUNTED, "").replace(",", " ").split())
+        self._uncounted = uncounted_kernels(os.environ)
 
     def subscribe(self) -> None:
         if self._subscriber or not self._cupti:
