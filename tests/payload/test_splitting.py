@@ -74,6 +74,12 @@ def test_every_test_is_dealt_once_with_its_group_to_a_worker_that_collected_it(d
     assert sorted(dealt) == sorted(tests)
 
 
+def test_groups_go_by_whole_paths_however_a_folder_is_spelled():
+    group_of = grouping("loadscope", ["./free/"])
+    assert group_of("free/a.py::C::t") == "free/a.py::C::t"
+    assert group_of("d[1]/a.py::C::t[x::y]") == "d[1]/a.py::C"
+
+
 def test_a_file_gets_workers_by_its_time_and_no_more_than_it_has_groups():
     durations = {f"long.py::t{n}": 5 for n in range(20)} | {"one.py::t": 50, "short.py::t": 0.5, "short.py::u": 0.5}
     for group_of, expected in (ALONE, {}), (grouping("loadscope"), {"long.py": 7}):

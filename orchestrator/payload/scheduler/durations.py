@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 from itertools import islice
@@ -21,8 +22,8 @@ GROUP_OF: dict[str, Grouping] = {"loadscope": scope_of, "loadfile": file_of}
 
 def grouping(mode: str, independent: Collection[str] = ()) -> Grouping:
     """Names what a test must run with. Under the `independent` classes, files and folders, that is only itself."""
-    group_of = GROUP_OF.get(mode)
-    return lambda test: group_of(test) if group_of and set(independent).isdisjoint(collectors_over(test)) else test
+    group_of, free = GROUP_OF.get(mode), set(map(posixpath.normpath, independent))
+    return lambda test: group_of(test) if group_of and free.isdisjoint(collectors_over(test)) else test
 
 
 def seconds_by_group(durations: dict[str, float], group_of: Grouping) -> dict[str, float]:

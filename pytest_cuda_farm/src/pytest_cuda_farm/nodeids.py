@@ -40,7 +40,8 @@ def file_of(test: str) -> str:
 
 def scope_of(test: str) -> str:
     """Its class, or else its file."""
-    return test.partition("[")[0].rsplit("::", 1)[0]
+    parts = parts_of(test)
+    return f"{parts.file}::{parts.classes}" if parts.classes else parts.file
 
 
 def collectors_over(test: str) -> Iterator[str]:
