@@ -115,12 +115,6 @@ class Pytest(Value):
     shards: Shards = Field(default=1, exclude_if=lambda count: count == 1)
     """Into how many parts the tests are split, each with GPUs of its own."""
 
-    @model_validator(mode="after")
-    def _can_part_tests(self) -> Self:
-        if self.independent and not self.split_collection:
-            raise ValueError("independent needs split_collection = true, since xdist's own schedulers part no group")
-        return self
-
 
 class LeaveOut(Value):
     path: str

@@ -9,6 +9,9 @@ from collections.abc import Iterator
 
 import pytest
 
+# Not among the suite's arguments, which a farm.toml may replace.
+pytest_plugins = ["ipc_patience"]
+
 
 @pytest.fixture(autouse=True)
 def forget_cuda_home() -> Iterator[None]:

@@ -56,13 +56,6 @@ def test_a_release_takes_along_only_what_it_needs(config):
         space.job_at({"packages.alpha": "4"})
 
 
-def test_a_step_without_split_collection_has_no_independent_tests(config):
-    split = spec_for(suite={"pytest": {"split_collection": True, "independent": ["a.py"]}})
-    space = JobSpace(End(spec_for(), Lock(key="")), End(split, Lock(key="")), config, quiet)
-    steps = [space.job_at({change.axis: change.bad}).spec.suite.pytest for change in space.changes]
-    assert [(it.split_collection, it.independent) for it in steps] == [(True, ()), (False, ())]
-
-
 def test_tests_that_follow_a_release_tag_move_with_it(config, tmp_path):
     upstream = Repository(tmp_path / "upstream")
     for version in RELEASES["beta"]:

@@ -204,8 +204,6 @@ class JobSpace:
         for axis in _SETTINGS.keys() - point.keys():
             above, _, key = axis.rpartition(".")
             _inside(spec, above)[key] = _inside(good, axis)
-        if not spec["suite"]["pytest"]["split_collection"]:
-            spec["suite"]["pytest"]["independent"] = ()
         table = self.bad.spec.suite.source
         # The suite file may have followed its tests to another folder.
         if source == self.good.lock.source or (source and table and not (source.folder / table.subdir).is_dir()):
