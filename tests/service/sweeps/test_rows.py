@@ -91,6 +91,8 @@ def test_a_sweep_is_scheduled_while_a_server_has_it_or_a_timer_fires_it(configur
     assert not sweep_states(farm)[0].scheduled
     tomorrow = now + timedelta(days=1)
     with as_owner(farm.config.home) as owner, farm.database.write() as connection:
+        # Slots count from the first look at the sweep, and the server may have stopped before it took one.
+        assert claim(farm, connection, farm.config.settings.sweep[0], owner, now) is None
         claim(farm, connection, farm.config.settings.sweep[0], owner, tomorrow, by_hand=True)
     assert sweep_states(farm, tomorrow)[0].scheduled
 
