@@ -8,7 +8,8 @@ from sqlalchemy import Connection, Row, delete, insert, select, update
 
 from orchestrator.model.activity import Action, Activity, Author
 from orchestrator.model.errors import NotFound
-from orchestrator.store.schema import activities, activity_subjects, among, waivers
+from orchestrator.store.columns import among
+from orchestrator.store.schema import activities, activity_subjects, waivers
 
 FIRST_STORED_WAIVER = 1_000_001
 """Lower numbers are places in waivers.toml, which can't hold so many."""

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from sqlalchemy import Connection, insert, select
 
 from orchestrator.model.baselines import Application
-from orchestrator.store.schema import Packing, among, applications
+from orchestrator.store.columns import Packing, among
+from orchestrator.store.schema import applications
 
 _APPLICATION = Packing(Application)
 

@@ -8,7 +8,8 @@ from sqlalchemy import Connection, delete, insert, select
 from orchestrator.model.changes import Attachment, AttachmentKind
 from orchestrator.model.findings import RunRef
 from orchestrator.model.records import MAIN, Run
-from orchestrator.store.schema import Packing, among, attachments, closures
+from orchestrator.store.columns import Packing, among
+from orchestrator.store.schema import attachments, closures
 
 
 @dataclass(frozen=True)

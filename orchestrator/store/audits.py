@@ -9,7 +9,8 @@ from orchestrator.model.audits import Closure, Standing
 from orchestrator.model.baselines import Acceptance, Definitions, Inheritance
 from orchestrator.model.findings import Finding, Handled, RunRef
 from orchestrator.model.records import Job
-from orchestrator.store.schema import Packing, acceptances, among, audits, closures, definitions, explanations, moves
+from orchestrator.store.columns import Packing, among
+from orchestrator.store.schema import acceptances, audits, closures, definitions, explanations, moves
 
 _FINDINGS = Packing(list[Finding])
 _INHERITANCE = Packing(Inheritance)

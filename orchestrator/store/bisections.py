@@ -5,7 +5,8 @@ from collections.abc import Collection
 from sqlalchemy import Connection, insert, select
 
 from orchestrator.model.investigations import Bisection
-from orchestrator.store.schema import Packing, among, bisections
+from orchestrator.store.columns import Packing, among
+from orchestrator.store.schema import bisections
 
 _BISECTION = Packing(Bisection)
 

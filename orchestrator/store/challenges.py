@@ -3,7 +3,8 @@
 from sqlalchemy import Column, Connection, ForeignKey, Integer, LargeBinary, Table, insert, select
 
 from orchestrator.model.investigations import Challenge
-from orchestrator.store.schema import Packing, metadata
+from orchestrator.store.columns import Packing
+from orchestrator.store.schema import metadata
 
 # No key to its run: a stale skip stays stale when that run is pruned.
 challenges = Table(

@@ -23,8 +23,9 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.hosts import Host, HostRecord, Share, Wait
 from orchestrator.model.job import JobSpec, Status
 from orchestrator.model.records import RunKind
+from orchestrator.store.columns import Moment, Shaped, part_of
 from orchestrator.store.jobs import series_for
-from orchestrator.store.schema import Moment, Shaped, jobs, metadata, part_of, runs, shards
+from orchestrator.store.schema import jobs, metadata, runs, shards
 
 hosts = Table(
     "hosts",

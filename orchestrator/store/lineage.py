@@ -15,9 +15,10 @@ from orchestrator.model.origins import COMMIT_SHOWN
 from orchestrator.model.records import MAIN, Job, RunKind
 from orchestrator.model.results import Outcome
 from orchestrator.store.audits import audit_of, inheritance_of
+from orchestrator.store.columns import among
 from orchestrator.store.jobs import SELECT_JOBS, job_from_row
 from orchestrator.store.runs import get_run
-from orchestrator.store.schema import among, audits, jobs, origins, runs, series
+from orchestrator.store.schema import audits, jobs, origins, runs, series
 
 RUNS_SEARCHED_FOR_BRANCHES = 50
 JOBS_SEARCHED_FOR_FORK = 200

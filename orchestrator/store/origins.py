@@ -8,7 +8,8 @@ from sqlalchemy.dialects.sqlite import insert
 
 from orchestrator.model.job import Checkout
 from orchestrator.model.origins import Origin, as_commit
-from orchestrator.store.schema import Packing, codeowners, commits, origins
+from orchestrator.store.columns import Packing
+from orchestrator.store.schema import codeowners, commits, origins
 from pytest_cuda_farm.journal import LoggedCommit
 
 _COMMIT = Packing(LoggedCommit)

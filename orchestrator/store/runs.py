@@ -8,7 +8,8 @@ from sqlalchemy import Connection, Row, delete, func, insert, select, update
 
 from orchestrator.model.errors import BadInput, NotFound
 from orchestrator.model.records import Run, RunKind
-from orchestrator.store.schema import among, identity, runs
+from orchestrator.store.columns import among
+from orchestrator.store.schema import identity, runs
 
 _MAX_ID_DIGITS = 18
 _LISTED = select(runs).where(runs.c.kind != RunKind.SCRATCH).order_by(runs.c.started_at.desc(), runs.c.id.desc())

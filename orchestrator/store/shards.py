@@ -9,7 +9,8 @@ from sqlalchemy.dialects.sqlite import insert
 from orchestrator.model.facts import Facts
 from orchestrator.model.job import ACTIVE, Status
 from orchestrator.model.records import Shard
-from orchestrator.store.schema import Packing, among, shards
+from orchestrator.store.columns import Packing, among
+from orchestrator.store.schema import shards
 
 _COLLECTION = Packing(set[str])
 _DURATIONS = Packing(dict[str, float])

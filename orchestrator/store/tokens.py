@@ -19,7 +19,8 @@ from sqlalchemy import (
 )
 
 from orchestrator.model.access import Role, Token
-from orchestrator.store.schema import Moment, metadata
+from orchestrator.store.columns import Moment
+from orchestrator.store.schema import metadata
 
 tokens = Table(
     "tokens",
