@@ -104,12 +104,7 @@ class Journal:
 
     @property
     def warm_from(self) -> int | None:
-        return warm_from(self.notes)
-
-
-def warm_from(notes: dict[str, list[Any]]) -> int | None:
-    """The run that began the kernel caches with which an attempt started."""
-    return next((run for run in notes.get(WARM_NOTE, ()) if type(run) is int), None)
+        return next((run for run in self.notes.get(WARM_NOTE, ()) if type(run) is int), None)
 
 
 def kernel_pieces(path: Path) -> Iterator[bytes]:

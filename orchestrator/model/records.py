@@ -130,6 +130,8 @@ class AttemptRecord:
     share: Share | None
     """None where it has its GPUs and cores to itself."""
     partners: list[Partner]
+    warm_from: int | None
+    """The run that began the kernel caches with which it started."""
 
 
 class ArtifactKind(StrEnum):

@@ -55,10 +55,12 @@ def _partner(connection: Connection, job_id: int) -> Partner:
     return Partner(job.run_id, job.id, job.suite, job.environment.name)
 
 
-def end_attempt(connection: Connection, attempt_id: int, detail: str, at: datetime) -> None:
+def end_attempt(
+    connection: Connection, attempt_id: int, detail: str, at: datetime, warm_from: int | None = None
+) -> None:
     """Its GPUs stay leased until the backend confirms that it is dead."""
     ended = update(attempts).where(attempts.c.id == attempt_id)
-    connection.execute(ended.values(ended_at=at, detail=detail))
+    connection.execute(ended.values(ended_at=at, detail=detail, warm_from=warm_from))
 
 
 def release_gpus(connection: Connection, attempt_id: int) -> None:

@@ -152,6 +152,7 @@ attempts = Table(
     Column("shard", Integer, nullable=False, server_default="1"),
     Column("share", Shaped(Share)),
     Column("partners", Shaped(list[Partner]), nullable=False, server_default="[]"),
+    Column("warm_from", Integer),
     UniqueConstraint("job_id", "number"),
     sqlite_autoincrement=True,
 )

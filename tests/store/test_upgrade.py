@@ -8,6 +8,7 @@ from sqlalchemy import create_engine
 
 from orchestrator.model.baselines import Acceptance
 from orchestrator.model.findings import RunRef
+from orchestrator.model.records import ArtifactKind
 from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.store import activities, attempts, audits, results
 from orchestrator.store.database import Database, upgrade
@@ -45,6 +46,22 @@ def test_tracebacks_and_acceptances_survive_from_format_5(tmp_path):
         assert connection.exec_driver_sql("SELECT activity_id FROM acceptances").scalar() == made.id
         assert connection.exec_driver_sql("SELECT run_id, key FROM acceptances").all() == [(7, "abc-12")]
         assert connection.exec_driver_sql("SELECT max(length(traceback)) < 200 FROM remarks").scalar()
+
+
+def test_an_attempt_from_format_17_still_says_where_its_kernels_came_from(tmp_path):
+    engine = create_engine(f"sqlite:///{tmp_path / 'farm.db'}")
+    with engine.begin() as connection:
+        upgrade(connection, "0017")
+        run = connection.exec_driver_sql
+        for number, notes in (1, {"trace": [{}]}), (2, {"warm_from": [7]}):
+            run("INSERT INTO attempts VALUES (?1, 1, ?1, 'docker', 'a', '[]', 8, 0, 1, '', 1, NULL, '[]')", (number,))
+            attempts.add_artifacts(
+                connection, 1, number, [attempts.pack(ArtifactKind.NOTES, "notes.json", json.dumps(notes).encode())]
+            )
+    engine.dispose()
+
+    with Database(tmp_path / "farm.db").read() as connection:
+        assert [it.warm_from for it in attempts.attempts_of(connection, 1)] == [None, 7]
 
 
 def test_a_lease_from_before_sharing_keeps_its_whole_gpu(tmp_path):

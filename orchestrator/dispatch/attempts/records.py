@@ -99,7 +99,8 @@ def store_attempt(farm: Farm, record: AttemptRecord, attempt: Attempt, journal: 
         add_to_job(connection, job, attempt.spec, record, journal)
         put_outlines(connection, job.id, journal.account.outlines)
         attempts.add_artifacts(connection, job.id, record.number, files)
-        attempts.end_attempt(connection, record.id, ending.detail, _ended_at(record, attempt, journal))
+        ended_at = _ended_at(record, attempt, journal)
+        attempts.end_attempt(connection, record.id, ending.detail, ended_at, journal.warm_from)
         jobs.update_job(connection, job.id, seconds=job.seconds + _seconds_at_work(record, attempt, journal))
         if ending.status is Status.COMPLETE and attempt.spec.shards > 1:
             shards.set_collection(connection, job.id, record.shard, journal.collection)

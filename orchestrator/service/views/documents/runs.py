@@ -1,19 +1,17 @@
 """Runs, jobs and results: `farm runs`, `show` and `import`, and the routes under /api/runs."""
 
-import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 
 from pydantic import SkipValidation
 from typing_extensions import TypedDict
 
-from orchestrator.ingest.journal import warm_from
 from orchestrator.model.environment import Environment, Mode
 from orchestrator.model.expectations import KnownFailureUse, why_by_test
 from orchestrator.model.findings import RunRef
 from orchestrator.model.job import Lock, Status
 from orchestrator.model.origins import Origin
-from orchestrator.model.records import ArtifactKind, AttemptRecord, Job, Run, RunKind, overall_status, total_counts
+from orchestrator.model.records import AttemptRecord, Job, Run, RunKind, overall_status, total_counts
 from orchestrator.model.results import Outcome, Result
 from orchestrator.model.value import FORMAT_VERSION
 from orchestrator.service.farm import Farm
@@ -256,7 +254,7 @@ def _job(connection: Connection, job: Job, tests: Collection[Outcome], known: Se
         "known_failures": list(map(known_failure_entry, known)),
         "facts": jobs.facts_of(connection, job.id),
         "lock": _lock(lock) if lock else None,
-        "attempts": _attempts(connection, job),
+        "attempts": list(map(_attempt, attempts.attempts_of(connection, job.id))),
         **_tests(connection, job, tests, known),
     }
 
@@ -281,14 +279,7 @@ def _lock(lock: Lock) -> LockEntry:
     }
 
 
-def _attempts(connection: Connection, job: Job) -> list[AttemptEntry]:
-    records = attempts.attempts_of(connection, job.id)
-    notes = attempts.artifacts_of(connection, job.id, ArtifactKind.NOTES) if records else []
-    warm = {it.attempt: warm_from(json.loads(attempts.artifact_content(connection, it.id))) for it in notes}
-    return [_attempt(record, warm.get(record.number)) for record in records]
-
-
-def _attempt(attempt: AttemptRecord, warm_from: int | None) -> AttemptEntry:
+def _attempt(attempt: AttemptRecord) -> AttemptEntry:
     return {
         "number": attempt.number,
         "shard": attempt.shard,
@@ -299,7 +290,7 @@ def _attempt(attempt: AttemptRecord, warm_from: int | None) -> AttemptEntry:
         "started_at": attempt.started_at.isoformat(timespec="milliseconds"),
         "ended_at": attempt.ended_at.isoformat(timespec="milliseconds") if attempt.ended_at else None,
         "detail": attempt.detail,
-        "warm_from": warm_from,
+        "warm_from": attempt.warm_from,
         "shared_with": [
             {"run": it.run, "job": it.job, "suite": it.suite, "environment": it.environment} for it in attempt.partners
         ],
