@@ -15,7 +15,7 @@ from orchestrator.model.job import ACTIVE, Invocation, Status
 from orchestrator.model.records import Job, Partner
 from orchestrator.model.results import EXECUTED, Outcome, Result
 from pytest_cuda_farm.nodeids import collector_hiding
-from pytest_cuda_farm.outline import Outline
+from pytest_cuda_farm.outline import Outline, uncounted_kernels
 
 NO_WORD = frozenset({Outcome.DESELECTED, Outcome.NOT_RUN})
 # Not KeyError or IndexError: `os.environ[name]` and `devices[1]` are ordinary ways to ask what is there.
@@ -91,6 +91,10 @@ class Subject:
     @cached_property
     def code(self) -> Code:
         return Code(self.outlines, self.definitions, self.results.values())
+
+    @cached_property
+    def uncounted_kernels(self) -> set[str]:
+        return uncounted_kernels(self.facts.get("env", {}))
 
     @cached_property
     def first_test(self) -> str | None:

@@ -114,7 +114,6 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
     # A job without a history may be the longest.
     unknown = max(known.values(), default=0)
     tickets = []
-    guesses: dict[tuple[str, bool], float] = {}
     for job in active:
         spec, lock = jobs.spec_of(connection, job.id), jobs.lock_of(connection, job.id)
         assert spec, "an import is never queued"
@@ -122,9 +121,7 @@ def _tickets(connection: Connection, run_id: int) -> list[Ticket]:
         drivers = [facts.get("driver") for facts in shards.facts_of(connection, job.id).values() if spec.gpus]
         seconds = known.get(job.id, unknown) / spec.shards
         job_state = JobState(job.id, spec, seconds, holders, lock, next(filter(None, drivers), None))
-        if (kind := (job.suite, bool(spec.gpus))) not in guesses:
-            guesses[kind] = built_in_seconds(spec)
-        job_state.guess = guesses[kind]
+        job_state.guess = built_in_seconds(spec)
         tickets += [Ticket(job_state, it.number) for it in shards.shards_of(connection, job.id) if it.status in ACTIVE]
     return tickets
 

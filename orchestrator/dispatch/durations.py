@@ -1,6 +1,8 @@
 """How long a job's tests are expected to take: by its own history, another farm's, a sibling's, or the suite's file."""
 
 from collections import defaultdict
+from functools import cache
+from pathlib import Path
 
 from orchestrator.config.files import read_toml
 from orchestrator.config.folders import SUITES
@@ -62,5 +64,9 @@ def built_in_seconds(spec: JobSpec) -> float:
 
 def _built_in(spec: JobSpec) -> dict[str, float]:
     """They were measured on a GPU."""
-    file = BUILT_IN / f"{spec.suite.name}.toml"
-    return read_toml(file) if spec.gpus and file.is_file() else {}
+    return _listed_in(BUILT_IN / f"{spec.suite.name}.toml") if spec.gpus else {}
+
+
+@cache
+def _listed_in(file: Path) -> dict[str, float]:
+    return read_toml(file) if file.is_file() else {}

@@ -12,7 +12,7 @@ from orchestrator.audit.work import Line, Seen
 from orchestrator.model.baselines import Kept
 from orchestrator.model.findings import Finding, Severity
 from orchestrator.model.results import PASSING, Result
-from pytest_cuda_farm.outline import Work, uncounted_kernels
+from pytest_cuda_farm.outline import Work
 
 UNNAMED = "(unnamed)"
 MAX_KERNELS = 20
@@ -127,9 +127,9 @@ def _counted(result: Result) -> Work | None:
 def _still_counted(kept: Kept | None, subject: Subject) -> Seen:
     """The baseline may be older than the suite's choice to leave a kernel out."""
     seen = work.seen_in(kept)
-    if "did" not in seen or not (uncounted := uncounted_kernels(subject.facts.get("env", {}))):
+    if "did" not in seen or not subject.uncounted_kernels:
         return seen
-    return seen | Seen(did=[kernel for kernel in seen["did"] if kernel not in uncounted])
+    return seen | Seen(did=[kernel for kernel in seen["did"] if kernel not in subject.uncounted_kernels])
 
 
 def _kernels(done: Work) -> set[str]:

@@ -60,7 +60,5 @@ def balanced(ids: list[str], durations: dict[str, float], workers: int) -> list[
 
 def longest_groups_first(ids: list[str], durations: dict[str, float], group_of: Grouping) -> list[str]:
     """xdist goes by the number of tests, so a long class with few of them would start late and end alone."""
-    seconds: dict[str, float] = defaultdict(float)
-    for test in ids:
-        seconds[group_of(test)] += durations.get(test, UNKNOWN_SECONDS)
+    seconds = seconds_by_group({test: durations.get(test, UNKNOWN_SECONDS) for test in ids}, group_of)
     return sorted(ids, key=lambda test: -seconds[group_of(test)])
