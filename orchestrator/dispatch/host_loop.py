@@ -77,7 +77,8 @@ class HostLoop:
             self._read_record()
             self._start_ready(host)
             self.poller.clear_finished()
-            self._preparer.fill(host, self._load(host))
+            if not self._preparer.is_idle:
+                self._preparer.fill(host, self._load(host))
             self._free_lost_gpus(host)
             self.host_state.wake.wait(min(TICK_SECONDS, self._traits.poll_seconds))
 
@@ -96,7 +97,7 @@ class HostLoop:
             return load_of(connection, host, self.poller.cores)
 
     def _start_ready(self, host: Host) -> None:
-        ready = self._preparer.ready(host, self._load(host))
+        ready = [] if self._preparer.is_idle else self._preparer.ready(host, self._load(host))
         self._leaser.keep_order([preparation.ticket for preparation in ready], host)
         for preparation in ready:
             if self._run_state.over.is_set():

@@ -108,6 +108,11 @@ class Preparer:
         self._backend = run_state.farm.fleet.backend(host_state.backend, host_state.name)
         self._preparations: dict[Ticket, Preparation] = {}
 
+    @property
+    def is_idle(self) -> bool:
+        """Nothing is left to prepare or to start."""
+        return not self._preparations and not self._run_state.backlog.tickets()
+
     def fill(self, host: Host, load: Load) -> None:
         with self._run_state.backlog.lock:
             while self._building() < BUILDS_AT_ONCE and (ticket := self._next(host, load)):

@@ -31,7 +31,7 @@ _CAPTURE_MODE_RELAXED = 2
 _KERNEL_PATIENCE = 0.1
 """Seconds to wait for kernels that a test left running, so that their fault is given to that test."""
 _CONTROL_DEVICE = "/dev/nvidiactl"
-_open, _close = os.open, os.close  # tests patch `os`
+_access = os.access  # tests patch `os`
 
 
 class GpuHealth:
@@ -100,8 +100,5 @@ def _current_status(driver: ctypes.CDLL, synchronize: bool) -> int:
 
 
 def _can_open_control_device() -> bool:
-    try:
-        _close(_open(_CONTROL_DEVICE, os.O_RDONLY))
-    except OSError:
-        return False
-    return True
+    """The kernel asks the container's rules for this too. Really opening it would wait for the driver's lock."""
+    return _access(_CONTROL_DEVICE, os.R_OK)
