@@ -170,9 +170,10 @@ def _without_census(past: Past) -> Past:
 def _is_replaced(past: Past, result: Result | None, subject: Subject) -> bool:
     if not result or result.outcome is not Outcome.PASSED or past.failed_on or past.unplaced or past.flagged:
         return False
-    return not past.kept or all(
-        rule.remember(past.kept.get(rule.baseline), result, subject) == rule.remember(None, result, subject)
+    return all(
+        rule.remember(past.kept[rule.baseline], result, subject) == rule.remember(None, result, subject)
         for rule in KEEPING_RULES
+        if rule.baseline in past.kept
     )
 
 
