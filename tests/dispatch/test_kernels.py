@@ -92,6 +92,28 @@ def test_an_edit_to_an_editable_install_or_to_a_header_means_a_cold_job(farm):
     assert run(farm, choices=choices) == ("nothing", None)
 
 
+@pytest.mark.parametrize("command", ["cp -p {} mycc.py", "ln -s {} mycc.py"])
+def test_a_compiler_that_the_set_up_installs_is_compared(farm, command):
+    nightly = farm.write("nightly/mycc.py", "# good")
+    farm.write_suite(TESTS, f"workers = 0\n[install]\nsetup = ['{command.format(nightly)}']")
+    assert [run(farm) for _ in range(2)] == [("nothing", None), (ALL, 1)]
+
+    before = nightly.stat()
+    nightly.write_text("# evil")
+    os.utime(nightly, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert run(farm) == ("nothing", None)
+
+
+@pytest.mark.indexes
+def test_a_native_job_with_a_lock_still_compares_the_machine_s_compilers(farm, shared_cache):  # noqa: F811
+    farm.write("cuda/bin/ptxas", "good").chmod(0o755)
+    farm.variables |= {"FARM_CACHE": shared_cache, "PATH": f"{farm.folder}/cuda/bin:{os.environ['PATH']}"}
+    choices = "--suite", "sample.toml", "--backend", "native", "--mode", "none"
+    assert [run(farm, choices=choices) for _ in range(2)] == [("nothing", None), (ALL, 1)]
+    farm.write("cuda/bin/ptxas", "broken")
+    assert run(farm, choices=choices) == ("nothing", None)
+
+
 def test_shards_leave_one_cache_once_their_job_is_complete(farm):
     only_one = f"mkdir {farm.folder}/first || test -e {farm.folder}/go"
     farm.write_suite(TESTS, f"workers = 0\nshards = 2\n[install]\nsetup = ['{only_one}']")

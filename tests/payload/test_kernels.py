@@ -80,3 +80,13 @@ def test_the_stamp_follows_packages_and_the_toolkit_but_no_by_products(tmp_path,
     assert len({first, stamp_after("site/b.py"), stamp_after("cuda/nvvm/lib64/libnvvm.so")}) == 3
     with pytest.raises(InDoubt, match="changed while the job ran"):
         stamp_after(since=time.time() - 600)
+
+
+def test_the_stamp_follows_a_toolkit_that_is_only_on_the_path(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [])
+    write_files(tmp_path, {"cuda/bin/nvcc": "", "cuda/nvvm/libdevice.bc": ""})
+    (tmp_path / "cuda/bin/nvcc").chmod(0o755)
+    arguments = {"PATH": str(tmp_path / "cuda/bin")}, tmp_path / "job", [], math.inf
+    first = files_stamp(*arguments)
+    write_files(tmp_path, {"cuda/include/cuda_fp16.h": ""})
+    assert files_stamp(*arguments) != first

@@ -38,7 +38,7 @@ def offer_kernels(farm: Farm, run: Run, spec: JobSpec, lock: Lock, host: Host, f
         key=key,
         run=kept.run if kept else None,
         stamp=kept.stamp if kept else "",
-        stamps_files=bool(spec.interpreter or spec.suite.install.setup or (host.is_cluster and not lock.base_image)),
+        stamps_files=bool(spec.interpreter or spec.suite.install.setup or lock.system or not lock.base_image),
         stamps_machine=bool(spec.gpus and (host.is_cluster or not host.driver)),
         ignored=[str(home.root), str(home.cache)],
         journal_limit=BACKENDS[spec.backend].journal_limit if may_leave else 0,

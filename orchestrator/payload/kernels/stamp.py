@@ -9,6 +9,7 @@ import re
 import shutil
 import stat
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import distributions
@@ -37,23 +38,55 @@ def machine_stamp(facts: Mapping[str, Any], gpus: int) -> str:
 
 def files_stamp(env: Mapping[str, str], job: Path, ignored: Iterable[str], unchanged_since: float) -> str:
     """By names, sizes and times, since a version number survives a rebuild or an edit."""
-    seen = {(status.st_dev, status.st_ino) for status in map(_status, ignored) if status}
-    waiting = [path for path in _installed(env) if not Path(path).is_relative_to(job)]
     lines = []
+    for path, status in _files([path for path in _installed(env) if not Path(path).is_relative_to(job)], ignored):
+        # Neither will do alone: uv links its files into other environments, and a copy may be dated ahead.
+        if min(status.st_ctime, status.st_mtime) > unchanged_since:
+            raise InDoubt(f"{path} changed while the job ran")
+        lines.append(f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}")
+    return _digest(lines)
+
+
+class SetUpFiles:
+    """What set-up commands put into the job's own folders, as `pip install --target` does. Made before they run."""
+
+    def __init__(self, folders: Iterable[Path], ignored: Iterable[Path]) -> None:
+        self._folders, self._ignored = list(map(str, folders)), list(map(str, ignored))
+        self._began = time.time()
+        self._before = {path: _version(status) for path, status in _files(self._folders, self._ignored)}
+
+    def stamp(self) -> str:
+        """By content, since their times differ in every job. What they only link to is older, and may be a toolkit."""
+        lines = []
+        for path, status in _files(self._folders, self._ignored):
+            if stat.S_ISREG(status.st_mode) and self._before.get(path) != _version(status):
+                is_linked = status.st_ctime < self._began and os.path.realpath(path) != path
+                mark = _version(status) if is_linked else hashlib.sha256(Path(path).read_bytes()).hexdigest()
+                lines.append(f"{os.path.relpath(path, self._folders[0])} {mark}")
+        return _digest(lines)
+
+
+def _files(roots: Iterable[str], ignored: Iterable[str]) -> Iterator[tuple[str, os.stat_result]]:
+    seen = {(status.st_dev, status.st_ino) for status in map(_status, ignored) if status}
+    waiting, count = list(roots), 0
     while waiting:
         if not (status := _status(path := waiting.pop())):
             continue
         if not stat.S_ISDIR(status.st_mode):
-            # Neither will do alone: uv links its files into other environments, and a copy may be dated ahead.
-            if min(status.st_ctime, status.st_mtime) > unchanged_since:
-                raise InDoubt(f"{path} changed while the job ran")
-            lines.append(f"{os.path.basename(path)} {status.st_size} {status.st_mtime_ns}")
+            if (count := count + 1) > MOST_INSTALLED_FILES:
+                raise InDoubt(f"its packages and toolkit have over {MOST_INSTALLED_FILES:,} files")
+            yield path, status
         elif (status.st_dev, status.st_ino) not in seen:
             seen.add((status.st_dev, status.st_ino))
             with suppress(PermissionError):
                 waiting += [f"{path}{os.sep}{name}" for name in sorted(os.listdir(path)) if name not in _BY_PRODUCTS]
-        if len(lines) > MOST_INSTALLED_FILES:
-            raise InDoubt(f"its packages and toolkit have over {MOST_INSTALLED_FILES:,} files")
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def _digest(lines: Iterable[str]) -> str:
     return hashlib.sha256(os.fsencode("\n".join(lines))).hexdigest()
 
 
@@ -69,12 +102,19 @@ def _installed(env: Mapping[str, str]) -> Iterator[str]:
     yield from filter(os.path.isabs, [*sys.path, *searched])
     yield from sorted(_editable_projects())
     yield from (os.path.join(prefix, "conda-meta") for prefix in (sys.base_prefix, env.get("CONDA_PREFIX")) if prefix)
-    for toolkit in filter(None, [env.get("CUDA_HOME"), env.get("CUDA_PATH"), "/usr/local/cuda"]):
+    for toolkit in filter(None, [env.get("CUDA_HOME"), env.get("CUDA_PATH"), "/usr/local/cuda", _toolkit_on_path(env)]):
         yield from (os.path.join(toolkit, part) for part in _TOOLKIT_PARTS)
     programs = ("nvcc", "ptxas", env.get("CC", "gcc"), env.get("CXX", "g++"))
     yield from filter(None, (shutil.which(program, path=env.get("PATH")) for program in programs))
     with suppress(OSError):
         yield from map(os.fsdecode, _COMPILER_LIBRARY.findall(_LOADER_CACHE.read_bytes()))
+
+
+def _toolkit_on_path(env: Mapping[str, str]) -> str | None:
+    """Not a distribution's, whose folder would be all of /usr."""
+    nvcc = shutil.which("nvcc", path=env.get("PATH"))
+    folder = Path(nvcc).resolve().parent.parent if nvcc else None
+    return str(folder) if folder and (folder / "nvvm").is_dir() else None
 
 
 def _editable_projects() -> Iterator[str]:

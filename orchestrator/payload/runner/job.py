@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -85,12 +86,14 @@ class JobRunner:
         if not workspace.start.is_dir():
             self._ledger.problem(f"The source has no folder {self._order.subdir!r} (source.subdir)")
             return
-        is_set_up = all(self._set_up(number, command) for number, command in enumerate(self._order.setup))
+        offer = Offer.read(workspace.folder)
+        kernels = offer and KernelCaches(workspace, self._journal, offer)
+        with kernels.watching_set_up() if kernels else nullcontext():
+            is_set_up = all(self._set_up(number, command) for number, command in enumerate(self._order.setup))
         is_set_up = is_set_up and self._set_up_sanitizer()
         if SHELL in self._order.instruments:
             self._hold_shell()
-        offer = Offer.read(workspace.folder) if is_set_up else None
-        kernels = offer and KernelCaches(workspace, self._journal, offer)
+        kernels = kernels if is_set_up else None
         # The probe starts the driver, which mustn't have its cache open while that is replaced.
         if kernels and not kernels.needs_facts:
             kernels.take({})

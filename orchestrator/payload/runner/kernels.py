@@ -9,7 +9,8 @@ import shutil
 import stat
 import time
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
 from typing import IO, Any
@@ -17,7 +18,7 @@ from typing import IO, Any
 from pytest_cuda_farm.journal import NoteRecord
 
 from ..kernels.offer import MOST_BYTES, MOST_FILES, NUMBA, OFFERED_FOLDER, PLACES, WARM_NOTE, KernelsRecord, Offer
-from ..kernels.stamp import InDoubt, files_stamp, machine_stamp
+from ..kernels.stamp import InDoubt, SetUpFiles, files_stamp, machine_stamp
 from .journal import CHUNK, JournalWriter
 from .workspace import Workspace
 
@@ -26,6 +27,7 @@ _LINE_GROWTH = 1.36
 _ENTRY_BYTES = 300
 """What the zip file's directory takes for a file."""
 _FEW_FILES = 100
+_DOWNLOADS = (".cache/pip", ".cache/uv")
 
 
 class KernelCaches:
@@ -37,6 +39,27 @@ class KernelCaches:
         self._home = workspace.folder / "home"
         self._began = time.time()
         self._taken: dict[str, tuple[int, int]] = {}
+        self._set_up_stamp = ""
+
+    @contextmanager
+    def watching_set_up(self) -> Iterator[None]:
+        """Around the suite's set-up commands, which may install a compiler."""
+        files = None
+        with self._giving_up():
+            if self._workspace.order.setup:
+                files = SetUpFiles([self._workspace.source, self._home], (self._home / it for it in _DOWNLOADS))
+        yield
+        with self._giving_up():
+            self._set_up_stamp = files.stamp() if files else ""
+        self._began = time.time()
+
+    @contextmanager
+    def _giving_up(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._offer = Offer(self._offer.key)
+            self._journal.say(f"The kernel caches are cold and aren't kept, since {error}.")
 
     @property
     def needs_facts(self) -> bool:
@@ -50,7 +73,7 @@ class KernelCaches:
             if Path(self._workspace.env.get("HOME", "")).resolve() != self._home:
                 raise InDoubt("the suite sets HOME")
             if self._stamp(facts, math.inf) != self._offer.stamp:
-                raise InDoubt(f"the packages, toolkit, GPU or driver have changed after run {self._offer.run}")
+                raise InDoubt(f"the packages, set-up, toolkit, GPU or driver have changed after run {self._offer.run}")
             self._move_in()
         except Exception as error:
             self._journal.say(f"The kernel caches are cold, since {error}.")
@@ -82,7 +105,7 @@ class KernelCaches:
         stamp = machine_stamp(facts, workspace.order.gpus) if offer.stamps_machine else ""
         if offer.stamps_files:
             stamp += files_stamp(workspace.suite_env(), workspace.folder, offer.ignored, unchanged_since)
-        return stamp
+        return stamp + self._set_up_stamp
 
     def _move_in(self) -> None:
         try:
