@@ -75,8 +75,10 @@ def disagreements(parts: Sequence[Shard], collections: Mapping[int, set[str]], u
         problems.append(f"The shards ran on different GPUs or drivers: {where}. Run it anew on like hosts")
     if collections and (odd := set().union(*collections.values()) - set.intersection(*collections.values())):
         lacking = [number for number, tests in collections.items() if min(odd) not in tests]
+        missed = f", which left {len(unrun):,} tests unrun" if unrun else ""
         problems.append(
-            f"The shards collected different tests, {len(odd):,} in all. {_named(lacking)} didn't find {min(odd):.200}"
+            f"The shards collected different tests, {len(odd):,} in all{missed}. "
+            f"{_named(lacking)} didn't find {min(odd):.200}. Mend that and run it anew"
         )
     elif unrun:
         problems.append(f"No shard ran {len(unrun):,} of the collected tests: {', '.join(unrun[:_EXAMPLES]):.600}")

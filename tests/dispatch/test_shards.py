@@ -132,7 +132,7 @@ def test_cancel_stops_all_and_a_resume_keeps_the_split_and_the_finished_shard(sc
 
 def test_shards_that_collected_different_tests_are_incomplete_for_good(scripted):
     job = on_two_hosts(scripted, ShardHost("near", "H100"), ShardHost("far", "H100", tests=[*TESTS, "g", "h"]))
-    assert job["status"] == "incomplete" and "collected different tests, 2 in all" in job["detail"]
+    assert job["status"] == "incomplete" and "collected different tests, 2 in all, which left" in job["detail"]
     resume_jobs(scripted.open(), scripted.find("run"), Watcher())
     assert [scripted.jobs("run")[0][key] for key in ("status", "detail")] == ["incomplete", job["detail"]]
 
