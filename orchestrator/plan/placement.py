@@ -75,6 +75,9 @@ def share_of(spec: JobSpec, host: Host) -> Share | None:
     suite, fitting = spec.suite, fitting_gpus(spec, host)
     if not (suite.share and host.share) or host.is_cluster or suite.pytest.wrapper:
         return None
+    # pytest's arguments overrule the number of workers, by which room is counted.
+    if any(word.startswith(("-n", "--numprocesses", "--tx")) for word in (*suite.pytest.args, *spec.pytest_args)):
+        return None
     needed_mib = max(max(worker_count(spec, host), 1) * GPU_MIB_PER_WORKER, suite.gpu_memory_mib)
     if any(gpu.exclusive or gpu.memory_mib <= needed_mib for gpu in fitting):
         return None

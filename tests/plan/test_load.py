@@ -50,6 +50,7 @@ def test_two_suites_share_a_gpu_with_all_their_workers_and_nothing_fits_beside_t
         (host(), job("a")),
         (host(), job("b", share=False)),
         (host(), job("b", pytest={"wrapper": ["compute-sanitizer"]})),
+        (host(), job("b", pytest={"args": ["-n32"]})),
         (host(), job("b", gpu_memory_mib=60_000)),
         (host(), job("b", gpus=0, share=False)),
         (host(exclusive=True), job("b")),
