@@ -30,7 +30,7 @@ def census_after(kept: Kept | None, result: Result, subject: Subject) -> Kept | 
         return None
     seen = None
     if subject.outlines:
-        seen = {test: new for test, new in _dead_before(kept).items() if collector_hiding(test, subject.collectors)}
+        seen = {test: new for test, new in dead_at(kept).items() if collector_hiding(test, subject.collectors)}
         seen |= newness(dead_in(subject), kept)
     return kept if kept and kept.seen == seen else Kept(subject.run, cast(JsonValue, seen))
 
@@ -53,10 +53,10 @@ def newness(dead: list[DeadTest], census: Kept | None) -> Dead:
     """Nothing is new unless the last full job recorded its files. One that moved or was renamed stays as it was."""
     if census is None or census.seen is None:
         return {it.id: False for it in dead}
-    before, now = _dead_before(census), {it.id for it in dead}
+    before, now = dead_at(census), {it.id for it in dead}
     left = {parts_of(test).function: new for test, new in before.items() if test not in now}
     return {test: before.get(test, left.get(parts_of(test).function, True)) for test in sorted(now)}
 
 
-def _dead_before(census: Kept | None) -> Dead:
+def dead_at(census: Kept | None) -> Dead:
     return cast(Dead, census.seen or {}) if census else {}

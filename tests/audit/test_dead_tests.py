@@ -10,8 +10,10 @@ import pytest
 from orchestrator.audit.dead_tests import dead_tests
 from orchestrator.ingest.reports import read_reports
 from orchestrator.model.results import Cause, Outcome, Result
+from orchestrator.service.findings.baselines import branch_baseline
 from pytest_cuda_farm.work.marking import mark
 from pytest_cuda_farm.work.strays import Naming, find_strays
+from tests.support.nights import Nights
 
 X = "def test_x():\n    assert f()\n"
 INNER = "    def test_x(self):\n        assert f()\n"
@@ -133,6 +135,20 @@ def test_an_accepted_dead_test_stays_closed(nights, first):
     dead_after(nights, first)
     nights.accept(nights.add({"test_keep": "passed", "test_x": "passed"}, outlines=outlines(X + X)), "dead-test")
     assert [dead_after(nights, X + X), dead_after(nights, X + X)] == [[], []]
+
+
+def test_a_baseline_holds_a_dead_test_s_acceptance_only_while_it_is_there(nights):
+    def add(source, **job):
+        return nights.add({"test_keep": "passed"}, outlines=outlines(source), **job)
+
+    for number in range(3):
+        nights.accept(add(source := f"class Checks{number}:\n{INNER}"), "dead-test")
+    add("", partial=True)
+    baseline = branch_baseline(nights.farm, "sample", "gpu")
+    assert [it.tests for it in baseline.acceptances] == [(f"{FILE}::Checks2::test_x",)]
+    elsewhere = Nights(nights.folder / "ci")
+    change = elsewhere.add({"test_keep": "passed"}, outlines=outlines(source), branch="fix")
+    assert ("dead-test" in elsewhere.flagged(change), elsewhere.flagged(change, [baseline])) == (True, {})
 
 
 def test_a_skipped_module_and_what_a_plugin_collects_are_spared(nights):

@@ -15,6 +15,7 @@ from orchestrator.model.baselines import Baseline
 from orchestrator.model.errors import BadInput
 from orchestrator.model.job import Checkout, Status
 from orchestrator.model.records import RunKind
+from orchestrator.model.results import Cause, Outcome, Result
 from orchestrator.service.findings.audits import audit_exit_code
 from orchestrator.service.findings.baselines import branch_baseline, run_baselines
 from orchestrator.service.findings.gate import only_new
@@ -257,3 +258,18 @@ def test_a_baseline_doesnt_grow_with_acceptances(nights):
         answer = json.loads(baseline_answer(nights.farm, "sample", "gpu", "main", named=True).model_dump_json())
         sizes.append(len(answer["baseline"]["acceptances"]))
     assert sizes == [1] * 5
+
+
+def test_a_baseline_holds_only_the_latest_acceptances_of_one_test(nights):
+    keys = []
+    for name in ("pools", "streams", "graphs", "events", "links"):
+        cause = Cause("AttributeError", f"no {name}", "tests/test_a.py:3")
+        run = nights.add(GOOD | {"x": Result("x", Outcome.SKIPPED, f"lacks {name}", cause)})
+        keys.append(nights.finding(run, "swallowed-error").key)
+        nights.accept(run, "swallowed-error")
+    assert {it.key for it in branch_baseline(nights.farm, "sample", "gpu").acceptances} == set(keys[-3:])
+
+
+def test_an_absurd_duration_is_left_out_of_a_baseline(nights):
+    nights.add({name: Result(name, Outcome.PASSED, duration=seconds) for name, seconds in (("a", 1.8e9), ("b", 2))})
+    assert baseline_answer(nights.farm, "sample", "gpu", "main", named=True).durations == {"tests/test_a.py::b": 2}

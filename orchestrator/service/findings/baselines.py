@@ -1,11 +1,13 @@
 """Baselines as data, and audits made on the fly against them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from orchestrator.audit.baselines.inheritance import Rekeying, follow_moves, with_resets
 from orchestrator.audit.baselines.memory import remember
+from orchestrator.audit.census import dead_at, last_census
 from orchestrator.audit.context import Subject
 from orchestrator.audit.findings.acceptances import entries_for
 from orchestrator.audit.findings.closures import Closing
@@ -43,6 +45,8 @@ from orchestrator.store import applications, audits, jobs, lineage
 from orchestrator.store.audits import StoredAudit
 from orchestrator.store.database import Connection
 
+ACCEPTANCES_A_TEST = 3
+"""Of one rule. More than one, because a test may go back and forth between accepted wordings."""
 _AT_BASE = ""
 """In place of a branch, for the entries that the base of one check holds. No branch has this name."""
 
@@ -68,7 +72,7 @@ def branch_baseline(
         # An acceptance that resets a baseline has done so in `pasts`.
         lasting = [name for name, rule in RULES.items() if not rule.baseline]
         on_branch = (it for it in acceptances_for(connection, head, rules=lasting) if it.branch == branch)
-        accepted = tuple(map(rekeying.acceptance, _still_needed(on_branch, pasts)))
+        accepted = tuple(map(rekeying.acceptance, _still_needed(on_branch, pasts, fork.pasts if fork else {})))
         applied = tuple(_run_since(applications_for(connection, head, branch), pasts))
         family = head.environment.family
         return Baseline(
@@ -89,13 +93,20 @@ def _high_in(connection: Connection, job: Job) -> list[Finding]:
     return [it.finding for it in left_open(connection, job) if it.finding.severity is Severity.HIGH]
 
 
-def _still_needed(acceptances: Iterable[Acceptance], pasts: Pasts) -> Iterator[Acceptance]:
-    """Each counts for as long as its tests exist."""
-    known = {name for test, past in pasts.items() if not past.gone for name in (test, *past.former_ids)}
-    for acceptance in acceptances:
-        rule = rule_named(acceptance.rule)
-        tests = tuple(it for it in acceptance.tests if it in known or rule.about_uncollected)
-        if tests:
+def _still_needed(acceptances: Iterable[Acceptance], *histories: Pasts) -> Iterator[Acceptance]:
+    """Each counts for as long as its tests exist, and it is among the latest of its rule for them."""
+    known: set[str] = set()
+    for pasts in histories:
+        known.update(name for test, past in pasts.items() if not past.gone for name in (test, *past.former_ids))
+        known.update(dead_at(last_census(pasts)))
+    census = last_census(histories[0])
+    knows_the_dead = census is not None and census.seen is not None
+    later = Counter[tuple[str, str]]()
+    for acceptance in sorted(acceptances, key=lambda it: (it.run, it.at), reverse=True):
+        may_exist = rule_named(acceptance.rule).about_uncollected and not knows_the_dead
+        existing = [test for test in acceptance.tests if test in known or may_exist]
+        if tests := tuple(test for test in existing if later[acceptance.rule, test] < ACCEPTANCES_A_TEST):
+            later.update((acceptance.rule, test) for test in tests)
             yield replace(acceptance, tests=tests)
 
 

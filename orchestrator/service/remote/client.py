@@ -81,7 +81,9 @@ def _durations(farm: Farm, suite: str, environment: str) -> dict[str, float]:
     with farm.database.read() as connection:
         full = (jobs.last_full_job(connection, it) for it in lineage.series_named(connection, suite, environment))
         last = next(filter(None, full), None)
-        return summary(results.durations_of(connection, last.id)) if last else {}
+        listed = summary(results.durations_of(connection, last.id)) if last else {}
+    # A report that was made under a frozen clock can hold any time.
+    return {name: seconds for name, seconds in listed.items() if 0 <= seconds <= MAX_TEST_SECONDS}
 
 
 class Remote:
