@@ -100,5 +100,5 @@ def _current_status(driver: ctypes.CDLL, synchronize: bool) -> int:
 
 
 def _can_open_control_device() -> bool:
-    """The kernel asks the container's rules for this too. Really opening it would wait for the driver's lock."""
+    """The kernel asks the container's rules for this too. Unlike opening it, that never enters the driver."""
     return _access(_CONTROL_DEVICE, os.R_OK)
