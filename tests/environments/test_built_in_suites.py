@@ -176,3 +176,23 @@ def test_renamed_tests_are_named_with_the_keys_to_set(repository, resolve):
     )
     with pytest.raises(Unavailable, match=words):
         resolve("13", None, ref="main")
+
+
+def test_numba_cuda_fails_on_deprecations_but_numba_s_own(farm):
+    shutil.copytree(load_suite("numba_cuda", farm.folder).source.path, farm.folder / "sample")
+    for package in ("numba/core", "numba/cuda/core"):
+        farm.write(f"sample/{package}/errors.py", "class NumbaDeprecationWarning(DeprecationWarning): pass")
+    # In place of pytest-benchmark.
+    farm.write(
+        "sample/conftest.py", "def pytest_addoption(parser): parser.addoption('--benchmark-disable', action='count')"
+    )
+    tests = """
+        import warnings, numba.core.errors, numba.cuda.core.errors
+
+        def test_numba(): warnings.warn("old", numba.core.errors.NumbaDeprecationWarning)
+        def test_cuda(): warnings.warn("old", numba.cuda.core.errors.NumbaDeprecationWarning)
+        def test_other(): warnings.warn("old", DeprecationWarning)
+    """
+    farm.write_suite(tests, 'workers = 2\npythonpath = ["."]')
+    farm.run_sample(expect=1)
+    assert farm.outcomes() == {"test_numba": "passed", "test_cuda": "passed", "test_other": "failed"}
