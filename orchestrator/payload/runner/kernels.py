@@ -37,9 +37,8 @@ class KernelCaches:
         self._workspace, self._journal, self._offer = workspace, journal, offer
         # Not $HOME, which a suite may have pointed at the user's own.
         self._home = workspace.folder / "home"
-        self._began = time.time()
         self._taken: dict[str, tuple[int, int]] = {}
-        self._set_up_stamp = ""
+        self._set_up_stamp, self._set_up_ended = "", 0.0
 
     @contextmanager
     def watching_set_up(self) -> Iterator[None]:
@@ -51,7 +50,7 @@ class KernelCaches:
         yield
         with self._giving_up():
             self._set_up_stamp = files.stamp() if files else ""
-        self._began = time.time()
+        self._set_up_ended = time.time()
 
     @contextmanager
     def _giving_up(self) -> Iterator[None]:
@@ -92,7 +91,7 @@ class KernelCaches:
             # A cache's index may change at every hit, and isn't worth sending alone.
             elif new:
                 with (self._workspace.scratch / "kernels.zip").open("w+b") as packed:
-                    self._pack(files, self._stamp(facts, self._began), packed)
+                    self._pack(files, self._stamp(facts, self._set_up_ended), packed)
                     packed.seek(0)
                     while chunk := packed.read(CHUNK):
                         self._journal.write(KernelsRecord(base64.b64encode(chunk).decode()))

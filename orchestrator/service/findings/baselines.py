@@ -95,12 +95,11 @@ def _high_in(connection: Connection, job: Job) -> list[Finding]:
 
 def _still_needed(acceptances: Iterable[Acceptance], *histories: Pasts) -> Iterator[Acceptance]:
     """Each counts for as long as its tests exist, and it is among the latest of its rule for them."""
-    known: set[str] = set()
+    censuses = [last_census(pasts) for pasts in histories]
+    known = {test for census in censuses for test in dead_at(census)}
     for pasts in histories:
         known.update(name for test, past in pasts.items() if not past.gone for name in (test, *past.former_ids))
-        known.update(dead_at(last_census(pasts)))
-    census = last_census(histories[0])
-    knows_the_dead = census is not None and census.seen is not None
+    knows_the_dead = censuses[0] is not None and censuses[0].seen is not None
     later = Counter[tuple[str, str]]()
     for acceptance in sorted(acceptances, key=lambda it: (it.run, it.at), reverse=True):
         may_exist = rule_named(acceptance.rule).about_uncollected and not knows_the_dead
