@@ -1,4 +1,5 @@
 import compileall
+import gc
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,12 @@ def pytest_sessionstart():
     # Each job gets a copy of the payload, and would compile again whatever has no bytecode here.
     for package in (payload, pytest_cuda_farm):
         compileall.compile_dir(Path(package.__file__).parent, quiet=1)
+
+
+def pytest_collection_finish():
+    # Each full collection would walk every module and test again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def is_quick(item):

@@ -53,10 +53,16 @@ def require_docker():
     require(_has_base_image(), "a Docker engine that holds FARM_BASE_IMAGE (see scripts/make-base-image)")
 
 
+def cache_of_all_workers(tmp_path_factory):
+    """So that each package is unpacked, and each layer built, only once. The caller's own FARM_CACHE wins."""
+    own = tmp_path_factory.getbasetemp()
+    common = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    return os.environ.get("FARM_CACHE") or str(common / "farm-cache")
+
+
 @pytest.fixture
 def shared_cache(tmp_path_factory, monkeypatch):
-    """Sets FARM_CACHE to one folder for the whole session, unless the caller has chosen one."""
-    cache = os.environ.get("FARM_CACHE") or str(tmp_path_factory.getbasetemp() / "farm-cache")
+    cache = cache_of_all_workers(tmp_path_factory)
     monkeypatch.setenv("FARM_CACHE", cache)
     return cache
 

@@ -42,11 +42,10 @@ toolkit.13.image = "toolkit"
 
 
 class Hosts:
-    def __init__(self, folder, stack, gpus_each):
+    def __init__(self, folder, stack, gpus_each, cache):
         self.near, self.far = self.daemons = [Daemon(name, folder / name) for name in ("near", "far")]
         self.gpus = {it.name: [f"GPU-{it.name}-{number}" for number in range(gpus_each)] for it in self.daemons}
-        self._folder = folder
-        self._cache = os.environ.get("FARM_CACHE") or str(folder / "cache")
+        self._folder, self._cache = folder, cache
         for daemon in self.daemons:
             stack.callback(daemon.close)
             daemon.start()
@@ -118,13 +117,13 @@ def _copy_images(source, daemon, *images):
 
 
 @contextlib.contextmanager
-def two_hosts(gpus_each):
+def two_hosts(gpus_each, cache):
     require_docker()
     require(shutil.which("gcc"), "gcc")
     with contextlib.ExitStack() as stack:
         # Not under pytest's folder, whose name is too long for a socket's.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="farm-hosts-")))
-        yield Hosts(folder, stack, gpus_each)
+        yield Hosts(folder, stack, gpus_each, cache)
 
 
 def write_gpu_suite(farm, tests, jobs=1):

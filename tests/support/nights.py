@@ -1,8 +1,11 @@
 """Writes made-up runs straight into a farm's database, and reads their audits, all in this process."""
 
 import hashlib
+import tempfile
 import textwrap
 from datetime import UTC, datetime, timedelta
+from functools import cache
+from pathlib import Path
 
 from orchestrator.config.folders import Home
 from orchestrator.config.settings import Config, Settings
@@ -15,6 +18,7 @@ from orchestrator.service.farm import open_farm
 from orchestrator.service.findings.audits import audit_run
 from orchestrator.service.findings.settlements import accept_findings
 from orchestrator.store import jobs, results, runs
+from orchestrator.store.database import Database
 from orchestrator.store.work import put_outlines
 
 FIRST_DAY = datetime(2026, 1, 1, tzinfo=UTC)
@@ -37,10 +41,21 @@ def as_results(outcomes):
     return [result(name, value) for name, value in outcomes.items()]
 
 
+@cache
+def _empty_database():
+    """Migrating a new one takes longer than most tests of the audit."""
+    with tempfile.TemporaryDirectory() as folder:
+        Database(path := Path(folder, "farm.db")).close()
+        return path.read_bytes()
+
+
 class Nights:
     def __init__(self, folder):
-        self.folder = folder
-        self.farm = open_farm(Config(Settings(), folder, Home(folder / "home")))
+        self.folder, home = folder, Home(folder / "home")
+        if not home.database.exists():
+            home.root.mkdir(parents=True, exist_ok=True)
+            home.database.write_bytes(_empty_database())
+        self.farm = open_farm(Config(Settings(), folder, home))
 
     def add(self, outcomes, *, branch="main", day=None, kind=RunKind.IMPORT, **job):
         with self.farm.database.write() as connection:

@@ -10,6 +10,7 @@ import pytest
 from docker.errors import APIError
 
 from orchestrator.ingest.journal import JournalReader
+from tests.support.docker_engine import cache_of_all_workers
 from tests.support.farm import eventually
 from tests.support.hosts import gpus_shared, two_hosts, write_gpu_suite
 from tests.support.receiver import receiver as receiver
@@ -40,8 +41,8 @@ SWEEP = """
 
 
 @pytest.fixture(scope="module")
-def equipped():
-    with two_hosts(gpus_each=1) as hosts:
+def equipped(tmp_path_factory):
+    with two_hosts(gpus_each=1, cache=cache_of_all_workers(tmp_path_factory)) as hosts:
         yield hosts
 
 
