@@ -36,7 +36,7 @@ def pytest_sessionstart():
 
 
 def pytest_collection_finish():
-    # Each full collection would walk every module and test again.
+    # The garbage collector would keep walking every module and test.
     gc.freeze()
     gc.set_threshold(20_000)
 
